@@ -28,8 +28,8 @@ check: install
 	$(BIN)/lint-imports --no-cache
 
 format: install
-	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
 
 generate: install
 	$(BIN)/python scripts/generate.py

@@ -16,6 +16,14 @@ import psutil
 
 _LAUNCHER = Path(__file__).with_name("ray_start.py")
 _OWNER = "LOCAL_RAY_FOLDER"
+# For every Ray of the demo and the tests: it reports to nobody, and is quick and light on a small machine.
+QUIET_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+}
 # Several nodes share this machine, so each takes free ports and little memory.
 _NODE_FLAGS = [
     "--node-ip-address=127.0.0.1",
@@ -70,15 +78,11 @@ class LocalRay:
             _OWNER: str(self.folder),
             "HOME": str(self.folder),
             "RAY_TMPDIR": str(self.folder),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+            **QUIET_RAY,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self.token_file),
             "RAY_enable_autoscaler_v2": "1",
-            "RAY_prestart_worker_first_driver": "0",
-            "RAY_enable_worker_prestart": "0",
-            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         }
 
     @property
@@ -97,7 +101,7 @@ class LocalRay:
             ["env", *switches, self.python, str(_LAUNCHER), f"--address={self.address}", *_NODE_FLAGS, *flags]
         )
 
-    def start_head(self, cpus: int = 0) -> None:
+    def start_head(self, cpus: int = 0, node_type: str = "head") -> None:
         flags = [
             "--head",
             f"--port={self.address.rpartition(':')[2]}",
@@ -106,13 +110,13 @@ class LocalRay:
             "--include-dashboard=false",
             "--no-monitor",
         ]
-        self._start([self.python, str(_LAUNCHER), *_NODE_FLAGS, *flags], "head")
+        self._start([self.python, str(_LAUNCHER), *_NODE_FLAGS, *flags], "head", node_type)
 
-    def start_node(self, cloud_instance_id: str, *flags: str) -> None:
-        self._start(["sh", "-c", self.node_command(*flags)], cloud_instance_id)
+    def start_node(self, cloud_instance_id: str, *flags: str, node_type: str | None = None) -> None:
+        self._start(["sh", "-c", self.node_command(*flags)], cloud_instance_id, node_type or cloud_instance_id)
 
-    def _start(self, command: list[str], cloud_instance_id: str) -> None:
-        names = {"RAY_CLOUD_INSTANCE_ID": cloud_instance_id, "RAY_NODE_TYPE_NAME": cloud_instance_id}
+    def _start(self, command: list[str], cloud_instance_id: str, node_type: str) -> None:
+        names = {"RAY_CLOUD_INSTANCE_ID": cloud_instance_id, "RAY_NODE_TYPE_NAME": node_type}
         if self.spawn(command, "start", names).wait():
             raise RuntimeError(f"Ray did not start:\n{self.log('start')[-2_000:]}")
 

@@ -17,9 +17,10 @@ class FakeGcs:
         self.nodes, self.busy, self.hanging = {}, set(), set()
         # (kind, node id, deadline in Unix seconds, when it arrived)
         self.calls = []
-        self.constraint, self.pushes = pb.ClusterResourceConstraint(), 0
+        self.constraint, self.pushes, self.reads = None, 0, 0
         # Plays the autoscaler: a function from the constraint's bundles to whether they fit.
         self.fits = None
+        self.session_name = ""
         self._version = 0
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -45,9 +46,17 @@ class FakeGcs:
     def kill(self, node_id):
         self.nodes[node_id].status = pb.DEAD
 
+    def job_requests(self, *bundles):
+        """What a job's own `request_resources` does. Each is a pair of resources and a count."""
+        entries = [{"request": {"resources_bundle": resources}, "count": count} for resources, count in bundles]
+        self.constraint = pb.ClusterResourceConstraint(resource_requests=entries)
+
+    def restart(self, session_name):
+        self.constraint, self.session_name = None, session_name
+
     def bundles(self, constraint=None):
         """The constraint as sorted (resources, count) pairs."""
-        entries = (constraint or self.constraint).resource_requests
+        entries = (constraint or self.constraint or pb.ClusterResourceConstraint()).resource_requests
         return sorted(((dict(e.request.resources_bundle), e.count) for e in entries), key=repr)
 
     def start(self):
@@ -55,6 +64,7 @@ class FakeGcs:
             self._server = server = grpc.aio.server()
             protos().autoscaler_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(_Autoscaler(self), server)
             protos().gcs_service_pb2_grpc.add_NodeInfoGcsServiceServicer_to_server(_Nodes(self), server)
+            protos().gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(_Store(), server)
             if self._credentials:
                 server.add_secure_port(self.address, self._credentials)
             else:
@@ -81,8 +91,9 @@ class FakeGcs:
         self._version += 1
         return pb.ClusterResourceState(
             cluster_resource_state_version=self._version,
+            cluster_session_name=self.session_name,
             node_states=list(self.nodes.values()),
-            cluster_resource_constraints=[self.constraint],
+            cluster_resource_constraints=[] if self.constraint is None else [self.constraint],
         )
 
 
@@ -92,6 +103,7 @@ class _Autoscaler(protos().autoscaler_pb2_grpc.AutoscalerStateServiceServicer):
 
     async def GetClusterResourceState(self, request, context):
         await self._gcs.admit(context)
+        self._gcs.reads += 1
         return pb.GetClusterResourceStateReply(cluster_resource_state=self._gcs.state())
 
     async def GetClusterStatus(self, request, context):
@@ -136,3 +148,14 @@ class _Nodes(protos().gcs_service_pb2_grpc.NodeInfoGcsServiceServicer):
             if data.node_id.hex() in self._gcs.nodes:
                 self._gcs.kill(data.node_id.hex())
         return protos().gcs_service_pb2.DrainNodeReply()
+
+    async def UnregisterNode(self, request, context):
+        await self._gcs.admit(context)
+        self._gcs.calls.append(("stop as preempted", request.node_id.hex(), 0, time.time()))
+        self._gcs.kill(request.node_id.hex())
+        return protos().gcs_service_pb2.UnregisterNodeReply()
+
+
+class _Store(protos().gcs_service_pb2_grpc.InternalKVGcsServiceServicer):
+    async def InternalKVGet(self, request, context):
+        return protos().gcs_service_pb2.InternalKVGetReply()

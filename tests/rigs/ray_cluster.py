@@ -14,7 +14,7 @@ from tests.rigs.service import CLUSTER
 from tests.rigs.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
-_PRELUDE = """
+PRELUDE = """
 import json, os, sys, time, ray
 ray.init(address=os.environ["RAY_ADDRESS"], namespace="tests", log_to_driver=False, logging_level="ERROR")
 def answer(value): print("\\nANSWER", json.dumps(value), flush=True)
@@ -49,7 +49,7 @@ class RayCluster(LocalRay):
         return self.state().node(node_id).status
 
     def constraint(self):
-        return sorted(((shape.amounts, count) for shape, count in self.state().constraint.items()), key=repr)
+        return sorted(((shape.amounts, count) for shape, count in self.state().slot.counts.items()), key=repr)
 
     def held(self):
         """The names of all that Ray holds in the service's namespace."""
@@ -66,7 +66,7 @@ class RayCluster(LocalRay):
         end_processes(processes_of(str(self.folder), machine))
 
     def start_job(self, source, **variables):
-        command = [self.python, "-c", _PRELUDE + textwrap.dedent(source)]
+        command = [self.python, "-c", PRELUDE + textwrap.dedent(source)]
         environment = {**self.environment, "RAY_ADDRESS": self.address, **variables}
         return subprocess.Popen(
             command, env=environment, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

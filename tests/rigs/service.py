@@ -87,6 +87,15 @@ class ThreadService(Service):
     def advance(self, seconds):
         self._offset += seconds
 
+    def freeze(self, seconds, as_if):
+        """Stop the event loop, while the service's clock moves further."""
+
+        async def stand_still():
+            time.sleep(seconds)
+            self.advance(as_if)
+
+        self.run(stand_still())
+
     def start(self):
         self.store = Store(Database(self.database_url), load_config(self.config_file), self.now)
         self.runtime = Runtime(self.store, workers=self._workers)

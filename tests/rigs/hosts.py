@@ -1,0 +1,101 @@
+"""Machines made of namespaces, each with its own network, processes and home, and a real sshd."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.rigs.sshd import find_sshd
+
+USER, HOME = "ubuntu", "/home/ubuntu"
+_BRIDGE = "machines"
+_CLONE_NEWNET = 0x40000000
+_BOOT = Path(__file__).with_name("boot.bash")
+_PROGRAMS = ("ip", "unshare", "nsenter", "ssh", "rsync", "openssl")
+
+
+def obstacle():
+    """Why no such machine can be made here, if none can."""
+    if missing := [name for name in _PROGRAMS if not shutil.which(name)] + ["sshd"] * (not find_sshd()):
+        return f"{', '.join(missing)} must be installed (apt-get install iproute2 openssh-server openssl rsync)"
+    if os.geteuid() or subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        return "namespaces need root"
+    return None
+
+
+@contextmanager
+def private_network(address):
+    """Move this thread, and all that it starts, to a network with one bridge and no way out."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with Path("/proc/thread-self/ns/net").open() as outside:
+        assert libc.unshare(_CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+        try:
+            steps = ["link set lo up", f"link add {_BRIDGE} address 02:00:00:00:00:01 type bridge"]
+            steps += [f"address add {address} dev {_BRIDGE}", f"link set {_BRIDGE} up"]
+            subprocess.run(["ip", "-batch", "-"], input="\n".join(steps), text=True, check=True)
+            with Path("/proc/thread-self/ns/net").open() as inside:
+                yield inside.fileno()
+        finally:
+            assert libc.setns(outside.fileno(), _CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+
+
+class Host:
+    """As on a cloud's image, Python and Ray are on the PATH only through .bashrc, for interactive shells."""
+
+    def __init__(self, folder, network, name, address, public_key, environment):
+        self.folder, self.name, self.address = folder, name, address.partition("/")[0]
+        self.home = folder / HOME.lstrip("/")
+        self._write_files(public_key, environment)
+        namespaces = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--mount-proc", "--kill-child"]
+        kept = {sys.prefix, sys.base_prefix}
+        arguments = [folder, f"/proc/self/fd/{network}", _BRIDGE, name, address, find_sshd(), *kept]
+        with (folder / "boot.log").open("w") as log:
+            self._process = subprocess.Popen(
+                [*namespaces, "bash", _BOOT, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[network],
+            )
+
+    def _write_files(self, public_key, environment):
+        folder, python = self.folder, self.home / "python"
+        (folder / "tmp").mkdir(parents=True)
+        # It sees the tests' packages, but not the project: a head gets the client as a user's would.
+        venv.create(python, symlinks=True)
+        (site,) = python.glob("lib/*/site-packages")
+        (site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
+        for program, module in (("ray", "ray.scripts.scripts"), ("pip", "pip")):
+            script = f"#!{HOME}/python/bin/python\nimport sys\nfrom {module} import main\nsys.exit(main())\n"
+            (python / "bin" / program).write_text(script)
+            (python / "bin" / program).chmod(0o755)
+        (self.home / ".profile").write_text(". ~/.bashrc\n")
+        (self.home / ".bashrc").write_text("[[ $- == *i* ]] || return 0\nexport PATH=~/python/bin:$PATH\n")
+        variables = {**environment, "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
+        files = {
+            "passwd": f"{USER}:x:0:0::{HOME}:/bin/bash\n{Path('/etc/passwd').read_text()}",
+            "shadow": f"{USER}:*:20000::::::\n",
+            "hosts": f"127.0.0.1 localhost\n{self.address} {self.name}\n",
+            "authorized_keys": public_key,
+            "sshd_config": "HostKey /run/host_key\nAuthorizedKeysFile /run/authorized_keys\nStrictModes no\n"
+            "SetEnv " + " ".join(f'"{name}={value}"' for name, value in variables.items()) + "\n",
+        }
+        for name, text in files.items():
+            (folder / name).write_text(text)
+
+    def read(self, path):
+        """A file under /home or /tmp. Links are resolved as the machine would."""
+        children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children").read_text().split()
+        command = ["nsenter", f"--target={children[0]}", "--mount", "bash", "-c", f"cat {path}"]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+
+    def pull_the_plug(self):
+        """The cable goes first: a machine that dies closes none of its connections."""
+        subprocess.run(["ip", "link", "delete", self.name[:15]], capture_output=True)
+        self._process.kill()
+        self._process.wait()
