@@ -8,6 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from service.config.loading import load_config
 from service.config.model import Config
+from service.database.engine import parse_url
 from service.errors import SetupError, explain
 
 
@@ -27,7 +28,11 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
 
     def load_config(self) -> Config:
-        return load_config(self.config, self.token.get_secret_value().strip() if self.token else None)
+        url = parse_url(self.database_url)
+        own_files = {Path(url.database or ""): "the database"} if url.get_backend_name() == "sqlite" else {}
+        if tls_key := self.tls_key_file or self.tls_cert_file:
+            own_files[tls_key] = "the TLS key"
+        return load_config(self.config, self.token.get_secret_value().strip() if self.token else None, own_files)
 
 
 def read_settings(**flags: Any) -> Settings:

@@ -7,6 +7,13 @@ from pydantic import Field
 from schemas.fields import Page, Period, Reply, Time, example
 
 ScoreCause = Literal["blocked", "install", "launch", "preemption", "rebalance"]
+FailureKind = Literal["capacity", "quota", "permission", "configuration", "unknown"]
+
+
+class LaunchFailure(Reply):
+    kind: FailureKind = Field(description="`capacity` and `unknown` count against the pool, the rest against the type.")
+    message: str = Field(description="The cloud's own words, where there are any.")
+    at: Time
 
 
 class Counts(Reply):
@@ -28,6 +35,7 @@ class NodeTypeAvailability(Reply):
     counts: Counts
     last_success_at: Time | None
     last_failure_at: Time | None
+    last_failure: LaunchFailure | None
     last_preemption_at: Time | None
     last_rebalance_at: Time | None
     last_install_failure_at: Time | None

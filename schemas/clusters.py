@@ -26,6 +26,11 @@ class NodeTypeLimits(Request):
     max_workers: NodeCount | None = None
     idle_timeout_seconds: Amount | None = None
 
+    @property
+    def plain_resources(self) -> dict[str, float]:
+        """Whole amounts as integers, which is how `ray start` wants its CPUs and GPUs."""
+        return {name: int(amount) if amount == int(amount) else amount for name, amount in self.resources.items()}
+
 
 class AutoscalerReport(Request):
     model_config = example(
@@ -43,6 +48,19 @@ class AutoscalerReport(Request):
         description="After this time the caller may install nodes itself, so Nodekeeper holds its installs "
         "until the next report, or for an hour. Null: no such arrangement.",
     )
+    session_name: Name | None = Field(None, description="Ray's name for this life of the head.")
+    head_address: Name | None = Field(
+        None, description="The GCS as workers reach it. It is compared with the config, and never connected to."
+    )
+    install_digests: dict[Name, Name] = Field(
+        {},
+        max_length=limits.NODE_TYPES_PER_REPORT,
+        description="By node type, a digest of the head's install steps, to compare with `ray_config`.",
+    )
+    unschedulable: dict[Name, Reason] | None = Field(
+        None, max_length=limits.PAGE_SIZE, description="Pods that Kubernetes cannot place, each with its message."
+    )
+    loop_age_seconds: Amount = Field(0, description="How long ago the autoscaler last finished a round.")
 
 
 class InstanceCount(Reply):
@@ -52,7 +70,7 @@ class InstanceCount(Reply):
 
 
 class Capabilities(Reply):
-    """What the cluster's configuration lets Nodekeeper take over."""
+    """What Nodekeeper can take over. The adapter leaves the rest to Ray's own parts."""
 
     install: bool
     stop: bool
@@ -72,6 +90,7 @@ class Cluster(Reply):
     version: int
     event_cursor: str = Field(description="The feed's cursor as of this reply.")
     capabilities: Capabilities
+    installs_left_to_ray: dict[str, str] = Field(description="Node types that Ray's own installer should do, and why.")
     gcs: GcsStatus | None = Field(description="Null without a `gcs_address`, and before the first call.")
     autoscaler_seen_at: Time | None
     live_instances: int

@@ -28,6 +28,7 @@ EventType = Literal[
     "availability.unblocked",
     "availability.reset",
     "interruption.received",
+    "interruption.withdrawn",
     "worker_group.pending",
     "worker_group.running",
     "worker_group.stopping",

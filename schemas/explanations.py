@@ -23,9 +23,12 @@ ProblemKind = Literal[
     "autoscaler_silent",
     "workers_silent",
     "head_interrupted",
+    "head_moved",
     "suspected_leak",
     "stuck_instance",
+    "launches_failing",
     "install_failing",
+    "ray_config_differs",
     "stuck_worker_group",
     "demand_withheld",
     "demand_overwritten",
@@ -55,6 +58,7 @@ class Problem(Reply):
     instance_id: str | None = None
     cloud_instance_id: str | None = None
     node_type: str | None = None
+    execution_id: str | None = None
     hourly_cost: float | None = None
     cost: float | None = Field(None, description="`hourly_cost` times the age.")
 

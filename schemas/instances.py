@@ -114,6 +114,9 @@ class InstanceUpdate(_ProtobufMessage):
         None, description="Where SSH reaches the node."
     )
     host_id: OptionalName | None = Field(None, description="The machine that a pod runs on, for notices.")
+    host_provider_id: Annotated[str, StringConstraints(max_length=limits.REASON_LENGTH, pattern=NO_NUL)] | None = Field(
+        None, description="That machine's `spec.providerID` in Kubernetes."
+    )
     occurred_at: TimeInput | None = Field(None, description="Default: now. At most 300 s ahead.")
     handled: bool | None = Field(None, description="The caller does the install or stop itself.")
 
@@ -147,6 +150,11 @@ class Snapshot(_ProtobufMessage):
     model_config = example({"instances": _EXAMPLE_VIEW})
 
     instances: list[InstanceUpdate] = Field(max_length=limits.INSTANCES_PER_SNAPSHOT)
+    unchanged: list[Name] = Field(
+        [],
+        max_length=limits.INSTANCES_PER_SNAPSHOT,
+        description="Ids of instances that are still there, and that keep the status they have.",
+    )
     expected_version: Int64 | None = Field(None, description="Absent or negative: no check.")
 
 
@@ -175,6 +183,7 @@ class Instance(Reply):
     launch_request_id: str | None
     address: str | None
     host_id: str | None
+    host_instance_id: str | None = Field(description="The cloud's own name for the machine that a pod runs on.")
     created_at: Time
     superseded_by: str | None = Field(description="The record that took over this machine.")
     protected_until: Time | None

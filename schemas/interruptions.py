@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, RootModel, SkipValidation, StrictBool
 
 from schemas import limits
 from schemas.fields import NOT_BOOLEAN, Name, Page, Period, Reason, Reply, Request, Time, TimeInput, example
@@ -17,6 +17,8 @@ class NeutralNotice(Request):
         None, description="When the machine goes. Maintenance needs it; a preemption defaults to 120 s."
     )
     occurred_at: TimeInput | None = None
+    event_id: Name | None = Field(None, description="Tells several maintenance events of one machine apart.")
+    withdrawn: StrictBool = Field(False, description="The cloud has called it off.")
 
 
 class CloudNotice(BaseModel):
@@ -51,6 +53,9 @@ class Interruption(Reply):
     received_at: Time
     deadline: Time | None
     operation_id: str | None
+    state: Literal["standing", "waived", "moved", "withdrawn"] = Field(
+        description="`waived`: an operator cancelled its drain. `moved`: a later notice gave another time."
+    )
 
 
 class DrainInput(Request):

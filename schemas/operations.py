@@ -31,8 +31,9 @@ class Operation(Reply):
     ended_at: Time | None
     next_attempt_at: Time | None
     deadline: Time | None = Field(
-        description="For the drain of a notice or an operator, when the node is stopped; else when it fails."
+        description="For the drain of a notice or an operator, the time that Ray is given; else when it fails."
     )
+    stop_at: Time | None = Field(description="For such a drain, when the node is stopped if it is still up.")
     error: Failure | None = Field(description="Why it ended badly or, while it lives, its latest failure.")
     retry_of: str | None
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from service.background import Tasks, repeat
 from service.clusters.duties import WATCH, perform_duty
-from service.clusters.housekeeping import expire_everywhere, keep_house
+from service.clusters.housekeeping import Chores, keep_house
+from service.clusters.presence import Presence
 from service.clusters.watcher import Watcher
 from service.config.model import Config
 from service.database.signals import Alarm
@@ -33,11 +34,12 @@ class Runtime:
         self.feed = Feed(store)
         self._with_workers = workers
         self._pool = GcsPool()
+        self._presence = Presence()
         self._access = RayAccess(store, self._pool)
         self._worker = Worker(
             store,
             {
-                "install": install,
+                "install": partial(install, self._pool),
                 "drain": partial(drain_or_stop, self._pool),
                 "stop": partial(drain_or_stop, self._pool),
                 "start_group": partial(start_group, self._access),
@@ -55,8 +57,10 @@ class Runtime:
         if store.database.is_postgres:
             self._loops.start(store.signals.relay_peers(store.database.postgres_arguments()))
         if self._with_workers:
+            chores = Chores(store, self._presence)
+            await chores.come_back()
             self._loops.start(self._worker.run())
-            self._loops.start(expire_everywhere(store))
+            self._loops.start(chores.run())
             self._loops.start(repeat("staffing", self._staff_clusters, self._reconfigured))
         try:
             yield
@@ -86,7 +90,7 @@ class Runtime:
         """Keep a set of tasks running for each cluster, as the config and the database have them now."""
         store, wanted = self.store, dict[Hashable, Callable[[], Coroutine[Any, Any, None]]]()
         for name in await store.cluster_names():
-            wanted["house", name] = partial(keep_house, store, name)
+            wanted["house", name] = partial(keep_house, store, self._presence, name)
             if address := store.settings.cluster(name).gcs_address:
                 wanted["watch", name, address] = partial(perform_duty, store, name, WATCH, partial(self._watch, name))
             for hook in hooks_for(store.settings.webhooks, name):
@@ -101,4 +105,4 @@ class Runtime:
         return _STAFFING_SECONDS
 
     async def _watch(self, cluster: str) -> None:
-        await Watcher(self.store, self._pool, cluster).run()
+        await Watcher(self.store, self._pool, self._presence, cluster).run()

@@ -1,6 +1,7 @@
 """The adapter's link against the real service, with no Ray. tests/ray/ runs it under the real autoscaler."""
 
 import shutil
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -143,3 +144,46 @@ def test_a_ray_that_does_not_fit_is_named_by_its_version(monkeypatch):
     monkeypatch.delattr(ray.autoscaler.v2.monitor, "AutoscalerMonitor")
     with pytest.raises(seams.UnsupportedRay, match=rf"Ray {ray.__version__} .*AutoscalerMonitor"):
         seams.check_ray()
+
+
+def test_an_instance_whose_status_we_cannot_read_keeps_the_one_it_had(service, attach):
+    link = attach(service)
+    link.tell(running("a"))
+    eventually(lambda: statuses(service))
+    link.tell([update("a", "FROM_A_NEWER_RAY")], running("b"))
+    assert eventually(lambda: "b" in statuses(service) and statuses(service)) == {
+        "a": "RAY_RUNNING",
+        "b": "RAY_RUNNING",
+    }
+
+
+def test_a_provider_that_holds_its_lock_through_a_long_launch_ends_no_install(serve, attach, tmp_path):
+    service = serve({"runner": "local", "install": {"commands": [f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"]}})
+    link = attach(service, fallback_seconds=3)
+    link.tell(installing("a"))
+    eventually(lambda: [item for item in service.client.list_operations() if item["attempt_count"]])
+    link.locate = lambda status, _: (status == "RAY_INSTALLING" and time.sleep(8)) or {}
+    link.tell(installing("b"))
+    assert link.outbox.claim_local_work() == [] and service.client.get_operation("op-1")["state"] == "running"
+    (tmp_path / "go").touch()
+    assert len(service.reaches("op-1", "succeeded")["attempts"]) == 1
+
+
+def test_ray_at_once_installs_a_machine_of_which_an_absent_service_cannot_have_heard(serve, attach):
+    service = serve(LOCAL)
+    service.stop()
+    link = attach(service)
+    link.tell(requested("new"), installing("new"), installing("found"))
+    assert [task.instance_id for task in link.outbox.claim_local_work()] == ["new"]
+
+
+def test_an_install_that_the_service_cannot_reach_or_match_goes_to_ray_and_is_no_failure(serve, attach):
+    service = serve({"ssh": {"allowed_networks": ["127.0.0.1/32"]}, "node_types": {"gpu": {"commands": ["true"]}}})
+    link = attach(service)
+    link.reconciled({"node_types": {"gpu": {}, "bare": {}}})
+    eventually(lambda: link.cluster["installs_left_to_ray"])
+    link.tell(installing("b", "bare"))
+    assert [task.instance_id for task in link.outbox.claim_local_work()] == ["b"]
+    link.tell(installing("a", address="127.0.0.2"))
+    assert [task.instance_id for task in eventually(link.outbox.claim_local_work)] == ["a"]
+    assert link.outbox.failures() == [] and len(list(service.client.list_operations())) == 1

@@ -193,6 +193,29 @@ def test_waiting_for_a_booting_node_spends_no_attempt(serve, needs_sshd, tmp_pat
     assert len(service.reaches(operation, "succeeded")["attempts"]) == 1
 
 
+@pytest.mark.parametrize(
+    ("seconds", "adapter", "end"), [(180, True, "succeeded"), (800, False, "succeeded"), (301, True, "failed")]
+)
+def test_a_machine_that_does_not_have_our_key_yet_is_waited_for(serve, sshd, seconds, adapter, end):
+    authorized = sshd.folder / "client_key.pub"
+    key = authorized.rename(sshd.folder / "later.pub")
+    service = serve({"ssh": sshd.config, "install": {"commands": ["true"], "max_attempts": 1}})
+    service.client.report_autoscaler({"session_name": "first"} if adapter else {})
+    operation = start(service)
+    due = eventually(lambda: (item := service.client.get_operation(operation))["waiting"] and item["next_attempt_at"])
+    service.advance(seconds)
+    if end == "failed":
+        # The adapter then hands it to Ray's own installer.
+        assert service.reaches(operation, "failed")["error"]["code"] == "ssh_login_refused"
+        return
+    eventually(lambda: service.client.get_operation(operation)["next_attempt_at"] not in (None, due))
+    key.rename(authorized)
+    service.advance(5)
+    eventually(lambda: service.client.get_operation(operation)["attempts"])
+    service.send(joined("a"))
+    assert len(service.reaches(operation, "succeeded")["attempts"]) == 1
+
+
 def test_a_host_key_is_pinned_to_the_cloud_instance_and_not_to_its_address(serve, sshd):
     service = serve({"ssh": sshd.config, "install": {"commands": ["true"]}})
     service.reaches(start(service, "a"), "succeeded")
@@ -213,6 +236,8 @@ def test_ssh_failures_say_which_setting_is_at_fault(serve, sshd):
     operations = service.send(
         installing("a", address="localhost"), installing("b", address="127.0.0.2"), installing("c")
     )
+    eventually(lambda: service.client.get_operation(operations[0])["waiting"])
+    service.advance(901)
     codes = [service.reaches(operation, "failed")["error"]["code"] for operation in operations]
     assert codes == ["ssh_login_refused", "address_not_allowed", "address_missing"]
 

@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 
 from schemas.fields import format_time
-from service.interruptions.notices import Irrelevant, Notice, read_notices
+from service.interruptions.notices import Irrelevant, Notice, Withdrawal, read_notices
 from tests.rigs.updates import allocated, installing, joined, launched, node_id, running, stop_requested, update
 from tests.rigs.waiting import eventually
 
@@ -64,8 +64,8 @@ GCP = {
             Notice("i-1", "preemption", "aws", NOON, NOON),
         ),
         (
-            health(affectedEntities=[{"entityValue": "i-0", "status": "RESOLVED"}, {"entityValue": "i-1"}]),
-            Notice("i-1", "maintenance", "aws", NOON, NOON + 900),
+            health(affectedEntities=[{"entityValue": "arn:aws:ec2:r:1:instance/i-0", "status": "RESOLVED"}]),
+            Withdrawal("i-0", "maintenance", "aws", NOON),
         ),
         (health(service="RDS"), None),
         (health(eventTypeCategory="issue"), None),
@@ -104,7 +104,7 @@ def busy(serve, gcs):
     return start
 
 
-def test_a_spot_warning_is_one_drain_whose_deadline_we_enforce(busy, gcs):
+def test_a_spot_warning_is_one_drain_and_our_stop_is_a_late_backstop(busy, gcs):
     service = busy("a")
     sent_at = round(service.now()) - 20
     reply = service.http.post("/interruptions", json=spot_warning("vm-a", sent_at))
@@ -115,8 +115,12 @@ def test_a_spot_warning_is_one_drain_whose_deadline_we_enforce(busy, gcs):
     assert [call[:3] for call in gcs.calls] == [("preemption", node_id("a"), sent_at + 120)]
     assert service.client.get_availability()["items"][0]["counts"]["preemptions"] == 1
     service.advance(101)
+    looked_again = format_time(service.now())
+    eventually(lambda: (service.client.get_operation(first["operation_id"])["next_attempt_at"] or "") > looked_again)
+    assert len(gcs.calls) == 1
+    service.advance(120)
     service.reaches(first["operation_id"], "succeeded")
-    assert [call[0] for call in gcs.calls] == ["preemption", "stop"]
+    assert [call[0] for call in gcs.calls] == ["preemption", "stop as preempted"]
 
 
 def test_a_deadline_moves_up_and_never_back(busy, gcs):

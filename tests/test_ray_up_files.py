@@ -1,6 +1,7 @@
 """Installs from a `ray up` file. No Docker engine is used: the commands are compared with those that Ray issues."""
 
 import asyncio
+import json
 import shlex
 import shutil
 import subprocess
@@ -14,9 +15,12 @@ from ray.autoscaler.node_provider import NodeProvider
 from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
+from api.settings import Settings
+from nodekeeper.adapter import seams
 from service.config.loading import config_notes, load_config
 from service.errors import SetupError
 from service.ray.updater import run_ray_updater
+from tests.rigs.service import token_entry
 from tests.rigs.updates import installing
 
 FILE = {
@@ -168,3 +172,74 @@ def test_over_real_ssh_files_arrive_and_the_start_command_sees_resources_and_lab
     assert (tmp_path / "proxied").read_text().count("used") == 3
     assert not (tmp_path / "pwned").exists()
     assert "available_node_types.tpu" in service.reaches(unknown, "failed")["error"]["message"]
+
+
+def test_the_node_gets_what_ray_up_filled_in_for_its_type(serve, tmp_path):
+    configure(tmp_path, {**FILE, "worker_start_ray_commands": ['echo "$RAY_OVERRIDE_RESOURCES $RAY_OVERRIDE_LABELS"']})
+    service = serve({"ray_config": "cluster.yaml", "runner": "local"})
+    resources = {"CPU": 2, "GPU": 1, "accelerator_type:T4": 1, "memory": 12025908428, f"'$(touch {tmp_path}/pwned)'": 1}
+    service.client.report_autoscaler({"node_types": {"cpu": {"resources": resources, "labels": {"rack": "7"}}}})
+    output = service.reaches(*service.send(installing("a", "cpu")), "succeeded", seconds=90)["attempts"][0]["output"]
+    assert json.dumps(resources, separators=(",", ":")) + ' {"rack":"7"}' in output
+    assert not (tmp_path / "pwned").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ("keys", "the SSH key of prod"),
+        ("keys/id", "the SSH key of prod"),
+        ("link", "the SSH key of prod"),
+        (".", "the SSH key of prod"),
+        ("ray", "the Ray token of prod"),
+        ("other", "the SSH key of staging"),
+        ("etc/config.yaml", "the config file"),
+        ("data", "the database"),
+        ("head", "the token 'head'"),
+        ("work", None),
+    ],
+)
+@pytest.mark.parametrize("key", ["file_mounts", "cluster_synced_files"])
+def test_a_mount_that_covers_a_secret_is_refused_by_name(tmp_path, key, source, named):
+    for name in ("keys/id", "ray/token", "other/id", "etc/config.yaml", "data/x", "head/deep/token", "work/code.py"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"{name}\r\n")
+    (tmp_path / "link").symlink_to("keys")
+    value = {"~/here": source} if key == "file_mounts" else [str(tmp_path / source)]
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump({**FILE, key: value}))
+    prod = {"ray_config": "../cluster.yaml", "ssh": {"key_file": "../keys/id"}, "ray_token_file": "../ray/token"}
+    clusters = {"prod": prod, "staging": {"ssh": {"key_file": "../other/id"}}}
+    tokens = [{**token_entry("head/deep/token", "write"), "name": "head"}]
+    (tmp_path / "etc/config.yaml").write_text(yaml.safe_dump({"clusters": clusters, "tokens": tokens}))
+    settings = Settings(config=tmp_path / "etc/config.yaml", database_url=f"sqlite:///{tmp_path}/data/n.db")
+    if named is None:
+        assert settings.load_config().clusters["prod"].can_install
+    else:
+        with pytest.raises(SetupError, match=f"{key}.* would copy {named}"):
+            settings.load_config()
+
+
+def test_what_only_rays_installer_can_do_is_left_to_it_and_check_says_so(serve, tmp_path):
+    slice_type = {"node_config": {"acceleratorType": "v4-32"}, "resources": {"TPU": 4}}
+    content = {**FILE, "available_node_types": {**FILE["available_node_types"], "slice": slice_type}}
+    assert any("slice is left to Ray's own installer" in note for note in config_notes(configure(tmp_path, content)))
+    service = serve({"ray_config": "cluster.yaml", "runner": "local"})
+    assert service.reaches(*service.send(installing("a", "slice")), "failed")["error"]["code"] == "left_to_ray"
+    assert list(service.client.get_cluster()["installs_left_to_ray"]) == ["slice"]
+    missing = configure(tmp_path, {**FILE, "cluster_synced_files": ["/only/on/the/head"]})
+    assert set(missing.clusters["prod"].ray_file.left_to_ray) >= {"cpu", "gpu"}
+
+
+def test_a_type_whose_steps_on_the_head_differ_from_our_copy_is_left_to_ray(serve, tmp_path):
+    configure(tmp_path, FILE)
+    service = serve({"ray_config": "cluster.yaml", "runner": "local"}, workers=False)
+    changed = {**FILE, "initialization_commands": ["echo newer"]}
+    for content, expected in ((FILE, []), (changed, ["cpu"])):
+        # `ray up` prepares the file, and the head's autoscaler prepares the result again.
+        on_head = AutoscalingConfig(AutoscalingConfig(content, True).get_raw_config_mutable(), True)
+        service.client.report_autoscaler(
+            {"install_digests": {name: seams._digest(on_head, name) for name in ("cpu", "gpu")}}
+        )
+        summary = service.client.get_cluster()
+        assert list(summary["installs_left_to_ray"]) == expected
+        assert ("ray_config_differs" in summary["problems"]) == bool(expected)

@@ -127,6 +127,7 @@ def token(
     role: Role = Role.read,
     cluster: Annotated[list[str] | None, typer.Option(help="Limit it to this cluster; repeat for more.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    save: Annotated[Path | None, typer.Option(help="Put the token in this new file, and print only its entry.")] = None,
 ) -> None:
     """Make a token, and the config entry that admits it."""
     from service.config.loading import token_digest
@@ -134,13 +135,20 @@ def token(
     secret = f"nk_{secrets.token_urlsafe(32)}"
     scope = {"clusters": cluster} if cluster else {}
     entry = {"name": name, "role": role.value, **scope, "sha256": token_digest(secret)}
+    if save:
+        try:
+            save.touch(0o600, exist_ok=False)
+            save.write_text(secret + "\n")
+        except OSError as error:
+            fail(f"cannot create {save}: {error.strerror}")
     if as_json:
-        print(json.dumps({"token": secret, **entry}))
+        print(json.dumps(entry if save else {"token": secret, **entry}))
         return
-    say(secret)
-    say()
-    say("That is the token; it is not shown again. Add this to the config file, and reload with SIGHUP:")
-    say()
+    if not save:
+        say(secret)
+        say()
+        say("That is the token; it is not shown again. Add this to the config file, and reload with SIGHUP:")
+        say()
     say("tokens:")
     say("  - {" + ", ".join(f"{key}: {json.dumps(value)}" for key, value in entry.items()) + "}")
 

@@ -5,8 +5,8 @@ from fastapi import Query, Response
 from api.calls import CLUSTER_PATH, Call, router_for
 from api.parameters import Ranked
 from schemas.clusters import AutoscalerReport, Caller, Cluster, ClusterPage, History
-from service.clusters.facts import record_report
 from service.clusters.history import read_history
+from service.clusters.reports import record_report
 from service.clusters.summary import summarize
 
 router = router_for("clusters", prefix="")

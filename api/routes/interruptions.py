@@ -1,28 +1,37 @@
-from fastapi import Response
+from typing import Annotated
+
+from fastapi import Query, Response
 
 from api.calls import Call, router_for, rules
 from api.parameters import InstanceId, Paged
 from schemas.errors import Code
+from schemas.fields import Name
 from schemas.instances import Instance
 from schemas.interruptions import DrainInput, InterruptionPage, NoticeInput, NoticeResult, ProtectionInput
 from schemas.operations import Operation
-from service.interruptions import control, receiving
+from service.interruptions import control, receiving, records
 
 router = router_for("interruptions")
 _DEFAULT_DRAIN, _DEFAULT_PROTECTION = DrainInput.model_validate({}), ProtectionInput.model_validate({})
 
 
 @router.post("/interruptions", response_model=NoticeResult, status_code=202, summary="Report a cloud's notice")
-async def send_interruption(call: Call, notice: NoticeInput) -> Response:
+async def send_interruption(
+    call: Call,
+    notice: NoticeInput,
+    machine: Annotated[
+        Name | None, Query(description="The VM whose Azure document this is. Events that it lacks are withdrawn.")
+    ] = None,
+) -> Response:
     """Takes the neutral form, or a notice from AWS, Azure or GCP unchanged. A notice that is late, repeated
     or about someone else's machine is no error: its `outcome` says so.
     """
-    return await call.commit(lambda change: receiving.receive(change, notice.root), priority="preemption")
+    return await call.commit(lambda change: receiving.receive(change, notice.root, machine), priority="preemption")
 
 
 @router.get("/interruptions", response_model=InterruptionPage, summary="List notices")
 async def list_interruptions(call: Call, paging: Paged) -> Response:
-    return await call.reply(lambda view: receiving.list_interruptions(view, paging))
+    return await call.reply(lambda view: records.list_interruptions(view, paging))
 
 
 @router.post(
@@ -33,8 +42,8 @@ async def list_interruptions(call: Call, paging: Paged) -> Response:
     openapi_extra=rules(Code.WRONG_STATE, Code.PROTECTED, Code.OBSERVE_MODE, role="admin"),
 )
 async def drain_instance(call: Call, instance_id: InstanceId, request: DrainInput = _DEFAULT_DRAIN) -> Response:
-    """The node takes no new work, and is stopped when its work ends or at the deadline. It waits for the
-    drain budget. Asking again can only bring the deadline forward.
+    """The node takes no new work, and is stopped when its work ends or at the deadline. Its work sees a
+    preemption. It waits for the drain budget. Asking again can only bring the deadline forward.
     """
     return await call.commit(lambda change: control.drain_instance(change, instance_id, request))
 

@@ -58,8 +58,10 @@ class Routes:
         reply = self._call("POST", self._path("/instance-updates"), body, {"partial": partial}, key=idempotency_key)
         return cast(types.BatchResult, reply)
 
-    def send_snapshot(self, instances: Iterable[Json], *, expected_version: int | None = None) -> types.BatchResult:
-        body = {"instances": list(instances), "expected_version": expected_version}
+    def send_snapshot(
+        self, instances: Iterable[Json], *, expected_version: int | None = None, unchanged: Iterable[str] = ()
+    ) -> types.BatchResult:
+        body = {"instances": list(instances), "expected_version": expected_version, "unchanged": list(unchanged)}
         return cast(types.BatchResult, self._call("PUT", self._path("/instances"), body))
 
     def list_instances(
@@ -87,8 +89,8 @@ class Routes:
 
     # Interruptions
 
-    def send_interruption(self, notice: Json) -> types.NoticeResult:
-        return cast(types.NoticeResult, self._call("POST", self._path("/interruptions"), notice))
+    def send_interruption(self, notice: Json, *, machine: str | None = None) -> types.NoticeResult:
+        return cast(types.NoticeResult, self._call("POST", self._path("/interruptions"), notice, {"machine": machine}))
 
     def list_interruptions(self, *, order: str = "oldest") -> Iterator[types.Interruption]:
         return self._pages(self._path("/interruptions"), order=order)

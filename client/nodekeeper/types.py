@@ -43,6 +43,7 @@ class Instance(TypedDict):
     launch_request_id: str | None
     address: str | None
     host_id: str | None
+    host_instance_id: str | None
     created_at: str
     superseded_by: str | None
     protected_until: str | None
@@ -103,6 +104,7 @@ class InstanceDetail(TypedDict):
     launch_request_id: str | None
     address: str | None
     host_id: str | None
+    host_instance_id: str | None
     created_at: str
     superseded_by: str | None
     protected_until: str | None
@@ -132,6 +134,7 @@ class Interruption(TypedDict):
     received_at: str
     deadline: str | None
     operation_id: str | None
+    state: Literal["standing", "waived", "moved", "withdrawn"]
 
 
 class InterruptionPage(TypedDict):
@@ -159,6 +162,7 @@ class Operation(TypedDict):
     ended_at: str | None
     next_attempt_at: str | None
     deadline: str | None
+    stop_at: str | None
     error: Failure | None
     retry_of: str | None
 
@@ -192,6 +196,7 @@ class OperationDetail(TypedDict):
     ended_at: str | None
     next_attempt_at: str | None
     deadline: str | None
+    stop_at: str | None
     error: Failure | None
     retry_of: str | None
     attempts: list[Attempt]
@@ -265,6 +270,12 @@ class Counts(TypedDict):
     install_failures: int
 
 
+class LaunchFailure(TypedDict):
+    kind: Literal["capacity", "quota", "permission", "configuration", "unknown"]
+    message: str
+    at: str
+
+
 class NodeTypeAvailability(TypedDict):
     node_type: str
     pool: str | None
@@ -276,6 +287,7 @@ class NodeTypeAvailability(TypedDict):
     counts: Counts
     last_success_at: str | None
     last_failure_at: str | None
+    last_failure: LaunchFailure | None
     last_preemption_at: str | None
     last_rebalance_at: str | None
     last_install_failure_at: str | None
@@ -356,9 +368,12 @@ class Problem(TypedDict):
         "autoscaler_silent",
         "workers_silent",
         "head_interrupted",
+        "head_moved",
         "suspected_leak",
         "stuck_instance",
+        "launches_failing",
         "install_failing",
+        "ray_config_differs",
         "stuck_worker_group",
         "demand_withheld",
         "demand_overwritten",
@@ -372,6 +387,7 @@ class Problem(TypedDict):
     instance_id: str | None
     cloud_instance_id: str | None
     node_type: str | None
+    execution_id: str | None
     hourly_cost: float | None
     cost: float | None
 
@@ -422,6 +438,7 @@ class Cluster(TypedDict):
     version: int
     event_cursor: str
     capabilities: Capabilities
+    installs_left_to_ray: dict[str, str]
     gcs: GcsStatus | None
     autoscaler_seen_at: str | None
     live_instances: int

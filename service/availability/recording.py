@@ -62,34 +62,24 @@ def save_types(change: Change, states: dict[str, TypeState]) -> None:
 def record_observations(change: Change, observations: list[Observation]) -> None:
     if not observations:
         return
-    observations = _without_repeated_failures(change, observations)
+    _mark_repeats(change, [seen for seen in observations if seen.once is not None])
     keys = {name: pool_key(change, name) for name in {seen.node_type for seen in observations if seen.concerns_pool}}
     lock_pools(change, keys.values())
     pool_states = load_pools(change, set(keys.values()))
-    type_states = load_types(change, {seen.node_type for seen in observations if not seen.concerns_pool})
+    type_states = load_types(change, {seen.node_type for seen in observations})
     for seen in observations:
-        (pool_states[keys[seen.node_type]] if seen.concerns_pool else type_states[seen.node_type]).observe(seen)
+        type_states[seen.node_type].observe(seen)
+        if seen.concerns_pool:
+            pool_states[keys[seen.node_type]].observe(seen)
     save_pools(change, pool_states)
     save_types(change, type_states)
 
 
-def _without_repeated_failures(change: Change, observations: list[Observation]) -> list[Observation]:
+def _mark_repeats(change: Change, observations: list[Observation]) -> None:
     """Fifty instances that fail in one launch request are one fact about the cloud."""
-    digests = {
-        id(seen): hashlib.sha256(f"{seen.launch}\0{seen.node_type}".encode()).hexdigest()[:32]
-        for seen in observations
-        if seen.kind == "launch_failed"
-    }
-    if not digests:
-        return observations
-    counted = {digest for (digest,) in select_in(change.db, _COUNTED, change.cluster, set(digests.values()))}
-    fresh, new_rows = [], []
-    for seen in observations:
-        digest = digests.get(id(seen))
-        if digest not in counted:
-            fresh.append(seen)
-            if digest is not None:
-                counted.add(digest)
-                new_rows.append((change.cluster, digest, change.now))
-    insert_rows(change.db, failed_launches, new_rows)
-    return fresh
+    digests = [hashlib.sha256(f"{seen.once}\0{seen.node_type}".encode()).hexdigest()[:32] for seen in observations]
+    counted = {digest for (digest,) in select_in(change.db, _COUNTED, change.cluster, set(digests))}
+    insert_rows(change.db, failed_launches, [(change.cluster, key, change.now) for key in set(digests) - counted])
+    for seen, digest in zip(observations, digests, strict=True):
+        seen.repeat = digest in counted
+        counted.add(digest)

@@ -6,9 +6,10 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from schemas.availability import Counts, NodeTypeAvailability, ScoreCause
+from schemas.availability import Counts, FailureKind, LaunchFailure, NodeTypeAvailability, ScoreCause
 from schemas.fields import format_time
 from service.availability.estimator import PRIOR, Estimate
+from service.availability.failures import Cause
 from service.timing import describe_span
 
 _RECOVERY_FLOOR_SECONDS = 10
@@ -17,6 +18,9 @@ _LONGEST_RECOVERY_WINDOW_SECONDS = 2_400
 # Each install that fails in a row takes this share off the score. The loss fades, as images get fixed.
 _INSTALL_PENALTY = 0.4
 _INSTALL_MEMORY_SECONDS = 4 * 3_600
+# A quota, a permission or a setting does not mend itself, but someone may have mended it.
+_REFUSAL_PENALTY = 0.9
+_REFUSAL_MEMORY_SECONDS = 3_600
 
 PoolOutcome = Literal["launched", "launch_failed", "preempted", "rebalance"]
 TypeOutcome = Literal["timed_out", "seen_running", "installed", "install_failed"]
@@ -28,11 +32,15 @@ class Observation:
     node_type: str
     at: float
     requested_at: float | None = None
-    launch: str | None = None
+    cause: Cause | None = None
+    # Observations with the same key are one fact about the cloud. All but the first are marked as repeats.
+    once: str | None = None
+    repeat: bool = False
 
     @property
     def concerns_pool(self) -> bool:
-        return self.kind in ("launched", "launch_failed", "preempted", "rebalance")
+        about_capacity = self.kind in ("launched", "launch_failed", "preempted", "rebalance")
+        return about_capacity and not self.repeat and not (self.cause and self.cause.is_own)
 
 
 def _latest(known: float | None, at: float) -> float:
@@ -41,6 +49,15 @@ def _latest(known: float | None, at: float) -> float:
 
 def _since(at: float | None, other: float | None) -> bool:
     return at is not None and (other is None or at >= other)
+
+
+def _recovery(failures_in_a_row: int, failed_at: float | None, at: float) -> float:
+    if not failures_in_a_row or failed_at is None:
+        return 1.0
+    window = _RECOVERY_WINDOW_SECONDS * 2 ** min(failures_in_a_row - 1, 10)
+    if at - failed_at < _RECOVERY_FLOOR_SECONDS:
+        return 0.0
+    return float(min(1.0, (at - failed_at) / min(window, _LONGEST_RECOVERY_WINDOW_SECONDS)))
 
 
 class PoolState(BaseModel):
@@ -54,6 +71,7 @@ class PoolState(BaseModel):
     failures_in_a_row: int = 0
     last_success_at: float | None = None
     last_failure_at: float | None = None
+    last_failure_kind: FailureKind = "unknown"
     last_preemption_at: float | None = None
     last_rebalance_at: float | None = None
     # When the newest launch that worked was requested: the last moment known to have had capacity.
@@ -70,6 +88,8 @@ class PoolState(BaseModel):
                 self.failures_in_a_row = 0
         elif seen.kind == "launch_failed":
             self.failures += 1
+            if seen.cause and _since(seen.at, self.last_failure_at):
+                self.last_failure_kind = seen.cause.kind
             self.last_failure_at = _latest(self.last_failure_at, seen.at)
             self.estimate.observe_launch(seen.at, False)
             if _since(seen.at, self.capacity_seen_at):
@@ -84,13 +104,7 @@ class PoolState(BaseModel):
             self.estimate.observe_rebalance(seen.at)
 
     def recovery(self, at: float) -> float:
-        if not self.failures_in_a_row or self.last_failure_at is None:
-            return 1.0
-        elapsed = at - self.last_failure_at
-        window = _RECOVERY_WINDOW_SECONDS * 2 ** min(self.failures_in_a_row - 1, 10)
-        if elapsed < _RECOVERY_FLOOR_SECONDS:
-            return 0.0
-        return float(min(1.0, elapsed / min(window, _LONGEST_RECOVERY_WINDOW_SECONDS)))
+        return _recovery(self.failures_in_a_row, self.last_failure_at, at)
 
 
 class TypeState(BaseModel):
@@ -105,9 +119,25 @@ class TypeState(BaseModel):
     last_install_at: float | None = None
     blocked_until: float | None = None
     block_reason: str = ""
+    # The cloud's words stay here: they may name an account, and a pool is shared.
+    failure_kind: FailureKind = "unknown"
+    failure_message: str = ""
+    failed_at: float | None = None
+    # Instances, not requests, for any cause.
+    failed_in_a_row: int = 0
+    failing_since: float | None = None
+    # Requests that failed for a cause of this cluster's own.
+    refusals: int = 0
+    refusals_in_a_row: int = 0
+    refused_at: float | None = None
+    capacity_seen_at: float | None = None
 
     def observe(self, seen: Observation) -> None:
-        if seen.kind == "timed_out":
+        if seen.kind == "launched":
+            self._observe_success(min(seen.requested_at or seen.at, seen.at))
+        elif seen.cause:
+            self._observe_failure(seen, seen.cause)
+        elif seen.kind == "timed_out":
             if _since(seen.at, self.seen_running_at):
                 self.timed_out_at = _latest(self.timed_out_at, seen.at)
         elif seen.kind == "seen_running":
@@ -118,12 +148,37 @@ class TypeState(BaseModel):
             self.last_install_at = _latest(self.last_install_at, seen.at)
             if _since(seen.at, self.last_install_failure_at):
                 self.install_failures_in_a_row, self.install_failing_since = 0, None
-        else:
+        elif seen.kind == "install_failed":
             self.install_failures += 1
             self.last_install_failure_at = _latest(self.last_install_failure_at, seen.at)
             if _since(seen.at, self.last_install_at):
                 self.install_failures_in_a_row += 1
                 self.install_failing_since = self.install_failing_since or seen.at
+
+    def _observe_success(self, requested_at: float) -> None:
+        self.capacity_seen_at = _latest(self.capacity_seen_at, requested_at)
+        if _since(requested_at, self.failed_at):
+            self.failed_in_a_row, self.failing_since = 0, None
+        if _since(requested_at, self.refused_at):
+            self.refusals_in_a_row = 0
+
+    def _observe_failure(self, seen: Observation, cause: Cause) -> None:
+        standing = _since(seen.at, self.capacity_seen_at)
+        if _since(seen.at, self.failed_at):
+            self.failure_kind, self.failure_message, self.failed_at = cause.kind, cause.message, seen.at
+        if standing:
+            self.failed_in_a_row += 1
+            self.failing_since = self.failing_since or seen.at
+        if cause.is_own and not seen.repeat:
+            self.refusals += 1
+            self.refusals_in_a_row += standing
+            self.refused_at = _latest(self.refused_at, seen.at)
+
+    def refusal_factor(self, at: float) -> float:
+        if not self.refusals_in_a_row or self.refused_at is None:
+            return 1.0
+        loss = 1 - (1 - _REFUSAL_PENALTY) ** self.refusals_in_a_row
+        return 1 - loss * math.exp(-max(0, at - self.refused_at) / _REFUSAL_MEMORY_SECONDS)
 
     def install_factor(self, at: float) -> float:
         if not self.install_failures_in_a_row or self.last_install_failure_at is None:
@@ -144,31 +199,41 @@ def assess(
     at: float,
 ) -> NodeTypeAvailability:
     blocked = own.is_blocked(at)
-    score = 0.0 if blocked else pool.estimate.probability(at) * own.install_factor(at)
+    score = 0.0 if blocked else pool.estimate.probability(at) * own.install_factor(at) * own.refusal_factor(at)
+    failure = _last_failure(pool, own)
     cause, reason = _explain(pool, own, at)
     return NodeTypeAvailability(
         node_type=name,
         pool=pool_name,
         score=score,
         # Ray's scheduler looks at `recovery` first, so a block must show there too.
-        recovery=0.0 if blocked else pool.recovery(at),
+        recovery=0.0 if blocked else min(pool.recovery(at), _recovery(own.refusals_in_a_row, own.refused_at, at)),
         recency=1 - own.timed_out_at / latest_timeout if own.timed_out_at else 1.0,
         reason=reason,
         cause=cause,
         counts=Counts(
             successes=pool.successes,
-            failures=pool.failures,
+            failures=pool.failures + own.refusals,
             preemptions=pool.preemptions,
             rebalances=pool.rebalances,
             install_failures=own.install_failures,
         ),
         last_success_at=pool.last_success_at,
-        last_failure_at=pool.last_failure_at,
+        last_failure_at=failure.at if failure else None,
+        last_failure=failure,
         last_preemption_at=pool.last_preemption_at,
         last_rebalance_at=pool.last_rebalance_at,
         last_install_failure_at=own.last_install_failure_at,
         blocked_until=own.blocked_until if blocked else None,
     )
+
+
+def _last_failure(pool: PoolState, own: TypeState) -> LaunchFailure | None:
+    if own.failed_at is not None and _since(own.failed_at, pool.last_failure_at):
+        return LaunchFailure(kind=own.failure_kind, message=own.failure_message, at=own.failed_at)
+    if pool.last_failure_at is None:
+        return None
+    return LaunchFailure(kind=pool.last_failure_kind, message="A launch in its pool failed.", at=pool.last_failure_at)
 
 
 def _explain(pool: PoolState, own: TypeState, at: float) -> tuple[ScoreCause | None, str]:
@@ -181,6 +246,9 @@ def _explain(pool: PoolState, own: TypeState, at: float) -> tuple[ScoreCause | N
     if own.is_blocked(at):
         why = f": {own.block_reason}" if own.block_reason else "."
         return "blocked", f"An operator blocked it until {format_time(own.blocked_until or 0)}{why}"
+    if own.refusal_factor(at) < 0.95:
+        text = in_a_row(own.refusals_in_a_row, "A launch", "launches", own.refused_at)
+        return "launch", f"{text}, for a cause of this cluster's own."
     if own.install_factor(at) < 0.95:
         return "install", in_a_row(
             own.install_failures_in_a_row, "An install", "installs", own.last_install_failure_at

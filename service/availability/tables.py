@@ -21,7 +21,7 @@ class NodeTypeRow(Stored, table=True):
 
 
 class FailedLaunchRow(Stored, table=True):
-    """A launch request and node type whose failure has been counted."""
+    """A failed launch request, or a lost machine, that has been counted."""
 
     __tablename__ = "failed_launches"
     __table_args__ = (Index("failed_launches_by_age", "cluster", "at"),)

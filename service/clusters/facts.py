@@ -30,7 +30,10 @@ class Fact(BaseModel):
         return cls.model_validate_json(rows[0][0] if rows else "{}")
 
     def save(self, change: Change, suffix: str = "") -> None:
-        upsert_rows(change.db, facts, [(change.cluster, self.key + suffix, self.model_dump_json())])
+        # Without the defaults, so that an older replica is not shown fields that nobody has set.
+        upsert_rows(
+            change.db, facts, [(change.cluster, self.key + suffix, self.model_dump_json(exclude_defaults=True))]
+        )
 
 
 class Totals(Fact):
@@ -45,6 +48,9 @@ class GcsHealth(Fact):
 
     since: float | None = None
     error: Failure | None = None
+    # The life of the head that last answered.
+    session_name: str = ""
+    session_since: float | None = None
 
 
 class Heartbeat(Fact):
@@ -52,15 +58,9 @@ class Heartbeat(Fact):
 
     at: float | None = None
     report: AutoscalerReport = AutoscalerReport()
-
-
-def record_report(change: Change, report: AutoscalerReport) -> None:
-    before = Heartbeat.load(change).report
-    Heartbeat(at=change.now, report=report).save(change)
-    if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
-        change.wake("demand")
-    if before.install_lease_until is not None and before.install_lease_until < change.now:
-        change.wake("operations")
+    # Since when the head has had its present address, and where it was before.
+    head_since: float | None = None
+    former_hosts: list[str] = []
 
 
 def cluster_limits(view: View) -> AutoscalerReport:

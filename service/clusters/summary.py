@@ -1,6 +1,7 @@
 """A cluster at a glance."""
 
-from schemas.clusters import Capabilities, Cluster, GcsStatus, InstanceCount
+from schemas.clusters import Cluster, GcsStatus, InstanceCount
+from service.clusters.capabilities import capabilities, installs_left_to_ray
 from service.clusters.facts import GcsHealth, Heartbeat, read_counters
 from service.database.change import View
 from service.explanations.problems import survey_problems
@@ -20,7 +21,7 @@ def hourly_costs(view: View, counts: list[InstanceCount]) -> dict[str, float]:
 
 def summarize(view: View) -> Cluster:
     config, counters, counts = view.config, read_counters(view), live_counts(view)
-    health, problems = GcsHealth.load(view), survey_problems(view, limit=0)
+    heartbeat, health, problems = Heartbeat.load(view), GcsHealth.load(view), survey_problems(view, limit=0)
     gcs = None
     if config.gcs_address and health.since is not None:
         gcs = GcsStatus(reachable=health.error is None, since=health.since, error=health.error)
@@ -30,13 +31,10 @@ def summarize(view: View) -> Cluster:
         time=view.now,
         version=counters.version,
         event_cursor=str(counters.last_event),
-        capabilities=Capabilities(
-            install=config.active and config.can_install,
-            stop=config.pushes_demand,
-            push_demand=config.pushes_demand,
-        ),
+        capabilities=capabilities(view, heartbeat, health),
+        installs_left_to_ray=installs_left_to_ray(config, heartbeat),
         gcs=gcs,
-        autoscaler_seen_at=max(Heartbeat.load(view).at or 0, counters.updated_at or 0) or None,
+        autoscaler_seen_at=max(heartbeat.at or 0, counters.updated_at or 0) or None,
         live_instances=sum(row.count for row in counts),
         instances=counts,
         live_operations=sum(queue.size for queue in live_queues(view)),

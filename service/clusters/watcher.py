@@ -9,6 +9,7 @@ from schemas.operations import Failure
 from service.background import repeat
 from service.clusters.facts import GcsHealth, Totals
 from service.clusters.nodes import NodeTable
+from service.clusters.presence import Presence
 from service.database.change import Change
 from service.database.store import Store
 from service.demand.pusher import Pusher
@@ -25,8 +26,8 @@ _SHORTEST_REST_SECONDS = 0.05
 
 
 class Watcher:
-    def __init__(self, store: Store, pool: GcsPool, cluster: str) -> None:
-        self._store, self._pool, self._cluster = store, pool, cluster
+    def __init__(self, store: Store, pool: GcsPool, presence: Presence, cluster: str) -> None:
+        self._store, self._pool, self._presence, self._cluster = store, pool, presence, cluster
         self._pusher = Pusher(store, cluster)
         self._tender = Tender(store, cluster)
         self._nodes: NodeTable | None = None
@@ -42,10 +43,12 @@ class Watcher:
         gcs = await self._pool.get(self._cluster, config)
         try:
             state = await gcs.state()
-            await self._record_health(None)
+            await self._record_health(None, state.session_name)
             await self._record_nodes(state)
             started = time.monotonic()
-            if config.active:
+            if not config.active:
+                await self._pusher.step_aside(gcs, state)
+            elif self._presence.unbroken:
                 await self._pusher.push(gcs, state)
             rest = min(_POLL_SECONDS, _REST_FACTOR * (time.monotonic() - started))
         except GcsError as error:
@@ -75,13 +78,18 @@ class Watcher:
             await self._store.write(self._cluster, nodes.save)
         self._nodes, self._nodes_due = nodes, time.monotonic() + max(0.5, len(nodes) / 500)
 
-    async def _record_health(self, error: Failure | None) -> None:
+    async def _record_health(self, error: Failure | None, session_name: str = "") -> None:
         known = self._health = self._health or await self._store.read(self._cluster, GcsHealth.load)
-        if known.since is not None and (known.error and known.error.code) == (error and error.code):
+        session_name = session_name or known.session_name
+        same_session = session_name == known.session_name
+        if known.since is not None and same_session and (known.error and known.error.code) == (error and error.code):
             return
 
         def save(change: Change) -> None:
-            GcsHealth(since=change.now, error=error).save(change)
+            session_since = known.session_since if same_session else change.now
+            GcsHealth(since=change.now, error=error, session_name=session_name, session_since=session_since).save(
+                change
+            )
             if error:
                 change.emit("gcs.unreachable", {"error": error.model_dump()})
             elif known.error:

@@ -3,12 +3,14 @@
 import difflib
 import hashlib
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from service.config.exposure import refuse_exposure
 from service.config.model import ClusterConfig, Config, Token
 from service.config.yaml_text import read_yaml
 from service.errors import SetupError, explain, field_path
@@ -19,11 +21,19 @@ def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def load_config(path: Path | None, admin_token: str | None = None) -> Config:
+def load_config(
+    path: Path | None, admin_token: str | None = None, own_files: Mapping[Path, str] | None = None
+) -> Config:
+    """`own_files` are secrets of this process that the file does not name, each with what it is."""
     config = Config(open_clusters=True) if path is None else _read(path)
     if admin_token:
         # First in the list, so that an entry of the file for the same token keeps its narrower rights.
         config.tokens = [Token(name="admin", role="admin", sha256=token_digest(admin_token)), *config.tokens]
+    if path is not None:
+        try:
+            refuse_exposure(config, {path: "the config file", **(own_files or {})})
+        except SetupError as error:
+            raise SetupError(f"{path}: {error}") from None
     return config
 
 

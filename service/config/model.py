@@ -119,6 +119,7 @@ class Install(Section):
     max_attempts: Count = 3
     retry_interval_seconds: Pause = 10
     timeout_seconds: Seconds = 1500
+    join_timeout_seconds: Seconds = 120
     max_concurrent: Count | None = None
 
 
@@ -133,6 +134,7 @@ class Drains(Section):
     on_rebalance: bool = False
     rebalance_deadline_seconds: Seconds = 600
     maintenance_lead_seconds: Pause = 900
+    backstop_seconds: Pause = 120
 
 
 class NodeType(Section):
@@ -165,6 +167,12 @@ class RayFile:
     auth: dict[str, Any]
     limits: AutoscalerReport
     notes: list[str]
+    # What is copied to workers, by the key that asks for it.
+    sources: dict[str, Path]
+    install_digests: dict[str, str]
+    # Node types that Ray's own installer does better, and why. It alone can do those of `tpu_types` at all.
+    left_to_ray: dict[str, str]
+    tpu_types: frozenset[str]
 
 
 class ClusterConfig(Section):

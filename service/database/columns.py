@@ -13,16 +13,17 @@ class Stored(SQLModel):
     __table__: ClassVar[Table]
 
 
-def string(*, key: bool = False) -> Any:
-    return Field(sa_type=Text, primary_key=key)
+def string(*, key: bool = False, default: str | None = None) -> Any:
+    """A `default` fills a new column in the rows that an older replica still writes."""
+    return Field(sa_type=Text, primary_key=key, sa_column_kwargs={"server_default": default})
 
 
 def integer(*, key: bool = False) -> Any:
     return Field(sa_type=BigInteger, primary_key=key, sa_column_kwargs={"autoincrement": False})
 
 
-def double(*, key: bool = False) -> Any:
-    return Field(sa_type=Double, primary_key=key)
+def double(*, key: bool = False, default: str | None = None) -> Any:
+    return Field(sa_type=Double, primary_key=key, sa_column_kwargs={"server_default": default})
 
 
 def partial_index(name: str, *columns: str, where: str) -> Index:

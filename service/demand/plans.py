@@ -8,8 +8,9 @@ from service.clusters.facts import Fact, cluster_limits
 from service.database.change import View
 from service.demand.capacity import Capacity
 from service.demand.planning import REASONS, Item, Plan, Verdicts, all_fits, make_plan
-from service.demand.requests import live_requests, shape_reply, shapes_of
+from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
 from service.demand.rules import ONE_CPU, Shape, parse_shape
+from service.demand.slot import JOB_REQUEST, Claims
 from service.demand.sums import Sums
 
 _WITHHELD_SHOWN = 100
@@ -25,15 +26,14 @@ class StoredVerdicts(Fact):
     infeasible: list[tuple[float, dict[str, int]]] = []
 
 
-class PushRecord(Fact):
+class PushRecord(Fact, Claims):
     key = "demand_push"
 
-    # Digests of the constraint that we wrote last and of the one before: what is ours to withdraw.
-    ours: list[str] = []
+    session_name: str = ""
     withheld: list[Withheld] = []
     withheld_count: int = 0
-    withheld_since: float | None = None
-    overwritten_at: float | None = None
+    # Since when, by execution id.
+    withheld_from: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,15 @@ def read_plan_inputs(view: View, sums: Sums) -> PlanInputs:
         verdicts.feasible = [_parse(counts) for counts in stored.feasible]
         verdicts.infeasible = [_parse(counts) for at, counts in stored.infeasible if view.now - at < _VERDICT_SECONDS]
     max_bundles = view.config.demand.max_pushed_bundles
+    if sums.counts.total() + sums.padding > max_bundles:
+        # Plain Ray would take a job's own request, however large.
+        max_bundles += job_request(view).total()
     return PlanInputs(sums.counts, sums.padding, sums.totals.head, limits_text, max_bundles, verdicts)
+
+
+def job_request(view: View) -> Counter[Shape]:
+    row = find_request(view, JOB_REQUEST)
+    return shapes_of(row) if row else Counter()
 
 
 def plan_push(view: View, inputs: PlanInputs) -> Plan:

@@ -1,92 +1,96 @@
-"""Keep Ray's one resource constraint equal to our plan, and learn from what its autoscaler makes of it."""
+"""Keep Ray's one resource constraint equal to our plan, without losing what a job put there."""
 
-import hashlib
 import time
 from collections import Counter
 
-import structlog
-
+from service.clusters.facts import read_counters
 from service.database.change import Change, View
 from service.database.store import Store
+from service.demand.adoption import adopt, job_request_needs_renewal, set_job_request
 from service.demand.planning import Plan, as_ray_reports
-from service.demand.plans import PlanInputs, PushRecord, StoredVerdicts, plan_push, read_plan_inputs, withheld_of
+from service.demand.plans import PlanInputs, PushRecord, job_request, plan_push, read_plan_inputs, withheld_of
 from service.demand.rules import Shape
+from service.demand.slot import Slot, author, claims_after
 from service.demand.sums import read_sums
+from service.demand.verdicts import learn, remember
 from service.ray.gcs import ClusterState, Gcs, GcsError
 
-log = structlog.get_logger()
-
-_VERDICTS_KEPT = 32
 _ASK_SECONDS = 1
-_OVERWRITE_NOTICE_SECONDS = 60
-
-
-def _digest(counts: Counter[Shape]) -> str:
-    return hashlib.sha256(repr(sorted(counts.items())).encode()).hexdigest()[:32]
 
 
 class Pusher:
     def __init__(self, store: Store, cluster: str) -> None:
         self._store = store
         self._cluster = cluster
-        self._planned: tuple[PlanInputs, Plan] | None = None
-        self._written: Counter[Shape] | None = None
-        # The first version of the GCS's state in which we saw the constraint that is there now.
-        self._seen_in: int | None = None
+        self._planned: tuple[PlanInputs, int, Plan] | None = None
+        # The constraint that is in the slot, and the first version of the GCS's state in which we saw it.
+        self._seen: tuple[Counter[Shape], int] | None = None
         self._asked_at = 0.0
 
     async def push(self, gcs: Gcs, state: ClusterState) -> None:
+        slot = state.slot
+        await self._account_for(gcs, state)
+        if self._seen is None or self._seen[0] != slot.counts:
+            self._seen = slot.counts, state.version
         inputs, plan, record = await self._store.read(self._cluster, self._plan)
-        wanted, found = as_ray_reports(plan.counts), state.constraint
-        overwritten = bool(wanted and self._written and found != self._written)
-        must_write = found != wanted and (bool(wanted) or _digest(found) in record.ours)
-        ours = [_digest(wanted)] if wanted else []
-        if must_write and _digest(found) in record.ours:
-            ours.append(_digest(found))
-        # Recorded before the call, so that a restart still knows what it may withdraw.
-        await self._record(record, plan, ours, overwritten)
-        if must_write:
-            self._written = self._seen_in = None
-            await gcs.set_constraint(wanted)
+        wanted = as_ray_reports(plan.counts)
+        # Recorded before the call, so that a restart still knows what is ours.
+        await self._record(record, slot, plan, None if wanted == slot.counts else wanted)
+        if wanted != slot.counts:
+            await gcs.replace_constraint(slot, wanted)
         elif wanted:
-            self._seen_in = self._seen_in or state.version
-            await self._learn(gcs, inputs, plan)
-        self._written = wanted
+            await self._learn(gcs, inputs, plan, self._seen[1])
+
+    async def step_aside(self, gcs: Gcs, state: ClusterState) -> None:
+        """In observe mode: leave the slot as it would be had we never written it."""
+        record, job = await self._store.read(self._cluster, lambda view: (PushRecord.load(view), job_request(view)))
+        if author(state.slot, record) == "us":
+            await gcs.replace_constraint(state.slot, job, signed=False)
+        elif record == PushRecord() and not job:
+            return
+        await self._store.write(self._cluster, _forget)
+
+    async def _account_for(self, gcs: Gcs, state: ClusterState) -> None:
+        store, cluster = self._store, self._cluster
+        record, renew = await store.read(cluster, lambda view: (PushRecord.load(view), job_request_needs_renewal(view)))
+        if record.session_name != state.session_name:
+            record = await store.write(cluster, lambda change: _begin_session(change, state.session_name))
+        if author(state.slot, record) == "stranger":
+            note, first_look = await gcs.fallback_note(), self._seen is None
+            await store.write(cluster, lambda change: adopt(change, state.slot, note, first_look))
+            if note is not None:
+                await gcs.remove_fallback_note()
+        elif renew:
+            await store.write(cluster, lambda change: set_job_request(change, job_request(change)))
 
     def _plan(self, view: View) -> tuple[PlanInputs, Plan, PushRecord]:
-        inputs = read_plan_inputs(view, read_sums(view))
-        if self._planned is None or self._planned[0] != inputs:
-            self._planned = inputs, plan_push(view, inputs)
-        return *self._planned, PushRecord.load(view)
+        inputs, last_event = read_plan_inputs(view, read_sums(view)), read_counters(view).last_event
+        planned = self._planned
+        # What is withheld has owners, who can change while the sums stay the same.
+        if planned is None or planned[0] != inputs or (planned[2].withheld and planned[1] != last_event):
+            self._planned = planned = inputs, last_event, plan_push(view, inputs)
+        return inputs, planned[2], PushRecord.load(view)
 
-    async def _record(self, old: PushRecord, plan: Plan, ours: list[str], overwritten: bool) -> None:
-        now = self._store.clock()
-        report = overwritten and now - (old.overwritten_at or 0) > _OVERWRITE_NOTICE_SECONDS
+    async def _record(self, old: PushRecord, slot: Slot, plan: Plan, writing: Counter[Shape] | None) -> None:
+        withheld, now = withheld_of(plan), self._store.clock()
+        owners = sorted({item.execution_id for item in withheld if item.execution_id})
         new = PushRecord(
-            ours=ours,
-            withheld=withheld_of(plan),
+            **dict(claims_after(slot, old, writing)),
+            session_name=old.session_name,
+            withheld=withheld,
             withheld_count=len(plan.withheld),
-            withheld_since=(old.withheld_since or now) if plan.withheld else None,
-            overwritten_at=now if report else old.overwritten_at,
+            withheld_from={owner: old.withheld_from.get(owner, now) for owner in owners},
         )
-        if report:
-            log.warning(
-                "demand_overwritten",
-                cluster=self._cluster,
-                hint="something else calls request_resources; we restore our demand, so its request is lost",
-            )
 
         def save(change: Change) -> None:
             new.save(change)
-            if report:
-                change.emit("demand.overwritten", {})
-            if _owners(new) != _owners(old):
-                change.emit("demand.withheld", {"count": new.withheld_count, "execution_ids": _owners(new)})
+            if new.withheld_from.keys() != old.withheld_from.keys():
+                change.emit("demand.withheld", {"count": new.withheld_count, "execution_ids": owners})
 
         if new != old:
             await self._store.write(self._cluster, save)
 
-    async def _learn(self, gcs: Gcs, inputs: PlanInputs, plan: Plan) -> None:
+    async def _learn(self, gcs: Gcs, inputs: PlanInputs, plan: Plan, seen_in: int) -> None:
         if time.monotonic() - self._asked_at < _ASK_SECONDS:
             return
         self._asked_at = time.monotonic()
@@ -94,44 +98,21 @@ class Pusher:
             verdict = await gcs.verdict()
         except GcsError:
             return
-        verdicts, feasible = inputs.verdicts, None
-        if verdict.infeasible == as_ray_reports(plan.counts):
-            feasible = False
-        elif not verdict.infeasible and verdict.seen_version >= (self._seen_in or 1):
-            feasible = None if any(plan.counts <= good for good in verdicts.feasible) else True
-        # A culprit whose shape has never been seen to fit is taken to fit nowhere. Otherwise each change
-        # to another job's request would try it again, and void the constraint for a loop of the autoscaler.
-        culprits = [
-            alone
-            for item, code in plan.withheld
-            if code == "infeasible" and item.execution_id and not verdicts.has_seen_fit(item.shape)
-            if not verdicts.condemns(alone := Counter({item.shape: item.bundles}))
-        ]
-        if feasible is not None or culprits:
-            await self._store.write(self._cluster, lambda change: _remember(change, inputs, plan, feasible, culprits))
+        if lesson := learn(inputs, plan, verdict.infeasible, verdict.seen_version >= seen_in):
+            await self._store.write(self._cluster, lambda change: remember(change, inputs, plan, lesson))
 
 
-def _owners(record: PushRecord) -> list[str]:
-    return sorted({item.execution_id for item in record.withheld if item.execution_id})
+def _begin_session(change: Change, session_name: str) -> PushRecord:
+    """A job's request goes with the head that it was made on, as it does on plain Ray."""
+    record = PushRecord.load(change)
+    if record.session_name:
+        set_job_request(change, Counter())
+        record.ours, record.adopted = [], None
+    record.session_name = session_name
+    record.save(change)
+    return record
 
 
-def _remember(
-    change: Change, inputs: PlanInputs, plan: Plan, feasible: bool | None, culprits: list[Counter[Shape]]
-) -> None:
-    def texts(counts: Counter[Shape]) -> dict[str, int]:
-        return {shape.text: count for shape, count in counts.items()}
-
-    stored = StoredVerdicts.load(change)
-    bad = stored.infeasible if stored.limits == inputs.limits else []
-    good = inputs.verdicts.feasible
-    if feasible:
-        good = [*(counts for counts in good if not counts <= plan.counts), plan.counts]
-    elif feasible is False:
-        culprits = [plan.counts, *culprits]
-        good = [counts for counts in good if not plan.counts <= counts]
-    StoredVerdicts(
-        limits=inputs.limits,
-        feasible=[texts(counts) for counts in good[-_VERDICTS_KEPT:]],
-        infeasible=[*bad, *((change.now, texts(counts)) for counts in culprits)][-_VERDICTS_KEPT:],
-    ).save(change)
-    change.wake("demand")
+def _forget(change: Change) -> None:
+    set_job_request(change, Counter())
+    PushRecord().save(change)

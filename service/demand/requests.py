@@ -24,6 +24,9 @@ from service.demand.tables import resource_requests as requests
 from service.errors import ServiceError, invalid_field
 
 _EXPIRY_BATCH = 500
+# After an outage a request gets its own time to live again, within these bounds. A client that was backing off
+# needs the shorter.
+_SHORTEST_GRACE_SECONDS, LONGEST_GRACE_SECONDS = 15, 60
 _IN_CLUSTER = select(requests).where(requests.c.cluster == bindparam("cluster"))
 _ONE = _IN_CLUSTER.where(requests.c.execution_id == bindparam("execution_id"))
 _LIVE = _IN_CLUSTER.where(requests.c.expires_at > bindparam("now")).order_by(requests.c.position)
@@ -74,7 +77,7 @@ def put_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: 
     caps, counters = change.settings.limits, change.counters
     if counters.stored_requests >= caps.requests_per_cluster or counters.stored_shapes >= caps.shapes_per_cluster:
         expire_requests(change)
-    old = _find(change, execution_id)
+    old = find_request(change, execution_id)
     if old is not None and old.expires_at <= change.now:
         _remove(change, [old], "resource_request.expired")
         old = None
@@ -96,6 +99,23 @@ def put_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: 
     row = (change.cluster, execution_id, position, *times, pad, orjson.dumps(stored).decode())
     upsert_rows(change.db, requests, [row], ("updated_at", "expires_at", "pad", "shapes"))
     return _reply(execution_id, counts, pad, *times)
+
+
+def replace_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: float) -> None:
+    """For a request that Nodekeeper keeps on another's behalf. An empty one is removed."""
+    if counts:
+        put_request(change, execution_id, counts, ttl, pad=False)
+    elif row := find_request(change, execution_id):
+        _remove(change, [row], "resource_request.deleted")
+
+
+def give_grace(change: Change) -> None:
+    """Keep the requests that have run out, or soon will, until their owners have had time to renew them."""
+    rows = []
+    for row in _load(change, _EXPIRED, now=change.now + LONGEST_GRACE_SECONDS):
+        grace = min(max(row.expires_at - row.updated_at, _SHORTEST_GRACE_SECONDS), LONGEST_GRACE_SECONDS)
+        rows.append(row._replace(expires_at=max(row.expires_at, change.now + grace), pad=bool(row.pad)))
+    upsert_rows(change.db, requests, rows, ("expires_at",))
 
 
 def get_request(view: View, execution_id: str) -> ResourceRequest:
@@ -140,12 +160,12 @@ def _load(view: View, query: ClauseElement, **values: object) -> list[StoredRequ
     return [StoredRequest(*row) for row in select_rows(view.db, query, cluster=view.cluster, **values)]
 
 
-def _find(view: View, execution_id: str) -> StoredRequest | None:
+def find_request(view: View, execution_id: str) -> StoredRequest | None:
     return next(iter(_load(view, _ONE, execution_id=execution_id)), None)
 
 
 def _require_live(view: View, execution_id: str) -> StoredRequest:
-    row = _find(view, execution_id)
+    row = find_request(view, execution_id)
     if row is None or row.expires_at <= view.now:
         raise ServiceError(Code.NOT_FOUND, f"execution_id: {execution_id!r} has no live request; it may have expired.")
     return row

@@ -1,15 +1,17 @@
 """What needs a person. This only reports: it terminates nothing."""
 
 from collections import Counter
-from typing import Any, get_args
+from typing import get_args
 
 from sqlalchemy import func, select
 
-from schemas.explanations import Problem, ProblemKind
+from schemas.explanations import ProblemKind
 from schemas.fields import format_time
 from schemas.instances import Status
+from service.availability.failures import REMEDIES
 from service.availability.recording import load_types
 from service.availability.scores import known_types
+from service.clusters.capabilities import moved_head, types_that_differ
 from service.clusters.duties import WATCH, Lease
 from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits, read_counters
 from service.clusters.nodes import KnownNode, find_nodes
@@ -20,6 +22,7 @@ from service.demand.plans import PushRecord
 from service.demand.rules import Shape
 from service.demand.sums import read_sums
 from service.events.webhooks import Delivery, hooks_for
+from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
 from service.instances.rules import JOINED, InstanceRecord
 from service.instances.tables import instances
@@ -48,65 +51,11 @@ _IDLE_LEAK_SECONDS = 3_600
 _HEARTBEAT_SILENCE_SECONDS = 120
 _UPDATE_SILENCE_SECONDS = 1_800
 _WORKER_SILENCE_SECONDS = 60
-_INSTALL_FAILURES = 3
+_FAILURES = 3
+_LAUNCH_FAILING_SECONDS = 900
 _INSTALL_FAILING_SECONDS = 86_400
 _GROUP_STOP_SECONDS = 120
-_CONTEST_SECONDS = 300
-_CRITICAL: tuple[ProblemKind, ...] = (
-    "gcs_unreachable",
-    "autoscaler_silent",
-    "workers_silent",
-    "head_interrupted",
-    "suspected_leak",
-)
 _CHECK_CLOUD = "Look for the machine in the cloud's console, and terminate it if it is there."
-
-
-class Survey:
-    """Counts every problem, and describes up to `limit` of each kind."""
-
-    def __init__(self, view: View, limit: int) -> None:
-        self.view = view
-        self.limit = limit
-        self.items: list[Problem] = []
-        self._counts: Counter[str] = Counter()
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(+self._counts)
-
-    @property
-    def critical(self) -> bool:
-        return any(self._counts[kind] for kind in _CRITICAL)
-
-    def count_only(self, kind: ProblemKind, amount: int) -> None:
-        self._counts[kind] += amount
-
-    def add(self, kind: ProblemKind, since: float, detail: str, remedy: str, **more: Any) -> None:
-        self._counts[kind] += 1
-        age = max(0.0, self.view.now - since)
-        price = more.get("hourly_cost")
-        self.items.append(
-            Problem(
-                kind=kind,
-                severity="critical" if kind in _CRITICAL else "warning",
-                detail=detail,
-                remedy=remedy,
-                since=since,
-                age_seconds=age,
-                cost=None if price is None else round(price * age / 3_600, 4),
-                **more,
-            )
-        )
-
-    def about(self, instance: InstanceRecord) -> dict[str, Any]:
-        price = self.view.config.node_type(instance.instance_type).hourly_cost
-        return {
-            "instance_id": instance.instance_id,
-            "cloud_instance_id": instance.cloud_instance_id,
-            "node_type": instance.instance_type,
-            "hourly_cost": price if instance.cloud_instance_id else None,
-        }
 
 
 def survey_problems(view: View, limit: int) -> Survey:
@@ -114,12 +63,13 @@ def survey_problems(view: View, limit: int) -> Survey:
     _overdue_instances(survey)
     _silent_autoscaler(survey)
     _interrupted_head(survey)
-    _failing_installs(survey)
+    _stale_config(survey)
+    _failing_types(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
     if view.config.gcs_address:
         _gcs(survey)
-        _demand(survey)
+        _withheld_demand(survey)
     order = get_args(ProblemKind)
     survey.items.sort(key=lambda problem: (order.index(problem.kind), problem.since))
     return survey
@@ -152,9 +102,10 @@ def _overdue_instances(survey: Survey) -> None:
 
 def _silent_autoscaler(survey: Survey) -> None:
     view = survey.view
-    heartbeat, updated_at = Heartbeat.load(view).at, read_counters(view).updated_at
-    heard_at = max(heartbeat or 0, updated_at or 0)
-    if heartbeat is not None:
+    heartbeat, updated_at = Heartbeat.load(view), read_counters(view).updated_at
+    # The adapter's heartbeats go on while the autoscaler itself is stuck.
+    heard_at = max((heartbeat.at or 0) - heartbeat.report.loop_age_seconds, updated_at or 0)
+    if heartbeat.at is not None:
         silent = view.now - heard_at > _HEARTBEAT_SILENCE_SECONDS and bool(live_counts(view))
     else:
         # Without heartbeats a steady cluster is rightly silent. One with instances in motion is not.
@@ -189,14 +140,39 @@ def _interrupted_head(survey: Survey) -> None:
             )
 
 
-def _failing_installs(survey: Survey) -> None:
+def _stale_config(survey: Survey) -> None:
+    view, heartbeat = survey.view, Heartbeat.load(survey.view)
+    if moved := moved_head(view.config, heartbeat, GcsHealth.load(view)):
+        remedy = f"Set {moved.key}: {moved.new} and reload. Until then Ray's own parts stand in for Nodekeeper."
+        survey.add("head_moved", moved.since, moved.describe(view.cluster), remedy)
+    if names := types_that_differ(view.config, heartbeat):
+        detail = (
+            f"The head installs {', '.join(names[:5])} by other steps than ray_config has, so Ray does that itself."
+        )
+        remedy = "Give Nodekeeper the file that `ray up` last ran with, and reload."
+        survey.add("ray_config_differs", heartbeat.head_since or view.now, detail, remedy)
+
+
+def _failing_types(survey: Survey) -> None:
     view = survey.view
     for name, state in load_types(view, known_types(view)).items():
+        recent = view.now - (state.failed_at or 0) < _LAUNCH_FAILING_SECONDS
+        count = state.failed_in_a_row
+        if (count >= _FAILURES and recent) or (count and _has_overdue_launch(view, name)):
+            launches = f"The last {count:,} launches" if count > 1 else "The last launch"
+            detail = f"{launches} of the type {name} failed ({state.failure_kind}): {state.failure_message}"
+            since = state.failing_since or view.now
+            survey.add("launches_failing", since, detail, REMEDIES[state.failure_kind], node_type=name)
         recent = view.now - (state.last_install_failure_at or 0) < _INSTALL_FAILING_SECONDS
-        if state.install_failures_in_a_row >= _INSTALL_FAILURES and recent:
+        if state.install_failures_in_a_row >= _FAILURES and recent:
             detail = f"The last {state.install_failures_in_a_row} nodes of the type {name} failed to install."
             remedy = "Read the output of a failed install, fix the image or the commands, and reset the type."
             survey.add("install_failing", state.install_failing_since or view.now, detail, remedy, node_type=name)
+
+
+def _has_overdue_launch(view: View, node_type: str) -> bool:
+    waiting = instances.c.status.in_(("REQUESTED", "ALLOCATED")) & instances.c.overdue_at.is_not(None)
+    return any(record.instance_type == node_type for record in find_instances(view, waiting))
 
 
 def _stuck_groups(survey: Survey) -> None:
@@ -274,13 +250,11 @@ def _may_idle(view: View, instance: InstanceRecord, idle_seconds: float) -> bool
     return running <= limits.min_workers or idle_seconds < (limits.idle_timeout_seconds or 0) + 600
 
 
-def _demand(survey: Survey) -> None:
+def _withheld_demand(survey: Survey) -> None:
     record = PushRecord.load(survey.view)
-    if first := next((item for item in record.withheld if item.execution_id and item.code != "probing"), None):
-        detail = f"Part of the request of {first.execution_id} is not sent to Ray. {first.reason}"
-        since = record.withheld_since or survey.view.now
-        survey.add("demand_withheld", since, detail, "Change the request, or raise the limit.")
-    if record.overwritten_at is not None and survey.view.now - record.overwritten_at < _CONTEST_SECONDS:
-        detail = "Something else wrote Ray's resource constraint. Ours was restored, so that request is lost."
-        remedy = "Have the job that calls request_resources use client.reserve instead."
-        survey.add("demand_overwritten", record.overwritten_at, detail, remedy)
+    reasons = {item.execution_id: item.reason for item in record.withheld if item.code != "probing"}
+    for owner, reason in reasons.items():
+        if owner is not None:
+            detail = f"Part of the request of {owner} is not sent to Ray. {reason}"
+            since = record.withheld_from.get(owner, survey.view.now)
+            survey.add("demand_withheld", since, detail, "Change the request, or raise the limit.", execution_id=owner)

@@ -29,7 +29,7 @@ _BY = {
         instances.c.cluster == bindparam("cluster"),
         among_keys(instances.c[column]),
     )
-    for column in ("instance_id", "cloud_instance_id", "host_id")
+    for column in ("instance_id", "cloud_instance_id", "host_id", "host_instance_id")
 }
 
 

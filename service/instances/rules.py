@@ -6,6 +6,7 @@ from schemas import limits
 from schemas.errors import Code
 from schemas.fields import format_time
 from schemas.instances import InstanceUpdate, NodeKind, Status
+from service.instances.hosts import cloud_name
 
 FIRST_STATUSES: tuple[Status, ...] = ("QUEUED", "ALLOCATED", "TERMINATING")
 _ENDING: tuple[Status, ...] = ("TERMINATING", "TERMINATED")
@@ -71,6 +72,9 @@ class InstanceRecord:
     protection_reason: str | None = None
     interruption_kind: str | None = None
     interruption_deadline: float | None = None
+    host_instance_id: str | None = None
+    # When a launch that had neither worked nor failed was counted as failed.
+    overdue_at: float | None = None
 
     @property
     def live(self) -> bool:
@@ -86,19 +90,23 @@ class InstanceRecord:
         self.ray_node_id = update.ray_node_id or self.ray_node_id
         self.launch_request_id = update.launch_request_id or self.launch_request_id
         self.address = update.address or self.address
-        self.host_id = update.host_id or self.host_id
+        if update.host_id or update.host_provider_id:
+            known = self.host_instance_id if update.host_id in (None, "", self.host_id) else None
+            self.host_instance_id = cloud_name(update.host_id, update.host_provider_id) or known
+            self.host_id = update.host_id or self.host_id
         if update.node_kind in ("HEAD", "WORKER"):
             self.node_kind = update.node_kind
 
-    def inherit(self, older: "InstanceRecord", now: float) -> None:
+    def inherit(self, older: "InstanceRecord") -> None:
         """Keep what is true of the machine when a new record takes it over."""
         self.address = self.address or older.address
         self.host_id = self.host_id or older.host_id
+        self.host_instance_id = self.host_instance_id or older.host_instance_id
         self.instance_type = self.instance_type or older.instance_type
         if self.protected_until is None:
             self.protected_since, self.protected_until = older.protected_since, older.protected_until
             self.protection_reason = older.protection_reason
-        if self.interruption_deadline is None and (older.interruption_deadline or now) >= now:
+        if self.interruption_kind is None:
             self.interruption_kind = older.interruption_kind
             self.interruption_deadline = older.interruption_deadline
 

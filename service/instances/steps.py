@@ -1,16 +1,17 @@
 """Move instances in memory, with all that follows from each step, then store the lot at once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from functools import cached_property
 
 from schemas.instances import InstanceUpdate, Status
-from service.availability.recording import record_observations
-from service.availability.rules import Observation
+from service.availability.evidence import Evidence
 from service.database.bulk import Values, save_differences
 from service.database.change import Change
 from service.instances.queries import ids_on_machines, instance_rows, values_of
-from service.instances.rules import WITHOUT_MACHINE, InstanceRecord, supersedes
+from service.instances.rules import JOINED, WITHOUT_MACHINE, InstanceRecord, supersedes
 from service.instances.tables import instances
-from service.interruptions.tables import interruptions
+from service.interruptions.records import load_notices
+from service.interruptions.standing import follow_notices, hand_over_notices
 from service.operations.following import follow_status, follow_supersession, provide_operation
 from service.operations.records import OperationSet
 
@@ -25,7 +26,7 @@ class Steps:
         self._change = change
         self._clock = change.now
         self._changed: dict[str, InstanceRecord] = {}
-        self._observations: list[Observation] = []
+        self._evidence = Evidence(change)
         self._stored: dict[str, Values] = {}
         self.records: dict[str, InstanceRecord] = {}
         self._load({update.instance_id for update in updates})
@@ -69,7 +70,8 @@ class Steps:
         record.take_fields(entry)
         self._supersede_others(record)
         self._count(record, 1)
-        acted = provide_operation(self._operations, record, entry)
+        if acted := provide_operation(self._operations, record, entry):
+            self._follow_notices(record)
         if values_of(record) == before and not acted:
             return False
         self._changed[record.instance_id] = record
@@ -81,8 +83,8 @@ class Steps:
         for start in range(0, len(rows), _SAVED_AT_ONCE):
             self._change.give_way()
             save_differences(self._change.db, instances, rows[start : start + _SAVED_AT_ONCE])
-        record_observations(self._change, self._observations)
         self._operations.save()
+        self._evidence.save()
         return self._operations.created
 
     def _move(self, update: InstanceUpdate, jump: bool) -> None:
@@ -97,6 +99,8 @@ class Steps:
             self.records[record.instance_id] = record
         else:
             self._count(record, -1)
+        # A live install is about to be cancelled by this very step.
+        ended_operation = None if self._operations.live(record.instance_id) else record.operation_id
         record.status, record.status_since, record.operation_id = status, at, None
         record.take_fields(update)
         self._changed[record.instance_id] = record
@@ -111,13 +115,15 @@ class Steps:
         self._supersede_others(record)
         self._count(record, 1)
         if not jump:
-            self._observe(record, previous, update)
+            self._evidence.note(record, previous, update, ended_operation)
         if status == "REQUESTED":
-            record.requested_at = at
+            record.requested_at, record.overdue_at = at, None
         elif status in _LAUNCH_ENDS:
             record.requested_at = None
         if jump or status not in ("QUEUED", "REQUESTED"):
-            follow_status(self._operations, record, previous, update)
+            follow_status(self._operations, record, update)
+            if previous not in JOINED:
+                self._follow_notices(record)
 
     def _count(self, record: InstanceRecord, amount: int) -> None:
         if record.superseded_by is None:
@@ -141,37 +147,19 @@ class Steps:
         self._count(older, -1)
         # Retention counts from `status_since`, and must not remove a long-running record at once.
         older.superseded_by, older.status_since = newer.instance_id, change.now
-        newer.inherit(older, change.now)
+        newer.inherit(older)
         self._changed[older.instance_id] = older
         change.emit("instance.superseded", {"superseded_by": newer.instance_id}, older.instance_id)
         follow_supersession(self._operations, older, newer)
-        if older.interruption_kind is not None:
-            change.db.execute(
-                interruptions.update()
-                .where(
-                    interruptions.c.cluster == change.cluster,
-                    interruptions.c.instance_id == older.instance_id,
-                )
-                .values(instance_id=newer.instance_id)
-            )
+        if notices := self._notices.pop(older.instance_id, None):
+            self._notices[newer.instance_id] += notices
+            hand_over_notices(change, load_notices(change, [older.instance_id]), newer)
 
-    def _observe(self, record: InstanceRecord, previous: Status | None, update: InstanceUpdate) -> None:
-        """Note what this step says about the availability of the node type."""
-        node_type, status, at = record.instance_type, record.status, record.status_since
-        if node_type is None:
-            return
-        note = self._observations.append
-        if status == "RAY_RUNNING":
-            if update.instance_type:
-                note(Observation("seen_running", node_type, at))
-            if previous == "RAY_INSTALLING":
-                note(Observation("installed", node_type, at))
-            if record.requested_at is not None:
-                note(Observation("launched", node_type, at, requested_at=record.requested_at))
-                self._change.tally_duration("launch_seconds", node_type, at - record.requested_at)
-        elif status in ("ALLOCATION_FAILED", "ALLOCATION_TIMEOUT"):
-            note(Observation("launch_failed", node_type, at, launch=record.launch_request_id or record.instance_id))
-            if status == "ALLOCATION_TIMEOUT":
-                note(Observation("timed_out", node_type, at))
-        elif status == "RAY_INSTALL_FAILED" and record.interruption_kind is None:
-            note(Observation("install_failed", node_type, at))
+    @cached_property
+    def _notices(self) -> defaultdict[str, int]:
+        """How many each record has. Few have any, so a restart of the autoscaler need not ask for each."""
+        return defaultdict(int, Counter(notice.instance_id for notice in load_notices(self._change, self.records)))
+
+    def _follow_notices(self, record: InstanceRecord) -> None:
+        if record.interruption_kind is not None and record.status in ("RAY_INSTALLING", *JOINED):
+            follow_notices(self._operations, record)

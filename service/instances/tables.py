@@ -14,6 +14,9 @@ class InstanceRow(Stored, table=True):
         Index("instances_by_type", "cluster", "instance_type", "position"),
         partial_index("instances_by_machine", "cluster", "cloud_instance_id", where="cloud_instance_id IS NOT NULL"),
         partial_index("instances_by_host", "cluster", "host_id", where="host_id IS NOT NULL"),
+        partial_index(
+            "instances_by_host_instance", "cluster", "host_instance_id", where="host_instance_id IS NOT NULL"
+        ),
         partial_index("instances_superseded", "cluster", "status_since", where="superseded_by IS NOT NULL"),
     )
 
@@ -38,6 +41,8 @@ class InstanceRow(Stored, table=True):
     protection_reason: str | None = string()
     interruption_kind: str | None = string()
     interruption_deadline: float | None = double()
+    host_instance_id: str | None = string()
+    overdue_at: float | None = double()
 
 
 instances = InstanceRow.__table__

@@ -46,6 +46,7 @@ def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
         if refusal := refuse_time(entry.occurred_at, change.now):
             raise _as_error(refusal, f"instances[{index}]")
         present.add(entry.instance_id)
+    present.update(snapshot.unchanged)
     absent = [
         InstanceUpdate(instance_id=record.instance_id, new_instance_status="TERMINATED", details="not in snapshot")
         for record in find_instances(change, instances.c.status.in_(LIVE))

@@ -9,7 +9,7 @@ from service.database.change import Change
 from service.errors import ServiceError, invalid_field
 from service.instances.queries import require_instance, save_instance
 from service.instances.rules import JOINED, InstanceRecord
-from service.operations.following import drain_by
+from service.operations.deadlines import drain_by
 from service.operations.queries import present
 from service.operations.records import OperationSet
 from service.timing import end_of

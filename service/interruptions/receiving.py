@@ -1,27 +1,27 @@
-"""Turn notices into drains and into evidence for scores."""
+"""Record what a cloud says of its machines, and answer with what follows from it."""
 
 from typing import Any, Literal
 
 from sqlalchemy import select
 
 from schemas.fields import format_time
-from schemas.interruptions import Interruption, InterruptionPage, NoticeOutcome, NoticeResult
+from schemas.interruptions import NoticeOutcome, NoticeResult
+from service.availability.evidence import loss_of
 from service.availability.recording import record_observations
 from service.availability.rules import Observation
 from service.clusters.facts import Fact
-from service.database.bulk import insert_rows
 from service.database.change import Change, View
-from service.database.paging import Paging
 from service.instances.queries import load_instances, save_instance
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
-from service.interruptions.notices import Irrelevant, Notice, read_notices
-from service.interruptions.tables import interruptions
-from service.operations.following import drain_by, follow_interruption
+from service.instances.tables import instances
+from service.interruptions.notices import Irrelevant, Notice, Withdrawal, read_notices
+from service.interruptions.records import load_notices, save_notices
+from service.interruptions.rules import STALE_SECONDS, NoticeRecord, already_known, is_about
+from service.interruptions.standing import drain_obstacle, follow_notices, make_missing_drains, undrained_instances
 from service.operations.records import OperationSet
 from service.operations.rules import OperationRecord
 
-_STALE_SECONDS = 600
-_Verdict = tuple[Literal["accepted", "ignored"], str, OperationRecord | None]
+_Outcome = Literal["accepted", "duplicate", "ignored"]
 
 
 class HeadNotice(Fact):
@@ -31,32 +31,35 @@ class HeadNotice(Fact):
     at: float = 0
 
 
-def receive(change: Change, body: Any) -> NoticeResult:
+def receive(change: Change, body: Any, sender: str | None = None) -> NoticeResult:
     items: list[NoticeOutcome] = []
-    for notice in read_notices(body, change.now):
-        if isinstance(notice, Irrelevant):
-            items.append(NoticeOutcome(cloud_instance_id=notice.machine, outcome="ignored", reason=notice.reason))
-        elif instances := _instances_meant(change, notice):
-            # Several pods on one machine are one fact about the cloud.
-            scored: set[str] = set()
-            items += [_receive_one(change, notice, instance, scored) for instance in instances]
-        else:
-            reason = "No instance of this cluster has that cloud instance id or host id."
-            items.append(NoticeOutcome(cloud_instance_id=notice.machine, outcome="ignored", reason=reason))
+    for message in read_notices(body, change.now, sender):
+        if isinstance(message, Irrelevant):
+            items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=message.reason))
+            continue
+        # Several pods on one machine are one fact about the cloud.
+        scored: set[str] = set()
+        meant = _instances_meant(change, message)
+        for instance in meant:
+            with OperationSet(change) as operations:
+                operations.load_live([instance.instance_id])
+                if isinstance(message, Withdrawal):
+                    items.append(_withdraw(operations, message, instance))
+                else:
+                    items.append(_announce(operations, message, instance, scored))
+        if not meant:
+            items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=_stranger(change)))
     return NoticeResult(items=items)
 
 
-def list_interruptions(view: View, paging: Paging) -> InterruptionPage:
-    query = select(interruptions).where(interruptions.c.cluster == view.cluster)
-    rows, cursor = paging.fetch(view.db, query, interruptions.c.position)
-    return InterruptionPage(items=[Interruption.model_validate(row) for row in rows], next_cursor=cursor)
-
-
-def _instances_meant(view: View, notice: Notice) -> list[InstanceRecord]:
+def _instances_meant(view: View, message: Notice | Withdrawal) -> list[InstanceRecord]:
+    if message.machine is None:
+        noticed = load_notices(view, [message.event_id or ""], by="event_id")
+        return load_instances(view, {notice.instance_id for notice in noticed})
     found = {
         record.position: record
-        for column in ("cloud_instance_id", "host_id")
-        for record in load_instances(view, [notice.machine], by=column)
+        for column in ("cloud_instance_id", "host_id", "host_instance_id")
+        for record in load_instances(view, [message.machine], by=column)
         if record.superseded_by is None
     }
     records = [record for _, record in sorted(found.items())]
@@ -64,89 +67,148 @@ def _instances_meant(view: View, notice: Notice) -> list[InstanceRecord]:
     for ended in reversed([record for record in records if not record.live]):
         # Clouds reuse names. A late notice about the last holder must not stop the present one.
         reused = any(record.cloud_instance_id == ended.cloud_instance_id for record in live)
-        if not live or (reused and notice.occurred_at < ended.status_since):
+        if not live or (reused and message.occurred_at < ended.status_since):
             return [ended]
     return live
 
 
-def _receive_one(change: Change, notice: Notice, instance: InstanceRecord, scored: set[str]) -> NoticeOutcome:
-    machine = instance.cloud_instance_id or notice.machine
-    about = {"cloud_instance_id": machine, "instance_id": instance.instance_id}
-    if notice.deadline is not None and instance.live and notice.deadline < instance.created_at - _STALE_SECONDS:
-        reason = "Its deadline passed long before this instance existed, so it is about an earlier machine."
-        return NoticeOutcome(**about, outcome="ignored", reason=reason, deadline=notice.deadline)
-    same_kind = select(interruptions).where(
-        interruptions.c.cluster == change.cluster,
-        interruptions.c.instance_id == instance.instance_id,
-        interruptions.c.kind == notice.kind,
+def _stranger(view: View) -> str:
+    reason = "No instance of this cluster has that cloud instance id or host id."
+    latest = select(instances.c.host_id, instances.c.host_instance_id).where(
+        instances.c.cluster == view.cluster, instances.c.status == "RAY_RUNNING"
     )
-    earlier = max(change.db.execute(same_kind).all(), key=lambda row: row.position, default=None)
-    if earlier is not None and (notice.deadline is None or earlier.deadline <= notice.deadline):
-        return NoticeOutcome(
-            **about,
-            outcome="duplicate",
-            reason="This is already known, and a deadline only moves up.",
-            deadline=instance.interruption_deadline or earlier.deadline,
-            operation_id=earlier.operation_id,
-        )
-    if earlier is None:
-        change.tally("interruptions", instance.instance_type or "", notice.kind)
-        if notice.kind != "maintenance" and instance.instance_type and instance.instance_type not in scored:
-            scored.add(instance.instance_type)
-            kind: Literal["preempted", "rebalance"] = "preempted" if notice.kind == "preemption" else "rebalance"
-            # Clouds give whole seconds, on another clock. A node cannot be taken before it was launched.
-            at = max(notice.occurred_at, instance.status_since if instance.live else instance.created_at)
-            record_observations(change, [Observation(kind, instance.instance_type, at)])
+    pod = view.db.execute(latest.order_by(instances.c.position.desc()).limit(1)).first()
+    if pod and (pod.host_id or "").startswith("ip-") and pod.host_instance_id is None:
+        reason += " Its pods' machines are known only by their node names; let the adapter read Kubernetes Nodes."
+    return reason
 
-    data = {
-        "cloud_instance_id": machine,
-        "kind": notice.kind,
-        "source": notice.source,
-        "head": instance.node_kind == "HEAD",
-    }
-    deadline_text = None if notice.deadline is None else format_time(notice.deadline)
-    position = change.emit(
-        "interruption.received", {**data, "deadline": deadline_text}, instance.instance_id, notice.occurred_at
+
+def _answer(instance: InstanceRecord, outcome: _Outcome, reason: str, drain: OperationRecord | None) -> NoticeOutcome:
+    return NoticeOutcome(
+        cloud_instance_id=instance.cloud_instance_id,
+        instance_id=instance.instance_id,
+        outcome=outcome,
+        reason=reason,
+        deadline=drain.deadline if drain else instance.interruption_deadline,
+        operation_id=drain.id if drain else None,
     )
-    outcome, reason, operation = _act(change, notice, instance)
-    operation_id = operation.id if operation else None
-    row = (change.cluster, position, instance.instance_id, machine, notice.kind, notice.source, change.now)
-    insert_rows(change.db, interruptions, [(*row, notice.deadline, operation_id)])
-    deadline = operation.deadline if operation else instance.interruption_deadline
-    return NoticeOutcome(**about, outcome=outcome, reason=reason, deadline=deadline, operation_id=operation_id)
 
 
-def _act(change: Change, notice: Notice, instance: InstanceRecord) -> _Verdict:
-    known = instance.interruption_deadline
-    if notice.deadline is not None and (known is None or notice.deadline < known):
-        instance.interruption_deadline = notice.deadline
-    if instance.interruption_kind != "preemption" and (notice.deadline is not None or known is None):
-        instance.interruption_kind = notice.kind
+def _announce(operations: OperationSet, notice: Notice, instance: InstanceRecord, scored: set[str]) -> NoticeOutcome:
+    change = operations.change
+    earlier = [record for record in load_notices(change, [instance.instance_id]) if is_about(notice, record)]
+    live = {operation.id for operation in operations.live(instance.instance_id)}
+    if known := already_known(notice, earlier, change.now, live):
+        return _repeat(change, known, instance, live)
+    if notice.deadline is not None and instance.live and notice.deadline < change.now - STALE_SECONDS:
+        reason = "Its deadline passed long ago, so it is about an earlier machine or an event that is over."
+        return _answer(instance, "ignored", reason, None).model_copy(update={"deadline": notice.deadline})
+    replaced = [record for record in earlier if record.holds]
+    if not replaced:
+        _count(change, notice, instance, scored)
+    for record in replaced:
+        record.state = "moved"
+    fresh = _record(change, notice, instance)
+    save_notices(change, [*replaced, fresh])
+    drain = follow_notices(operations, instance, fresh)
     save_instance(change, instance)
     if instance.status not in (*BOOTING, *JOINED):
-        return "ignored", f"The instance is already {instance.status}.", None
+        return _answer(instance, "ignored", f"The instance is already {instance.status}.", None)
     if instance.node_kind == "HEAD":
         HeadNotice(cloud_instance_id=instance.cloud_instance_id, at=change.now).save(change)
-        return "ignored", "This is the head, which is never drained. It is reported under problems.", None
-    if not change.config.active:
-        return "accepted", "Recorded only: the cluster is in observe mode.", None
-    with OperationSet(change) as operations:
-        operations.load_live([instance.instance_id])
-        if notice.kind == "rebalance":
-            return _rebalance(operations, instance)
-        if drain := follow_interruption(operations, instance):
-            return "accepted", "The node is drained, and stopped at the deadline.", drain
-        return "accepted", "The node has not joined yet, so Ray is not installed on it.", None
+        reason = "This is the head, which is never drained. It is reported under problems."
+        return _answer(instance, "ignored", reason, None)
+    return _answer(instance, "accepted", _effect(change, fresh, instance, drain), drain)
 
 
-def _rebalance(operations: OperationSet, instance: InstanceRecord) -> _Verdict:
+def _repeat(change: Change, known: NoticeRecord, instance: InstanceRecord, live: set[str]) -> NoticeOutcome:
+    if known.state == "standing" and known.operation_id not in live:
+        undrained = undrained_instances(change.db, change.settings, change.now).get(change.cluster, set())
+        for drain in make_missing_drains(change, undrained & {instance.instance_id}):
+            return _answer(instance, "accepted", _effect(change, known, instance, drain), drain)
+    reasons = {
+        "standing": "This is already known.",
+        "waived": "This is already known, and an operator has cancelled its drain.",
+        "moved": "The cloud has since given another time.",
+        "withdrawn": "The cloud has since withdrawn it.",
+    }
+    return _answer(instance, "duplicate", reasons[known.state], None).model_copy(
+        update={"operation_id": known.operation_id}
+    )
+
+
+def _count(change: Change, notice: Notice, instance: InstanceRecord, scored: set[str]) -> None:
+    node_type = instance.instance_type
+    change.tally("interruptions", node_type or "", notice.kind)
+    if notice.kind == "maintenance" or not node_type or node_type in scored:
+        return
+    scored.add(node_type)
+    # Clouds give whole seconds, on another clock. A node cannot be taken before it was launched.
+    at = max(notice.occurred_at, instance.status_since if instance.live else instance.created_at)
+    seen = loss_of(instance, at) if notice.kind == "preemption" else Observation("rebalance", node_type, at)
+    record_observations(change, [seen])
+
+
+def _record(change: Change, message: Notice | Withdrawal, instance: InstanceRecord) -> NoticeRecord:
+    machine = instance.cloud_instance_id or message.machine or ""
+    deadline = message.deadline if isinstance(message, Notice) else None
+    data = {
+        "cloud_instance_id": machine,
+        "kind": message.kind,
+        "source": message.source,
+        "head": instance.node_kind == "HEAD",
+        "deadline": None if deadline is None else format_time(deadline),
+    }
+    position = change.emit(
+        "interruption.received" if isinstance(message, Notice) else "interruption.withdrawn",
+        data,
+        instance.instance_id,
+        message.occurred_at,
+    )
+    about = (change.cluster, position, instance.instance_id, machine, message.kind, message.source)
+    return NoticeRecord(*about, change.now, deadline, None, message.event_id, message.occurred_at)
+
+
+def _effect(view: View, notice: NoticeRecord, instance: InstanceRecord, drain: OperationRecord | None) -> str:
+    drains = view.config.drains
+    if notice.kind == "rebalance" and not drains.on_rebalance:
+        return "The score is lowered. Set drains.on_rebalance to drain such nodes too."
+    starts_at = notice.drain_starts_at(drains)
+    if instance.status not in JOINED and view.config.active:
+        if starts_at > view.now:
+            return f"The node has not joined yet. Its drain starts at {format_time(starts_at)}."
+        return "The node has not joined yet, so Nodekeeper does not install Ray on it."
+    if (obstacle := drain_obstacle(view)) or drain is None:
+        return f"Recorded only: {obstacle}. The drain is made if that changes before the deadline."
+    if notice.kind == "rebalance":
+        return "The score is lowered, and the node is drained within the budget."
+    if not (drain.admitted or drain.call_sent):
+        return f"The node's drain starts at {format_time(drain.due_at or starts_at)}."
+    return f"The node is drained. If it is still up at {format_time(drain.stop_at or 0)}, it is stopped."
+
+
+def _withdraw(operations: OperationSet, withdrawal: Withdrawal, instance: InstanceRecord) -> NoticeOutcome:
     change = operations.change
-    if not change.config.drains.on_rebalance:
-        return "accepted", "The score is lowered. Set drains.on_rebalance to drain such nodes too.", None
-    if instance.status not in JOINED:
-        for install in operations.live(instance.instance_id):
-            operations.cancel(install, "The cloud advised a rebalance away from this machine.")
-        return "accepted", "The score is lowered, and the node's install is cancelled.", None
-    deadline = change.now + change.config.drains.rebalance_deadline_seconds
-    drain = drain_by(operations, instance, "interruption", "The cloud advised a rebalance.", deadline)
-    return "accepted", "The score is lowered, and the node is drained within the budget.", drain
+    earlier = [record for record in load_notices(change, [instance.instance_id]) if is_about(withdrawal, record)]
+    ended = [record for record in earlier if record.holds and record.occurred_at <= withdrawal.occurred_at]
+    if not ended and (earlier or withdrawal.event_id is None):
+        return _answer(instance, "duplicate" if earlier else "ignored", "There is no such notice to withdraw.", None)
+    # With nothing to end, this is kept in case the notice itself is still on its way.
+    own_record = _record(change, withdrawal, instance)
+    for record in (ended := ended or [own_record]):
+        record.state, record.occurred_at = "withdrawn", withdrawal.occurred_at
+    save_notices(change, ended)
+    drains = [operation for operation in operations.live(instance.instance_id) if operation.enforces_deadline]
+    drain = follow_notices(operations, instance)
+    if withdrawal.kind == "rebalance":
+        for operation in drains:
+            if operation.voluntary and operation.origin == "interruption":
+                operations.cancel(operation, "The cloud withdrew its advice.")
+    save_instance(change, instance)
+    if any(operation.live for operation in drains):
+        reason = "The notice is withdrawn. The node's drain goes on, for another notice or because it was asked for."
+    elif any(operation.call_sent for operation in drains):
+        reason = "The node will not be stopped. But Ray cannot undo its drain, so it takes no new work."
+    else:
+        reason = "The notice is withdrawn, and the node is left alone."
+    return _answer(instance, "accepted", reason, drain)

@@ -6,18 +6,24 @@ from service.database.change import Change
 from service.errors import ServiceError
 from service.instances.queries import require_instance, save_instance
 from service.instances.rules import JOINED
-from service.operations.following import ask_for, drain_by, follow_interruption
+from service.interruptions.standing import restore_notices, waive_notices
+from service.operations.deadlines import drain_by
+from service.operations.following import ask_for
 from service.operations.queries import present
 from service.operations.records import OperationSet, require_operation
 from service.operations.rules import OperationRecord
 
 
 def cancel_operation(change: Change, operation_id: str) -> Operation:
-    operation = _node_operation(change, operation_id)
-    if not operation.live:
-        raise ServiceError(Code.WRONG_STATE, f"{operation.id} has already ended: it is {operation.state}.")
+    stored = _node_operation(change, operation_id)
+    if not stored.live:
+        raise ServiceError(Code.WRONG_STATE, f"{stored.id} has already ended: it is {stored.state}.")
+    instance = require_instance(change, stored.instance_id or "")
     with OperationSet(change) as operations:
+        operations.load_live([instance.instance_id])
+        (operation,) = [live for live in operations.live(instance.instance_id) if live.id == stored.id]
         operations.cancel(operation, f"Cancelled by {change.actor or 'an operator'}.")
+        waive_notices(operations, instance, operation)
     return present(operation)
 
 
@@ -38,7 +44,7 @@ def retry_operation(change: Change, operation_id: str) -> Operation:
             if other.enforces_deadline == old.enforces_deadline:
                 raise ServiceError(Code.WRONG_STATE, f"{other.id} is already under way for this instance.")
         if old.lane == "forced":
-            new = follow_interruption(operations, instance)
+            new = restore_notices(operations, instance, old)
             if new is None:
                 raise ServiceError(Code.WRONG_STATE, "The cloud's notice no longer applies to this instance.")
         elif old.enforces_deadline:

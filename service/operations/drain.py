@@ -40,10 +40,15 @@ async def _carry_out(job: Job, gcs: Gcs) -> Outcome:
         return Refused("node_is_head", "That node is the head, which is never drained or stopped.")
 
     deadline = operation.deadline if operation.enforces_deadline else None
-    if operation.kind == "stop" or (deadline is not None and job.seconds_left() <= 0):
+    stop_at = operation.stop_at or deadline or 0
+    if operation.kind == "stop":
         await job.begin(calling_ray=True)
         job.output.note("Asked the GCS to stop the node.")
         await gcs.stop(node_id)
+    elif deadline is not None and stop_at <= job.store.clock():
+        await job.begin(calling_ray=True)
+        job.output.note("Asked the GCS to stop the node, as preempted.")
+        await gcs.preempt(node_id, operation.reason)
     elif node.status != "DRAINING" or deadline != operation.announced_deadline:
         await job.begin(calling_ray=True)
         job.output.note(
@@ -53,18 +58,18 @@ async def _carry_out(job: Job, gcs: Gcs) -> Outcome:
         if refusal is not None:
             return Refused("drain_refused", refusal)
         if deadline is not None:
-            return _still_draining(job, deadline, 0.2)
+            return _still_draining(job, stop_at, 0.2)
     elif deadline is not None:
-        return _still_draining(job, deadline, _POLL_SECONDS)
+        return _still_draining(job, stop_at, _POLL_SECONDS)
 
     if await _dies(gcs, node_id):
         return Done()
     return Wait(1, "The GCS took the call, but does not show the node dead yet.")
 
 
-def _still_draining(job: Job, deadline: float, pause: float) -> Wait:
-    reason = f"The node is draining; it is stopped at {format_time(round(deadline))} if its work has not ended."
-    return Wait(max(0, min(pause, job.seconds_left())), reason, announced_deadline=deadline)
+def _still_draining(job: Job, stop_at: float, pause: float) -> Wait:
+    reason = f"The node is draining; it is stopped at {format_time(round(stop_at))} if its work has not ended."
+    return Wait(max(0, min(pause, stop_at - job.store.clock())), reason, announced_deadline=job.operation.deadline)
 
 
 async def _dies(gcs: Gcs, node_id: str) -> bool:

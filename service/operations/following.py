@@ -1,17 +1,13 @@
 """Keep an instance's operations in step with its status."""
 
-from schemas.instances import InstanceUpdate, Status
-from schemas.operations import Kind, Origin
-from service.instances.rules import JOINED, InstanceRecord
+from schemas.instances import InstanceUpdate
+from schemas.operations import Kind
+from service.instances.rules import InstanceRecord
 from service.operations.records import OperationSet
-from service.operations.rules import INSTALL_SECONDS, OVERTIME_SECONDS, STOP_SECONDS, OperationRecord, react
-
-_INTERRUPTED = "The cloud is taking this machine away."
+from service.operations.rules import INSTALL_SECONDS, STOP_SECONDS, TAKEN_OVER, OperationRecord, react
 
 
-def follow_status(
-    operations: OperationSet, instance: InstanceRecord, previous: Status | None, update: InstanceUpdate
-) -> None:
+def follow_status(operations: OperationSet, instance: InstanceRecord, update: InstanceUpdate) -> None:
     for operation in operations.live(instance.instance_id):
         match react(operation, instance.status):
             case "go_on" if operation.enforces_deadline and instance.status == "RAY_RUNNING":
@@ -28,8 +24,6 @@ def follow_status(
             case "cancel":
                 operations.cancel(operation, f"The instance became {instance.status}.")
     provide_operation(operations, instance, update)
-    if instance.interruption_deadline is not None and instance.status in JOINED and previous not in JOINED:
-        follow_interruption(operations, instance)
 
 
 def provide_operation(operations: OperationSet, instance: InstanceRecord, update: InstanceUpdate) -> bool:
@@ -44,7 +38,7 @@ def provide_operation(operations: OperationSet, instance: InstanceRecord, update
     ]
     if update.handled:
         for operation in existing:
-            operations.cancel(operation, "The autoscaler is doing this itself.")
+            operations.cancel(operation, TAKEN_OVER)
         return bool(existing)
     if instance.operation_id is not None or not may_act(operations, instance):
         return False
@@ -53,8 +47,6 @@ def provide_operation(operations: OperationSet, instance: InstanceRecord, update
         operation = existing[0]
     elif installing:
         operation = ask_for(operations, instance, "install", "The instance is RAY_INSTALLING.", since)
-        if instance.interruption_deadline is not None:
-            operations.cancel(operation, _INTERRUPTED)
     else:
         request = update.termination_request
         # With no request at all the cause is unknown, and only a drain is sure to lose no work.
@@ -92,75 +84,3 @@ def follow_supersession(operations: OperationSet, older: InstanceRecord, newer: 
             operations.move(operation, newer.instance_id)
         else:
             operations.cancel(operation, f"The instance was superseded by {newer.instance_id}.")
-
-
-def follow_interruption(operations: OperationSet, instance: InstanceRecord) -> OperationRecord | None:
-    """Act on the instance's interruption deadline: drain a node that has joined, install no other."""
-    deadline = instance.interruption_deadline
-    if deadline is None or not may_act(operations, instance):
-        return None
-    if instance.status not in JOINED:
-        for operation in operations.live(instance.instance_id):
-            if operation.kind == "install":
-                operations.cancel(operation, _INTERRUPTED)
-        return None
-    start_at = None
-    if instance.interruption_kind == "maintenance":
-        start_at = deadline - operations.change.config.drains.maintenance_lead_seconds
-    reason = f"The cloud gave notice of {instance.interruption_kind}."
-    return drain_by(operations, instance, "interruption", reason, deadline, forced=True, start_at=start_at)
-
-
-def drain_by(
-    operations: OperationSet,
-    instance: InstanceRecord,
-    origin: Origin,
-    reason: str,
-    deadline: float,
-    *,
-    forced: bool = False,
-    start_at: float | None = None,
-) -> OperationRecord:
-    """Drain a node and stop it at a deadline. A node has one such drain, whose deadline only moves up."""
-    now = operations.change.now
-    start_at = now if start_at is None else max(now, start_at)
-    operation = _drain_to_merge(operations, instance, forced, start_at)
-    if operation is None:
-        operation = operations.create(
-            "drain",
-            origin,
-            "drain",
-            reason,
-            instance_id=instance.instance_id,
-            ray_node_id=instance.ray_node_id,
-            due_at=start_at,
-            deadline=deadline,
-        )
-    elif operation.deadline is not None and deadline < operation.deadline:
-        operation.deadline = deadline
-        if forced or operation.voluntary:
-            operation.origin, operation.reason = origin, reason
-        operations.announce("operation.rescheduled", operation, reason=reason)
-    if operation.state == "pending":
-        operation.due_at = min(start_at, operation.due_at or start_at)
-    if forced:
-        operation.lane = "forced"
-        operation.admitted = operation.admitted or start_at <= now
-    operation.give_up_at = max(operation.deadline or now, now) + OVERTIME_SECONDS
-    operations.touch(operation)
-    operations.change.wake("operations")
-    return operation
-
-
-def _drain_to_merge(
-    operations: OperationSet, instance: InstanceRecord, forced: bool, start_at: float
-) -> OperationRecord | None:
-    """Maintenance that is still far off stays apart from a voluntary drain, which the budget must govern."""
-    now = operations.change.now
-    for operation in operations.live(instance.instance_id):
-        if not operation.enforces_deadline:
-            continue
-        both_start_now = start_at <= now and (operation.voluntary or operation.admitted)
-        if forced != operation.voluntary or both_start_now:
-            return operation
-    return None

@@ -14,6 +14,7 @@ STOP_SECONDS = 280
 # How long past its deadline we go on trying to stop a draining node, as through an outage.
 OVERTIME_SECONDS = 6 * 3_600
 LEASE_SECONDS = 10
+TAKEN_OVER = "The autoscaler is doing this itself."
 
 # Each lane has its own concurrency. They are claimed in this order.
 Lane = Literal["forced", "drain", "stop", "stop_group", "start_group", "install"]
@@ -63,6 +64,9 @@ class OperationRecord:
     waiting: str | None = None
     error_code: str | None = None
     error_message: str | None = None
+    # For a drain with a deadline: when we stop the node, and the deadline that holds without any notice.
+    stop_at: float | None = None
+    asked_deadline: float | None = None
 
     @property
     def live(self) -> bool:
@@ -74,12 +78,20 @@ class OperationRecord:
 
     @property
     def enforces_deadline(self) -> bool:
-        """Whether we stop the node when the deadline passes, as opposed to giving up."""
+        """Whether we stop the node once the deadline has passed, as opposed to giving up."""
         return self.kind == "drain" and self.origin != "autoscaler"
 
     @property
     def next_attempt_at(self) -> float | None:
         return self.due_at if self.state == "pending" else None
+
+
+@dataclass(frozen=True)
+class DrainPlan:
+    start_at: float
+    deadline: float
+    stop_at: float
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class OperationRow(Stored, table=True):
     waiting: str | None = string()
     error_code: str | None = string()
     error_message: str | None = string()
+    stop_at: float | None = double()
+    asked_deadline: float | None = double()
 
 
 class AttemptRow(Stored, table=True):

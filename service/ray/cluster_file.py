@@ -1,5 +1,7 @@
 """Read a `ray up` file with Ray's own loader, so that its defaults and its schema are Ray's."""
 
+import hashlib
+import json
 import logging
 import re
 from functools import cache
@@ -42,30 +44,63 @@ def load_ray_file(path: Path, cluster: ClusterConfig) -> RayFile:
         what = f"the key {error} is missing" if isinstance(error, KeyError) else getattr(error, "message", error)
         raise SetupError(f"Ray refuses {path}: {place + ': ' if place else ''}{str(what)[:300]}") from None
     content = autoscaling.get_raw_config_mutable()
-    notes = _resolve_files(content, path.parent, cluster)
-    if content["provider"].get("cloudwatch"):
-        notes.append("provider.cloudwatch is not applied, since Nodekeeper calls no cloud; put the agent in the image")
+    sources = _resolve_sources(content, path.parent)
+    notes = [] if cluster.runner == "local" else _resolve_login(content, path.parent, cluster)
+    workers = [
+        name for name in limits.node_types if name != limits.head_node_type or limits.node_types[name].max_workers
+    ]
+    tpu_types = frozenset(name for name in workers if _is_tpu(content, name))
+    left = dict.fromkeys(workers, reason) if (reason := _beyond_us(content)) else {}
+    left |= dict.fromkeys(sorted(tpu_types), "it is a TPU slice, and only the cloud knows its hosts")
+    notes += [
+        f"{name} is left to Ray's own installer: {why}" for name, why in left.items() if not cluster.commands_for(name)
+    ]
     if content.get("file_mounts_sync_continuously"):
         notes.append("file_mounts_sync_continuously has no effect: as in Ray's autoscaler v2, files are sent once")
     if content["provider"].get("disable_node_updaters"):
         notes.append("provider.disable_node_updaters is set, so Ray's autoscaler will ask for no installs")
-    return RayFile(autoscaling, content["auth"], limits, notes)
+    digests = {name: _install_digest(content, name) for name in limits.node_types}
+    return RayFile(autoscaling, content["auth"], limits, notes, sources, digests, left, tpu_types)
 
 
-def _resolve_files(content: dict[str, Any], folder: Path, cluster: ClusterConfig) -> list[str]:
+def _is_tpu(content: dict[str, Any], name: str) -> bool:
+    machine = content["available_node_types"][name].get("node_config") or {}
+    return content["provider"]["type"] == "gcp" and ("acceleratorType" in machine or "acceleratorConfig" in machine)
+
+
+def _beyond_us(content: dict[str, Any]) -> str | None:
+    if content["provider"].get("cloudwatch"):
+        return "provider.cloudwatch needs calls to the cloud, which Nodekeeper does not make"
+    for path in content.get("cluster_synced_files") or []:
+        if not Path(path).expanduser().exists():
+            return f"cluster_synced_files has {path}, which is not on this machine"
+    return None
+
+
+def _install_digest(content: dict[str, Any], node_type: str) -> str:
+    """The adapter works out the same from the head's file, in which Ray has repeated `setup_commands`."""
+    own = content["available_node_types"][node_type]
+    keys = ("initialization_commands", "worker_setup_commands", "worker_start_ray_commands")
+    steps: list[Any] = [list(dict.fromkeys(own.get(key, content.get(key, [])))) for key in keys]
+    steps.append(content.get("docker", {}) | own.get("docker", {}))
+    return hashlib.sha256(json.dumps(steps, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _resolve_sources(content: dict[str, Any], folder: Path) -> dict[str, Path]:
     """On a head these files are where `ray up` put them. Here they are found from the file's own folder."""
-    notes = []
     mounts = content["file_mounts"] = dict(content.get("file_mounts") or {})
     for target, source in mounts.items():
         found = folder / Path(source).expanduser()
         if not found.exists():
             raise SetupError(f"file_mounts.{target}: {found} does not exist on this machine; copy it here")
         mounts[target] = str(found)
-    for path in content.get("cluster_synced_files") or []:
-        if not Path(path).expanduser().exists():
-            notes.append(f"cluster_synced_files: {path} is not on this machine, so it is not sent")
-    if cluster.runner == "local":
-        return notes
+    sources = {f"file_mounts.{target}": Path(source) for target, source in mounts.items()}
+    synced = content.get("cluster_synced_files") or []
+    return sources | {f"cluster_synced_files: {path}": Path(path).expanduser() for path in synced}
+
+
+def _resolve_login(content: dict[str, Any], folder: Path, cluster: ClusterConfig) -> list[str]:
+    notes, mounts = [], content["file_mounts"]
     if content.get("auth_mode", "token") == "token" and _TOKEN_ON_NODE not in mounts:
         if cluster.ray_token_file:
             mounts[_TOKEN_ON_NODE] = str(cluster.ray_token_file)

@@ -1,20 +1,28 @@
 """A cluster's GCS: its node table, drains, stops and the resource constraint."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from pydantic import ValidationError
+
 from service.config.model import ClusterConfig
-from service.demand.rules import Shape, from_units, parse_selector, selector_text, to_units
+from service.demand.rules import Shape
+from service.demand.slot import FallbackNote, Slot
 from service.ray.channel import GcsChannel, GcsError, protos
+from service.ray.constraint import constraint_message, read_constraints, read_slot
 from service.ray.namespace import Namespace
 
 __all__ = ["ClusterState", "Gcs", "GcsError", "GcsPool", "RayNode"]
 
 _HEAD_RESOURCE = "node:__internal_head__"
+# Placement groups appear as further resources: a real one's name, perhaps a bundle's number, and the group's id.
+_OF_PLACEMENT_GROUP = re.compile(r"_group_(?:\d+_)?[0-9a-f]{36}$")
+_FALLBACK_NOTE = b"nodekeeper-coordinator-fallback"
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,10 @@ class RayNode:
     @property
     def cloud_instance_id(self) -> str:
         return str(self.row.instance_id)
+
+    @property
+    def address(self) -> str:
+        return str(self.row.node_ip_address)
 
     @property
     def status(self) -> str:
@@ -54,8 +66,7 @@ class RayNode:
 
     @property
     def total(self) -> dict[str, float]:
-        # Placement groups appear as further resources, named after the real ones that they reserve.
-        return {name: amount for name, amount in self.row.total_resources.items() if "_group_" not in name}
+        return {name: n for name, n in self.row.total_resources.items() if not _OF_PLACEMENT_GROUP.search(name)}
 
     @property
     def used(self) -> dict[str, float]:
@@ -68,6 +79,7 @@ class ClusterState:
     def __init__(self, message: Any) -> None:
         self._message = message
         self.version = int(message.cluster_resource_state_version)
+        self.session_name = str(message.cluster_session_name)
 
     @cached_property
     def _rows(self) -> dict[str, Any]:
@@ -79,9 +91,9 @@ class ClusterState:
     def live_nodes(self) -> Iterator[RayNode]:
         return (node for node in map(RayNode, self._message.node_states) if node.status != "DEAD")
 
-    @property
-    def constraint(self) -> Counter[Shape]:
-        return _read_constraints(self._message.cluster_resource_constraints)
+    @cached_property
+    def slot(self) -> Slot:
+        return read_slot(self._message.cluster_resource_constraints)
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,7 @@ class Gcs:
         self._messages = protos().autoscaler_pb2
         self._autoscaler = protos().autoscaler_pb2_grpc.AutoscalerStateServiceStub(self.channel.grpc)
         self._nodes = protos().gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel.grpc)
+        self._store = protos().gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel.grpc)
         self._current_read: asyncio.Task[ClusterState] | None = None
         self._next_read: asyncio.Task[ClusterState] | None = None
 
@@ -133,17 +146,48 @@ class Gcs:
         request = protos().gcs_service_pb2.DrainNodeRequest(drain_node_data=[{"node_id": bytes.fromhex(node_id)}])
         await self.channel.call(self._nodes.DrainNode, request)
 
-    async def set_constraint(self, counts: Counter[Shape]) -> None:
-        constraint = {"resource_requests": [{"request": _request(shape), "count": n} for shape, n in counts.items()]}
-        request = self._messages.RequestClusterResourceConstraintRequest(cluster_resource_constraint=constraint)
-        await self.channel.call(self._autoscaler.RequestClusterResourceConstraint, request)
+    async def preempt(self, node_id: str, reason: str) -> None:
+        """End a node so that its work sees a preemption, for which Ray Train spends none of its `max_failures`.
+
+        This is the call by which a raylet signs off. One that finds itself signed off exits.
+        """
+        death = {"reason": "AUTOSCALER_DRAIN_PREEMPTED", "reason_message": reason}
+        request = protos().gcs_service_pb2.UnregisterNodeRequest(node_id=bytes.fromhex(node_id), node_death_info=death)
+        try:
+            await self.channel.call(self._nodes.UnregisterNode, request)
+        except GcsError as error:
+            if error.code != "gcs_error":
+                raise
+            await self.stop(node_id)
+
+    async def replace_constraint(self, expected: Slot, counts: Counter[Shape], signed: bool = True) -> None:
+        """Does nothing if someone has written it meanwhile. The GCS cannot compare and set, so a gap remains."""
+        if (await self.state()).slot == expected:
+            message = constraint_message(counts, signed)
+            request = self._messages.RequestClusterResourceConstraintRequest(cluster_resource_constraint=message)
+            await self.channel.call(self._autoscaler.RequestClusterResourceConstraint, request)
+
+    async def fallback_note(self) -> FallbackNote | None:
+        request = protos().gcs_service_pb2.InternalKVGetRequest(key=_FALLBACK_NOTE)
+        try:
+            return FallbackNote.model_validate_json((await self.channel.call(self._store.InternalKVGet, request)).value)
+        except ValidationError:
+            return None
+        except GcsError as error:
+            if error.code != "gcs_error":
+                raise
+            return None
+
+    async def remove_fallback_note(self) -> None:
+        request = protos().gcs_service_pb2.InternalKVDelRequest(key=_FALLBACK_NOTE)
+        await self.channel.call(self._store.InternalKVDel, request)
 
     async def verdict(self) -> AutoscalerVerdict:
         reply = await self.channel.call(self._autoscaler.GetClusterStatus, self._messages.GetClusterStatusRequest())
         state = reply.autoscaling_state
         return AutoscalerVerdict(
             state.last_seen_cluster_resource_state_version,
-            _read_constraints(state.infeasible_cluster_resource_constraints),
+            read_constraints(state.infeasible_cluster_resource_constraints),
         )
 
 
@@ -163,30 +207,3 @@ class GcsPool:
     async def close(self) -> None:
         for gcs in self._open.values():
             await gcs.channel.grpc.close()
-
-
-def _request(shape: Shape) -> dict[str, Any]:
-    constraints = []
-    for key, text in shape.selector:
-        negated, values = parse_selector(text)
-        operator = "LABEL_OPERATOR_NOT_IN" if negated else "LABEL_OPERATOR_IN"
-        constraints.append({"label_key": key, "operator": operator, "label_values": values})
-    return {
-        "resources_bundle": {name: from_units(units) for name, units in shape.resources},
-        "label_selectors": [{"label_constraints": constraints}] if constraints else [],
-    }
-
-
-def _read_constraints(constraints: Any) -> Counter[Shape]:
-    not_in = protos().common_pb2.LABEL_OPERATOR_NOT_IN
-    counts: Counter[Shape] = Counter()
-    for entry in (entry for constraint in constraints for entry in constraint.resource_requests):
-        # Anyone can write the constraint, and the GCS checks nothing in it.
-        amounts = {name: to_units(n) for name, n in entry.request.resources_bundle.items() if 0 < n < 1e18}
-        selector = {
-            rule.label_key: selector_text(rule.operator == not_in, list(rule.label_values))
-            for choice in entry.request.label_selectors
-            for rule in choice.label_constraints
-        }
-        counts[Shape(tuple(sorted(amounts.items())), tuple(sorted(selector.items())))] += entry.count
-    return +counts

@@ -14,6 +14,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
+from schemas.clusters import NodeTypeLimits
 from service.config.model import ClusterConfig
 from service.runners.node import CommandFailed, Node
 from service.runners.shell import ShellError
@@ -54,11 +55,27 @@ class _Bridge:
         return answer
 
 
-def _install(config: ClusterConfig, bridge: _Bridge, machine: str, node_type: str) -> None:
+class _AsBootstrapped:
+    """Our copy of the file, but for what `ray up` asked the cloud, which only the head's copy holds."""
+
+    def __init__(self, file: Any, reported: NodeTypeLimits | None) -> None:
+        self._file = file
+        if reported is not None and reported.resources:
+            self.get_node_resources = lambda _: reported.plain_resources
+            self.get_node_labels = lambda _: dict(reported.labels)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def _install(
+    config: ClusterConfig, bridge: _Bridge, machine: str, node_type: str, reported: NodeTypeLimits | None
+) -> None:
     from ray.autoscaler.node_provider import NodeProvider
     from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
     assert config.ray_file is not None
+    steps = _AsBootstrapped(config.ray_file.autoscaling_config, reported)
     tags: dict[str, str] = {}
     provider = NodeProvider({}, "")
     provider.internal_ip = lambda _: _HOST
@@ -73,7 +90,7 @@ def _install(config: ClusterConfig, bridge: _Bridge, machine: str, node_type: st
     # Ray pastes the cloud id into commands unquoted, and ours comes from a caller.
     instance = SimpleNamespace(cloud_instance_id=shlex.quote(machine), instance_type=node_type)
     try:
-        RayInstaller(provider, config.ray_file.autoscaling_config, bridge).install_ray(instance, config.head_address)
+        RayInstaller(provider, steps, bridge).install_ray(instance, config.head_address)
     except _Abandoned:
         return
     except Exception as error:
@@ -82,9 +99,11 @@ def _install(config: ClusterConfig, bridge: _Bridge, machine: str, node_type: st
         bridge.send(None)
 
 
-async def run_ray_updater(config: ClusterConfig, node: Node, machine: str, node_type: str) -> None:
+async def run_ray_updater(
+    config: ClusterConfig, node: Node, machine: str, node_type: str, reported: NodeTypeLimits | None = None
+) -> None:
     bridge = _Bridge()
-    threading.Thread(target=_install, args=(config, bridge, machine, node_type), daemon=True).start()
+    threading.Thread(target=_install, args=(config, bridge, machine, node_type, reported), daemon=True).start()
     failure: CommandFailed | None = None
     try:
         while isinstance(call := await bridge.calls.get(), tuple):

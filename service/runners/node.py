@@ -22,7 +22,7 @@ _CAPTURE_BYTES = 2**20
 
 
 class RayletPresent(Exception):
-    """The node already runs Ray for this cloud instance. A second `ray start` would make a second node."""
+    """The node already runs Ray for this instance and this head. A second `ray start` would make a second node."""
 
 
 class CommandFailed(Exception):
@@ -40,6 +40,7 @@ class Node:
         lock_name: str,
         turn: int,
         seconds: float,
+        session_name: str,
         environment: dict[str, str],
     ) -> None:
         """Of the attempts that share a `lock_name`, only the one with the highest `turn` goes on."""
@@ -49,6 +50,7 @@ class Node:
         self._turn = turn
         # The node's own clock is a backstop.
         self._limit = math.ceil(seconds) + 5
+        self._session_name = session_name
         self._environment = environment
         self._steps = 0
 
@@ -83,6 +85,7 @@ class Node:
         arguments = [self._lock, self._turn, marker, self._limit]
         arguments += [self._environment["RAY_CLOUD_INSTANCE_ID"], self._environment["NODEKEEPER_GCS_ADDRESS"]]
         arguments += [int(self._steps == 1), int(quiet), _SILENCE_SECONDS, f"export {exports}\n{command}"]
+        arguments += [self._session_name]
         line = shlex.join(["exec", "bash", "--norc", "-c", _SUPERVISOR, "nodekeeper", *map(str, arguments)])
         with closing(await shell.open(line)) as channel:
             reader = _ResultReader(channel, marker, sink)

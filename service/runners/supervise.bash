@@ -3,7 +3,7 @@
 # Our standard input is a lifeline. When the service closes it, dies or stops sending lines, the command is
 # ended: sshd alone would leave it running.
 # The last line printed is the marker and the result.
-name=$1 turn=$2 marker=$3 limit=$4 cloud_id=$5 cluster=$6 first=$7 quiet=$8 silence=$9 command=${10}
+name=$1 turn=$2 marker=$3 limit=$4 cloud_id=$5 cluster=$6 first=$7 quiet=$8 silence=$9 command=${10} session=${11}
 exec 3<&0 </dev/null
 # Daemons that the command leaves behind keep this pipe. It must never fill up or break under them.
 exec > >(exec 2>/dev/null 3<&-; trap '' HUP PIPE; cat; exec cat >/dev/null) 2>&1
@@ -26,7 +26,7 @@ wanted() {
 }
 
 raylets() {
-    local path entry machine owner
+    local path entry machine owner joined
     for path in $(grep -lx raylet /proc/[0-9]*/comm); do
         # One that Ray's own installer started names no cluster, and counts as ours.
         machine= owner=$cluster
@@ -36,7 +36,13 @@ raylets() {
             NODEKEEPER_GCS_ADDRESS=*) owner=${entry#*=} ;;
             esac
         done <"${path%comm}environ"
-        if [ "$machine" = "$cloud_id" ] && [ "$owner" = "$cluster" ]; then echo "${path//[^0-9]/}"; fi
+        # One that an earlier life of the head left behind lingers for a minute, and will never join this one.
+        joined=$session
+        while IFS= read -r -d '' entry; do
+            case $entry in --session-name=*) joined=${entry#*=} ;; esac
+        done <"${path%comm}cmdline"
+        [ "$machine" = "$cloud_id" ] && [ "$owner" = "$cluster" ] || continue
+        if [ -z "$session" ] || [ "$joined" = "$session" ]; then echo "${path//[^0-9]/}"; fi
     done
 } 2>/dev/null
 

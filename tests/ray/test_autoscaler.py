@@ -207,10 +207,47 @@ def test_the_demand_of_a_job_adds_to_another_request(system, ray, source):
         assert requests == {"standing": False, "ray-autoscaling-coordinator": False}
         system.gate.touch()
         assert finish_job(job) is True
-        assert not system.service.events("demand.overwritten")
     # Ray Data keeps its request for a while after a job, in case another follows. A restart makes it forget.
-    ray.job('ray.kill(ray.get_actor("AutoscalingCoordinator", namespace="AutoscalingCoordinator"), no_restart=False)')
+    made = ray.log("autoscaler").count("Ray Train goes to Nodekeeper")
+    ray.job(f"ray.kill({_COORDINATOR}, no_restart=False)")
+    soon(lambda: ray.log("autoscaler").count("Ray Train goes to Nodekeeper") > made)
     system.service.http.delete("/resource-requests/ray-autoscaling-coordinator")
+
+
+_COORDINATOR = 'ray.get_actor("AutoscalingCoordinator", namespace="AutoscalingCoordinator")'
+
+
+def ask_through_the_coordinator(ray, bundles):
+    ray.job(f'ray.get({_COORDINATOR}.request_resources.remote("a job", {bundles}, 600))')
+
+
+def test_a_coordinator_that_is_killed_for_good_is_replaced(system, ray):
+    made = ray.log("autoscaler").count("Ray Train goes to Nodekeeper")
+    ray.job(f"ray.kill({_COORDINATOR})")
+    soon(lambda: ray.log("autoscaler").count("Ray Train goes to Nodekeeper") > made)
+    ask_through_the_coordinator(ray, [{"memory": 5}])
+    assert system.client.get_resource_request("ray-autoscaling-coordinator")["requested"] == {"memory": 5}
+    ask_through_the_coordinator(ray, [])
+
+
+def test_through_an_outage_each_share_of_the_constraint_stays_its_owners(system, ray):
+    client, call = system.client, "from ray.autoscaler.sdk import request_resources; request_resources(bundles={})"
+    client.put_resource_request("standing", [{"memory": 1}], ttl_seconds=600)
+    ask_through_the_coordinator(ray, [{"memory": 2}])
+    soon(lambda: ray.constraint() == [({"memory": 1}, 1), ({"memory": 2}, 1)])
+    system.service.kill()
+    ask_through_the_coordinator(ray, [{"memory": 3}])
+    assert ray.constraint() == [({"memory": 1}, 1), ({"memory": 3}, 1)]
+    ray.job(call.format([{"memory": 4}]))
+    ask_through_the_coordinator(ray, [{"memory": 5}])
+    assert ray.constraint() == [({"memory": 4}, 1), ({"memory": 5}, 1)]
+    ask_through_the_coordinator(ray, [])
+    system.service.start()
+    soon(lambda: ray.constraint() == [({"memory": 1}, 1), ({"memory": 4}, 1)])
+    assert [item["execution_id"] for item in client.list_resource_requests()] == ["standing", "ray-request-resources"]
+    client.delete_resource_request("standing")
+    ray.job(call.format([]))
+    soon(lambda: ray.constraint() == [])
 
 
 def test_a_pending_worker_group_scales_the_cluster_up_by_what_it_needs(system):

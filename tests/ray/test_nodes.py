@@ -6,6 +6,8 @@ from datetime import datetime
 
 import pytest
 
+from api.demo.local_ray import processes_of
+from tests.rigs.ray_cluster import finish_job
 from tests.rigs.service import ProcessService
 from tests.rigs.updates import allocated, installing, joined, node_id, running, stop_requested, update
 from tests.rigs.waiting import eventually
@@ -60,7 +62,7 @@ def test_nodes_are_installed_drained_and_stopped_through_a_kill_of_the_service(r
     shapes = [{"resources": {"GPU": 0.5}, "count": 3, "label_selector": {"zone": "in(a, b)"}}]
     client.put_resource_request("job", shapes=shapes, ttl_seconds=5)
     eventually(lambda: ray.constraint() == [({"GPU": 0.5}, 3)])
-    assert [shape.selector for shape in ray.state().constraint] == [(("zone", "in(a,b)"),)]
+    assert [shape.selector for shape in ray.state().slot.counts] == [(("zone", "in(a,b)"),)]
     eventually(lambda: ray.constraint() == [])
 
     (install,) = service.send(installing(second, "slow", address="127.0.0.1"))
@@ -96,25 +98,45 @@ def test_a_bad_token_an_unknown_node_and_the_head_are_told_apart(ray, serve, tmp
     assert error["code"] == "gcs_unauthenticated"
 
 
-def test_demand_is_restored_when_a_job_overwrites_it(ray, serve):
-    service = serve(ray.cluster_config)
+def test_a_jobs_own_request_is_told_from_ours_and_adds_to_it(ray, serve):
+    service, call = serve(ray.cluster_config), "from ray.autoscaler.sdk import request_resources; request_resources({})"
     with service.client.reserve([{"GPU": 1}] * 2):
         eventually(lambda: ray.constraint() == [({"GPU": 1}, 2)])
-        ray.job("from ray.autoscaler.sdk import request_resources; request_resources(num_cpus=7)")
-        eventually(lambda: service.events("demand.overwritten"))
-        eventually(lambda: ray.constraint() == [({"GPU": 1}, 2)])
-        assert [problem["kind"] for problem in service.client.list_problems()] == ["demand_overwritten"]
-    eventually(lambda: ray.constraint() == [])
+        ray.job(call.format('bundles=[{"GPU": 1}] * 2'))
+        eventually(lambda: ray.constraint() == [({"GPU": 1}, 4)])
+    eventually(lambda: ray.constraint() == [({"GPU": 1}, 2)])
+    ray.job(call.format(""))
+    eventually(lambda: list(service.client.list_resource_requests()) == [])
+    assert (ray.constraint(), list(service.client.list_problems())) == ([], [])
 
 
-def test_a_spot_warning_drains_a_busy_node_and_stops_it_at_the_deadline_across_a_restart(ray, spawn):
+@pytest.mark.parametrize("deadline_seconds", [0, 3])
+def test_work_on_a_node_that_we_stop_at_a_deadline_sees_a_preemption(ray, serve, deadline_seconds):
+    name = f"doomed{deadline_seconds}"
+    ray.start_node(f"vm-{name}", "--num-cpus=1", marked(name))
+    job = ray.start_job(f"""
+        @ray.remote(resources={{{name!r}: 1}})
+        class Work:
+            def run(self): open({str(ray.folder / name)!r}, "w").close(); time.sleep(200)
+        try: ray.get(Work.remote().run.remote())
+        except ray.exceptions.RayActorError as error: answer(error.preempted)
+    """)
+    eventually((ray.folder / name).exists, 90)
+    service = serve(ray.cluster_config)
+    service.send(allocated(name), joined(name, ray_node_id=ray.node_id(f"vm-{name}")))
+    service.reaches(service.client.drain_instance(name, deadline_seconds=deadline_seconds)["id"], "succeeded")
+    assert finish_job(job) is True
+    eventually(lambda: "raylet" not in [process.name() for process in processes_of(str(ray.folder), f"vm-{name}")], 60)
+
+
+def test_a_spot_warning_drains_a_busy_node_and_stops_it_if_it_lives_on_across_a_restart(ray, spawn):
     for name in ("doomed", "safe"):
         ray.start_node(f"vm-{name}", "--num-cpus=1", marked(name))
     doomed, safe = ray.node_id("vm-doomed"), ray.node_id("vm-safe")
     ray.occupy("doomed")
-    service = spawn(ray.cluster_config)
+    service = spawn({**ray.cluster_config, "drains": {"backstop_seconds": 5}})
     service.send(allocated("doomed"), [update("doomed", "RAY_RUNNING", ray_node_id=doomed)])
-    deadline = int(time.time()) + 35
+    deadline = int(time.time()) + 30
     warning = {
         "detail-type": "EC2 Spot Instance Interruption Warning",
         "source": "aws.ec2",
@@ -132,5 +154,5 @@ def test_a_spot_warning_drains_a_busy_node_and_stops_it_at_the_deadline_across_a
     service.start()
     ended = service.reaches(item["operation_id"], "succeeded", seconds=90)
     assert ray.status(doomed) == "DEAD" and ray.status(safe) != "DEAD"
-    assert datetime.fromisoformat(ended["ended_at"]).timestamp() >= deadline
+    assert datetime.fromisoformat(ended["ended_at"]).timestamp() >= deadline + 5
     assert "stop the node" in ended["attempts"][-1]["output"]

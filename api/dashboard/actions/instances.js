@@ -33,7 +33,7 @@ function drain(id) {
     verb: "Drain",
     subject: id,
     harmful: true,
-    effect: "The node takes no new work, and is stopped when its work ends or its time is up. Ray cannot undo a drain.",
+    effect: "The node takes no new work, and is stopped when its work ends or its time is up. Its work sees a preemption. Ray cannot undo a drain.",
     fields: [spanField("Time for running work", "seconds", 600, DEADLINES), reasonField()],
     call: ({ seconds, reason }) => ["POST", ["instances", id, "drain"], { deadline_seconds: Number(seconds), reason }],
     outcome: (operation) => `The drain of ${id} is ${operation.id}.`,

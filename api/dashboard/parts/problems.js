@@ -5,10 +5,10 @@ import { badge } from "./labels.js";
 import { age } from "./times.js";
 
 const PLACES = {
+  launches_failing: ["See scores", ["availability"]],
   install_failing: ["See failed installs", ["operations"], { kind: "install", state: "failed" }],
   stuck_worker_group: ["See groups", ["worker-groups"], { state: "stopping" }],
   demand_withheld: ["See demand", ["demand"]],
-  demand_overwritten: ["See demand", ["demand"]],
 };
 
 export const problemCount = (cluster) => sum(Object.values(cluster.problems));
@@ -42,7 +42,7 @@ function problemItem(clusterName, problem) {
   return h(
     "li",
     {
-      key: [kind, instance, problem.cloud_instance_id, problem.node_type].join(),
+      key: [kind, instance, problem.cloud_instance_id, problem.node_type, problem.execution_id].join(),
       class: severity === "critical" ? "red" : "amber",
     },
     h("div.kind", h("strong", words(kind)), h("small", h("span.severity", severity), " for ", age(problem.since))),

@@ -47,6 +47,7 @@ function scoreTable(types) {
   const why = (type) => [
     isAhead(type.blocked_until) && badge("red", "block ends ", relative(type.blocked_until)),
     h("p", type.reason),
+    type.cause === "launch" && h("small.muted", `${type.last_failure.kind}: ${type.last_failure.message}`),
   ];
   return table("Scores", types, (type) => type.node_type, [
     ["Type", (type) => [h("p", typeLink(type.node_type)), type.pool && h("small.muted", "pool ", name(type.pool))]],

@@ -11,6 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -27,7 +28,18 @@ _TICK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5
 # After its lease has ended, the service needs this long to notice and to end its commands.
 _MARGIN_SECONDS = 5
-_STALLED_SECONDS = 90
+# The service could not get at the node or the GCS, which says nothing against Ray's own parts.
+_NOT_REACHED = (
+    "not_configured",
+    "left_to_ray",
+    "head_moved",
+    "address_not_allowed",
+    "ssh_unreachable",
+    "ssh_login_refused",
+    "ssh_failed",
+    "gcs_unauthenticated",
+)
+_REPORT_OF_1_0 = ("node_types", "head_node_type", "max_workers", "ray_version")
 _BAD_CONTENT = (400, 413, 422)
 
 
@@ -41,17 +53,26 @@ class _Batch:
 
 
 class Link:
-    def __init__(self, client: Client, fallback_seconds: float = 30, capacity: int = 20_000) -> None:
+    def __init__(
+        self,
+        client: Client,
+        fallback_seconds: float = 30,
+        capacity: int = 20_000,
+        reconnect: Callable[[], Client] | None = None,
+    ) -> None:
+        """`reconnect` makes a client with the token as it is now."""
         # An earlier adapter's lease may still be running.
         self.outbox = Outbox(capacity, time.monotonic() + fallback_seconds + _MARGIN_SECONDS)
         self.scores = Scores()
         self.cluster: types.Cluster | None = None
         # Given a status and a cloud instance id, the `address` or `host_id` to send with the update.
         self.locate: Callable[[str, str], dict[str, str]] = lambda _status, _machine: {}
-        self._client = client
+        self._client, self._reconnect = client, reconnect
         self._fallback_seconds = fallback_seconds
         self._report: dict[str, Any] | None = None
-        self._reconciled_at = self._contact_at = float("-inf")
+        self._sent_report: dict[str, Any] | None = None
+        self._has_reconciled = False
+        self._reconciled_at, self._contact_at = time.monotonic(), float("-inf")
         self._service_time = 0.0
         self._version: int | None = None
         self._cursor: str | None = None
@@ -60,6 +81,10 @@ class Link:
         self._trouble = ""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nodekeeper-link", daemon=True)
+
+    @property
+    def active(self) -> bool:
+        return self.cluster is not None and self.cluster["mode"] == "active"
 
     def start(self) -> None:
         self._attempt(self._contact)
@@ -73,11 +98,21 @@ class Link:
     def notify(self, update: dict[str, Any], event: Any) -> None:
         if "details" in update:
             update["details"] = update["details"][:_DETAILS_LENGTH]
-        self.scores.observe(self.outbox.add(update, event))
+        located = True
+        if machine := update.get("cloud_instance_id") or self.outbox.machine_of(update["instance_id"]):
+            try:
+                update.update(self.locate(update["new_instance_status"], machine))
+            except Exception as error:
+                log.warning("Could not look up %r: %s", machine, error)
+                located = False
+        self.scores.observe(self.outbox.add(update, event, located))
+
+    def describe(self, report: dict[str, Any]) -> None:
+        self._report = report
 
     def reconciled(self, report: dict[str, Any]) -> None:
         """After the first full loop the autoscaler knows every instance, so only then may a snapshot go."""
-        self._report, self._reconciled_at = report, time.monotonic()
+        self._report, self._reconciled_at, self._has_reconciled = report, time.monotonic(), True
 
     def _run(self) -> None:
         while not self._stopping.is_set():
@@ -93,6 +128,11 @@ class Link:
             step()
         except Exception as error:
             self.outbox.needs_snapshot, self._contact_at = True, float("-inf")
+            self.outbox.out_of_reach, self._sent_report = True, None
+            if self._reconnect and isinstance(error, ApiError) and error.status in (401, 403):
+                with suppress(NodekeeperError, OSError):
+                    refused, self._client = self._client, self._reconnect()
+                    refused.close()
             if str(error) != self._trouble:
                 self._trouble = str(error)
                 log.warning(
@@ -102,6 +142,7 @@ class Link:
                     exc_info=not isinstance(error, NodekeeperError),
                 )
             return False
+        self.outbox.out_of_reach = False
         if self._trouble:
             self._trouble = ""
             log.info("Nodekeeper answers again.")
@@ -111,13 +152,19 @@ class Link:
         due = time.monotonic() - self._contact_at > min(_HEARTBEAT_SECONDS, self._fallback_seconds / 3)
         if due:
             self._contact()
+        if (report := self._report) is not None and report != self._sent_report:
+            # An install depends on this head's session and node types, and so does who is to do it.
+            self._send_report(report)
+            self._contact()
         changed = self._send_batch()
-        if self.outbox.needs_snapshot and self._report is not None and self._send_snapshot():
+        if self.outbox.needs_snapshot and self._has_reconciled and self._send_snapshot():
             due = True
-        if due and self._report is not None and time.monotonic() - self._reconciled_at < _STALLED_SECONDS:
-            self._send_heartbeat(self._report)
+        # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
+        until = self._contact_at + self._fallback_seconds + _MARGIN_SECONDS
+        if due and report is not None and self.outbox.extend_lease(until):
+            self._send_report(report)
         self._collect_failures()
-        if (due or changed) and self.cluster and self.cluster["mode"] == "active":
+        if (due or changed) and self.active:
             complete_as_of = time.monotonic() - 0.001
             complete = not len(self.outbox)
             self.scores.replace(self._client.get_availability(), complete_as_of if complete else 0)
@@ -142,8 +189,12 @@ class Link:
                 cluster["mode"],
                 ", ".join(taken) or "nothing but record",
             )
-        self.cluster = cluster
-        self.outbox.set_capabilities(can["install"], can["stop"])
+        left = cluster.get("installs_left_to_ray", {})
+        if left != (self.cluster or cluster).get("installs_left_to_ray", {}) or self.cluster is None:
+            for node_type, reason in left.items():
+                log.info("Ray's own installer does the type %s: %s.", node_type, reason)
+        self.cluster, self.outbox.out_of_reach = cluster, False
+        self.outbox.set_capabilities(can["install"], can["stop"], left)
         if cluster["mode"] != "active":
             self.scores.replace(None)
         if self._batch is None and cluster["version"] != self._version:
@@ -154,16 +205,8 @@ class Link:
     def _prepare(self, entry: Entry) -> dict[str, Any]:
         # On the service's clock, so that the head's need not agree with it.
         update = {**entry.update, "occurred_at": self._service_time + entry.at - self._contact_at}
-        located = True
-        if machine := update.get("cloud_instance_id") or self.outbox.machine_of(update["instance_id"]):
-            try:
-                update.update(self.locate(update["new_instance_status"], machine))
-            except Exception as error:
-                log.warning("Could not look up %r: %s", machine, error)
-                located = False
         if entry.task is not None:
-            # Ray's own installer can wait for an address that the cloud does not have yet.
-            update["handled"] = not self.outbox.offer(entry.task, located or entry.task.kind != "install")
+            update["handled"] = not self.outbox.offer(entry.task)
         return update
 
     def _send_batch(self) -> bool:
@@ -193,33 +236,38 @@ class Link:
         if (entries := self.outbox.snapshot()) is None:
             return False
         instances = [self._prepare(entry) for entry in entries]
+        unreadable: list[str] = []
         while True:
             try:
-                self._version = self._client.send_snapshot(instances)["version"]
+                self._version = self._client.send_snapshot(instances, unchanged=unreadable)["version"]
                 break
             except ApiError as error:
                 # One entry that the service cannot read, such as a status of a newer Ray, must not block the rest.
                 fields = [re.match(r"instances\[(\d+)]", item["field"]) for item in error.body.get("errors", [])]
                 if not (bad := {int(found[1]) for found in fields if found}):
                     raise
-                log.warning("Leaving %d instances out of the snapshot. %s", len(bad), error)
+                log.warning("%d instances keep the status that Nodekeeper last understood. %s", len(bad), error)
+                unreadable += [instances[index]["instance_id"] for index in bad]
                 instances = [entry for index, entry in enumerate(instances) if index not in bad]
         _accept([entry.task for entry in entries])
         self._recheck = True
         return True
 
-    def _send_heartbeat(self, report: dict[str, Any]) -> None:
-        # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
-        if not self.outbox.extend_lease(self._contact_at + self._fallback_seconds + _MARGIN_SECONDS):
-            return
-        lease = {"install_lease_until": self._service_time + self._fallback_seconds}
-        try:
-            self._client.report_autoscaler({**report, **lease})
-        except ApiError as error:
-            if error.status not in _BAD_CONTENT:
-                raise
-            log.warning("Nodekeeper refused the node types, so it cannot tell which demand fits. %s", error)
-            self._client.report_autoscaler(lease)
+    def _send_report(self, report: dict[str, Any], leaving: bool = False) -> None:
+        """It states the lease that the outbox has granted, and never a longer one."""
+        until = self._service_time + self.outbox.take_over_at - _MARGIN_SECONDS - self._contact_at
+        lease = {"install_lease_until": None if leaving else until}
+        whole = {**report, "loop_age_seconds": round(time.monotonic() - self._reconciled_at)}
+        for body in (whole, {name: report[name] for name in _REPORT_OF_1_0 if name in report}, {}):
+            try:
+                self._client.report_autoscaler({**body, **lease})
+                break
+            except ApiError as error:
+                if error.status not in _BAD_CONTENT or not body:
+                    raise
+                if report != self._sent_report:
+                    log.warning("Nodekeeper refused part of our report; is it older than this adapter? %s", error)
+        self._sent_report = report
 
     def _collect_failures(self) -> None:
         """The feed says where to look. The instance's latest operation says what is true now."""
@@ -244,16 +292,17 @@ class Link:
     def _check(self, task: Task) -> None:
         operations = self._client.list_operations(instance_id=task.instance_id, origin="autoscaler", order="newest")
         latest = next((item for item in operations if (item["kind"] == "install") == (task.kind == "install")), None)
-        if latest is None:
+        error = latest["error"] if latest and latest["state"] in ("failed", "cancelled") else None
+        if latest is None or (error and error["code"] in _NOT_REACHED):
             task.local = self.outbox.needs_snapshot = True
-        elif latest["state"] in ("failed", "cancelled") and latest["error"]:
-            task.failure = f"{latest['error']['message']} ({latest['error']['code']}, {latest['id']})"
+        elif error:
+            task.failure = f"{error['message']} ({error['code']}, {latest['id']})"
 
     def _leave(self) -> None:
         while self._send_batch():
             pass
         if self._report is not None and not self.outbox.needs_snapshot:
-            self._client.report_autoscaler({**self._report, "install_lease_until": None})
+            self._send_report(self._report, leaving=True)
 
 
 def _accept(tasks: list[Task | None]) -> None:

@@ -1,34 +1,22 @@
 """nodekeeper-autoscaler: run Ray's autoscaler v2 on a head, with Nodekeeper behind it."""
 
 import argparse
-import json
 import logging
 import os
-import signal
-import socket
 import subprocess
 import sys
-import threading
-import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from nodekeeper import Client, NodekeeperError
-from nodekeeper.adapter import coordinator, seams
-from nodekeeper.adapter.link import Link
-from nodekeeper.transport import segment
-
-log = logging.getLogger("nodekeeper.adapter")
-
-_GCS_PORT = 6379
-_CALL_SECONDS = 10
+from nodekeeper import NodekeeperError
+from nodekeeper.adapter import monitor, seams
 
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="nodekeeper-autoscaler",
         description="Run Ray's autoscaler v2 with Nodekeeper behind it. Start the head with --no-monitor.",
-        epilog="The token comes from --token-file or NODEKEEPER_TOKEN, and a private CA from NODEKEEPER_CA_FILE.",
+        epilog="Without --token-file, the token comes from NODEKEEPER_TOKEN.",
     )
     add, setting = parser.add_argument, os.environ.get
     add("--url", help="the service (NODEKEEPER_URL; default: http://127.0.0.1:8600)")
@@ -37,8 +25,15 @@ def _parse_arguments() -> argparse.Namespace:
         default=setting("NODEKEEPER_CLUSTER"),
         help="its name for this cluster (NODEKEEPER_CLUSTER; default: Ray's cluster_name)",
     )
-    add("--token-file", type=Path, help="holds a token with the role write")
-    add("--gcs-address", help=f"the GCS as workers reach it (default: this machine, port {_GCS_PORT})")
+    add("--token-file", type=Path, help="holds a token with the role write; until it does, Ray's own parts do the work")
+    add(
+        "--ca-file",
+        type=os.path.expanduser,
+        default=setting("NODEKEEPER_CA_FILE") or None,
+        help="the certificate of a private CA (NODEKEEPER_CA_FILE)",
+    )
+    add("--detach", action="store_true", help="check the settings, then run in the background until `ray stop`")
+    add("--gcs-address", help=f"the GCS as workers reach it (default: this machine, port {monitor.GCS_PORT})")
     add(
         "--autoscaling-config",
         type=Path,
@@ -56,8 +51,14 @@ def _parse_arguments() -> argparse.Namespace:
         default=30,
         help="how long the service may be away before Ray's own parts take over (default: 30)",
     )
-    add("--logs-dir", help="where Ray writes the autoscaler's events for drivers, such as /tmp/ray/session_latest/logs")
-    add("--monitor-ip", help="serve Ray's own autoscaler metrics, under this address")
+    add(
+        "--unschedulable-seconds",
+        type=float,
+        default=120,
+        help="how long a pod may be unschedulable before it counts as a failed launch (default: 120)",
+    )
+    add("--logs-dir", help="where monitor.log and the events for drivers go (default: the head's own logs)")
+    add("--monitor-ip", help="the address under which Ray's autoscaler metrics are served (default: that of the GCS)")
     add("--no-coordinator", action="store_true", help="leave the demand of Ray Data and Ray Train to Ray")
     arguments = parser.parse_args()
     if not 3 <= arguments.fallback_seconds <= 1_500:
@@ -69,84 +70,38 @@ def _parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
+def main(detached: bool = False) -> None:
     arguments = _parse_arguments()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    log.setLevel(logging.INFO)
+    monitor.log_to_console()
     if find_spec("ray") is None:
         sys.exit("error: Ray is not installed here; run this with the Python of the cluster's head")
     try:
-        _run(arguments)
+        setup = monitor.Setup(arguments)
+        if arguments.detach and not detached:
+            _detach(setup.logs_dir())
+        else:
+            _run_to_the_end(setup, detached)
     except (seams.UnsupportedRay, NodekeeperError, FileNotFoundError, PermissionError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         return
 
 
-def _run(arguments: argparse.Namespace) -> None:
-    seams.check_ray()
-    token = os.environ.get("NODEKEEPER_TOKEN", "").strip()
-    if arguments.token_file:
-        token = arguments.token_file.expanduser().read_text(encoding="utf-8-sig").strip()
-    if arguments.kuberay:
-        reader = seams.kuberay_config(os.environ["RAY_CLUSTER_NAME"], os.environ["RAY_CLUSTER_NAMESPACE"])
-    else:
-        reader = seams.file_config(arguments.autoscaling_config.expanduser())
-    cluster = arguments.cluster or reader.get_cached_autoscaling_config().get_config("cluster_name") or "default"
-    client = Client(arguments.url, cluster, token, timeout=_CALL_SECONDS, retries=0)
-    address = arguments.gcs_address or seams.own_address(_GCS_PORT)
-    _wait_for_gcs(address)
+def _detach(logs_dir: Path) -> None:
+    with (logs_dir / "monitor.out").open("ab") as output, (logs_dir / "monitor.err").open("ab") as errors:
+        command = [sys.executable, monitor.__file__, *sys.argv[1:]]
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True)
+    print(f"The autoscaler runs in the background until `ray stop`. Its log is {logs_dir / 'monitor.log'}.")
 
-    link = Link(client, arguments.fallback_seconds)
-    monitor = seams.build_monitor(link, address, reader, arguments.logs_dir, arguments.monitor_ip)
-    link.start()
-    if not arguments.no_coordinator:
-        ca_file = os.environ.get("NODEKEEPER_CA_FILE")
-        setup = {
-            "address": address,
-            "cluster_url": f"{client.url.rstrip('/')}/v1/clusters/{segment(cluster)}",
-            "token": token,
-            "certificates": Path(ca_file).read_text() if ca_file else "",
-        }
-        threading.Thread(target=_route_demand, args=(link, setup), daemon=True).start()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+def _run_to_the_end(setup: monitor.Setup, detached: bool) -> None:
+    """Ray's installers may be at work for a head that is gone, and Python would wait for their threads."""
     try:
-        monitor.run()
-    finally:
-        link.stop()
-
-
-def _wait_for_gcs(address: str) -> None:
-    """Ray's client ends the process if the GCS stays away, and under KubeRay we start beside the head."""
-    host, _, port = address.rpartition(":")
-    for attempt in range(sys.maxsize):
-        try:
-            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-            return
-        except OSError:
-            if attempt % 30 == 0:
-                log.info("Waiting for the GCS at %s.", address)
-            time.sleep(1)
-
-
-def _route_demand(link: Link, setup: dict[str, str]) -> None:
-    while not (link.cluster and link.cluster["capabilities"]["push_demand"]):
-        time.sleep(0.2)
-    # Run as text, so that its classes belong to __main__ and are sent by value.
-    command = [sys.executable, "-c", Path(coordinator.__file__).read_text()]
-    while True:
-        result = subprocess.run(command, input=json.dumps(setup), capture_output=True, text=True)
-        if result.returncode == 0:
-            log.info("The demand of Ray Data and Ray Train goes to Nodekeeper.")
-        elif result.returncode == coordinator.NO_RAY_DATA:
-            log.info("Ray Data's coordinator is not installed here, so its demand is left to Ray.")
-        elif result.returncode == coordinator.STOCK_COORDINATOR:
-            log.warning(
-                "A job has already created Ray's own AutoscalingCoordinator, which will fight Nodekeeper for the "
-                "resource constraint. When no Data or Train job runs, kill that actor and restart this adapter."
-            )
-        else:
-            log.warning("Could not create the coordinator, and will try again: %s", result.stderr[-500:])
-            time.sleep(30)
-            continue
-        return
+        monitor.run(setup, detached)
+    except KeyboardInterrupt:
+        os._exit(0)
+    except (seams.UnsupportedRay, OSError):
+        raise
+    except Exception:
+        logging.exception("The autoscaler has ended.")
+        os._exit(1)

@@ -3,12 +3,22 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 _FINAL = ("TERMINATED", "ALLOCATION_FAILED")
 _TASKS = {"RAY_INSTALLING": "install", "RAY_STOP_REQUESTED": "stop"}
-_LASTING_FIELDS = ("instance_type", "cloud_instance_id", "node_kind", "ray_node_id", "launch_request_id")
+_LASTING_FIELDS = (
+    "instance_type",
+    "cloud_instance_id",
+    "node_kind",
+    "ray_node_id",
+    "launch_request_id",
+    "address",
+    "host_id",
+    "host_provider_id",
+)
 
 
 @dataclass(eq=False)
@@ -19,6 +29,9 @@ class Task:
     kind: str
     # Ray's own event, in case Ray's own part has to do the work.
     event: Any
+    node_type: str = ""
+    # Whether this adapter launched the machine, so that no earlier one can have offered its install.
+    new_machine: bool = False
     local: bool = False
     # Whether the service may have heard of it, and whether it is known to have.
     offered: bool = False
@@ -41,6 +54,8 @@ class Outbox:
     def __init__(self, capacity: int, take_over_at: float) -> None:
         self.filled = threading.Event()
         self.needs_snapshot = True
+        # Whether the latest call failed.
+        self.out_of_reach = False
         self._capacity = capacity
         self._queue: deque[Entry] = deque()
         self._latest: dict[str, Entry] = {}
@@ -48,9 +63,14 @@ class Outbox:
         # Until this time the service may be acting on what it was offered.
         self._take_over_at = take_over_at
         self._service_does = {"install": True, "stop": True}
+        self._left_to_ray: Collection[str] = ()
 
     def __len__(self) -> int:
         return len(self._queue)
+
+    @property
+    def take_over_at(self) -> float:
+        return self._take_over_at
 
     @property
     def taken_over(self) -> bool:
@@ -58,13 +78,19 @@ class Outbox:
 
     # For the reconcile loop.
 
-    def add(self, update: dict[str, Any], event: Any) -> dict[str, Any]:
+    def add(self, update: dict[str, Any], event: Any, located: bool = True) -> dict[str, Any]:
         """Returns the update with the fields that earlier ones gave."""
         instance_id, status = update["instance_id"], update["new_instance_status"]
         with self._lock:
             before = self._latest.pop(instance_id, None)
             known = {name: before.update[name] for name in _LASTING_FIELDS if name in before.update} if before else {}
-            task = Task(instance_id, _TASKS[status], event) if status in _TASKS else None
+            task = None
+            if status in _TASKS:
+                task = Task(
+                    instance_id, _TASKS[status], event, known.get("instance_type", ""), "launch_request_id" in known
+                )
+                # Ray's own installer can wait for an address that the cloud does not have yet.
+                task.local = task.kind == "install" and not located
             if status not in _FINAL:
                 self._latest[instance_id] = Entry({**known, **update}, task)
             if len(self._queue) >= self._capacity:
@@ -93,11 +119,11 @@ class Outbox:
 
     # For the sending thread.
 
-    def set_capabilities(self, install: bool, stop: bool) -> None:
+    def set_capabilities(self, install: bool, stop: bool, left_to_ray: Collection[str] = ()) -> None:
         wanted = {"install": install, "stop": stop}
         with self._lock:
             self.needs_snapshot = self.needs_snapshot or wanted != self._service_does
-            self._service_does = wanted
+            self._service_does, self._left_to_ray = wanted, left_to_ray
 
     def next_batch(self, size: int) -> list[Entry]:
         with self._lock:
@@ -115,13 +141,13 @@ class Outbox:
         latest = self._latest.get(instance_id)
         return latest.update.get("cloud_instance_id") if latest else None
 
-    def offer(self, task: Task, possible: bool = True) -> bool:
+    def offer(self, task: Task) -> bool:
         """Whether the service is to do a task. If not, its update is sent as `handled`."""
         with self._lock:
             latest = self._latest.get(task.instance_id)
             if latest is None or latest.task is not task:
                 return False
-            task.local = task.local or self._declined(task) or not (possible or task.offered)
+            task.local = task.local or self._declined(task)
             task.offered = task.offered or not task.local
             return not task.local
 
@@ -137,7 +163,13 @@ class Outbox:
             return not self.needs_snapshot
 
     def _declined(self, task: Task) -> bool:
-        return not task.offered and not self._service_does[task.kind]
+        if task.offered:
+            return False
+        # There is no need to wait out a lease on an install of which the service cannot have heard.
+        unheard = self.out_of_reach and task.new_machine
+        return not self._service_does[task.kind] or (
+            task.kind == "install" and (unheard or task.node_type in self._left_to_ray)
+        )
 
     def _open_tasks(self) -> list[Task]:
         return [entry.task for entry in self._latest.values() if entry.task and not entry.task.settled]

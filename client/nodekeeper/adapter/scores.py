@@ -8,6 +8,8 @@ from nodekeeper import types
 
 _RECOVERY_SECONDS = 600
 _SLOWEST_RECOVERY_SECONDS = 2_400
+# KubeRay's provider turns a launch down for these reasons before any machine is looked for.
+_NO_FAILURE = ("There are workers to be deleted", "capped by maxReplicas")
 
 
 class Scores:
@@ -22,7 +24,8 @@ class Scores:
 
     def observe(self, update: dict[str, Any]) -> None:
         """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
-        if update["new_instance_status"] in ("ALLOCATION_FAILED", "ALLOCATION_TIMEOUT"):
+        failed = update["new_instance_status"] in ("ALLOCATION_FAILED", "ALLOCATION_TIMEOUT")
+        if failed and not any(words in update.get("details", "") for words in _NO_FAILURE):
             self._failed_at[update.get("instance_type", "")] = time.monotonic()
 
     def replace(self, availability: types.Availability | None, complete_as_of: float = 0) -> None:

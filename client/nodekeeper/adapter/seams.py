@@ -1,11 +1,16 @@
 """Every use of the private parts of Ray's autoscaler v2. No file of Ray's is edited."""
 
+import asyncio
+import hashlib
 import inspect
+import json
 import logging
+import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from nodekeeper.adapter import providers
 from nodekeeper.adapter.link import Link
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -68,26 +73,51 @@ def own_address(port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def build_monitor(link: Link, address: str, config_reader: Any, log_dir: str | None, monitor_ip: str | None) -> Any:
+def session_dir(address: str) -> Path:
+    """Waits until the head has registered, by when the GCS also has the session's name."""
+    gcs_client = import_module("ray._raylet").GcsClient(address=address)
+    while not (heads := [node for node in gcs_client.get_all_node_info().values() if node.is_head_node]):
+        time.sleep(0.5)
+    head = max(heads, key=lambda node: node.start_time_ms)
+    return Path(getattr(head, "session_dir", "") or "/tmp/ray/session_latest")
+
+
+def actor_life(gcs_client: Any, actor_id: str) -> int | None:
+    """How often the actor has been restarted, or None if it is dead for good."""
+
+    async def ask() -> Any:
+        wanted = import_module("ray").ActorID(bytes.fromhex(actor_id))
+        return await gcs_client.async_get_all_actor_info(actor_id=wanted, timeout=10)
+
+    rows = asyncio.run(ask()).values()
+    return next((int(row.num_restarts) for row in rows if row.state != row.DEAD), None)
+
+
+def build_monitor(
+    link: Link, address: str, config_reader: Any, logs_dir: Path, monitor_ip: str, unschedulable_seconds: float
+) -> Any:
     """Ray's own monitor, whose `run` never returns."""
     monitor = import_module(f"{_V2}.monitor").AutoscalerMonitor(
-        address=address, config_reader=config_reader, log_dir=log_dir, monitor_ip=monitor_ip
+        address=address, config_reader=config_reader, log_dir=str(logs_dir), monitor_ip=monitor_ip
     )
-    monitor.autoscaler = Graft(monitor.autoscaler, link)
+    head = {"session_name": monitor._session_name, "head_address": address}
+    monitor.autoscaler = Graft(monitor.autoscaler, link, head, unschedulable_seconds)
     return monitor
 
 
 class Graft:
     """Stands in for Ray's installer, stopper and availability monitor, and keeps them for an outage."""
 
-    def __init__(self, autoscaler: Any, link: Link) -> None:
+    def __init__(
+        self, autoscaler: Any, link: Link, head: dict[str, str] | None = None, unschedulable_seconds: float = 120
+    ) -> None:
         for name in _NEEDED_ATTRIBUTES:
             if not hasattr(autoscaler, name):
                 raise UnsupportedRay(f"Autoscaler.{name}")
         subscribers = getattr(autoscaler._instance_manager, "_status_update_subscribers", None)
         if not isinstance(subscribers, list):
             raise UnsupportedRay("InstanceManager._status_update_subscribers")
-        self._autoscaler, self._link = autoscaler, link
+        self._autoscaler, self._link, self._head = autoscaler, link, head or {}
         by_class = {type(subscriber).__name__: subscriber for subscriber in subscribers}
         self._own_parts = {"install": by_class.get("ThreadedRayInstaller"), "stop": by_class.get("RayStopper")}
         if self._own_parts["stop"] is None:
@@ -99,7 +129,15 @@ class Graft:
             log.warning("The scheduler of this version of Ray takes no scores. They are still recorded.")
         else:
             autoscaler._cloud_resource_monitor = self
-        link.locate = self._locate
+        provider = autoscaler._cloud_instance_provider
+        providers.explain_errors(provider)
+        self._provider = (
+            providers.Machines(provider, lambda: link.active)
+            if hasattr(provider, "v1_provider")
+            else providers.Pods(provider, unschedulable_seconds)
+        )
+        link.locate = self._provider.locate
+        link.describe(self._report())
 
     def update_autoscaling_state(self) -> Any:
         try:
@@ -164,17 +202,6 @@ class Graft:
         state = import_module(f"{_V2}.sdk").get_cluster_resource_state(self._autoscaler._gcs_client)
         return {node.node_id.hex() for node in state.node_states if node.status in (status.RUNNING, status.IDLE)}
 
-    def _locate(self, status: str, machine: str) -> dict[str, str]:
-        """Runs on the link's thread, since it may call the cloud."""
-        provider = self._autoscaler._cloud_instance_provider
-        if status == "RAY_INSTALLING" and hasattr(provider, "v1_provider"):
-            if not (address := provider.v1_provider.internal_ip(machine)):
-                raise LookupError("it has no address yet")
-            return {"address": address}
-        if status == "RAY_RUNNING" and type(provider).__name__ == "KubeRayProvider":
-            return {"host_id": provider._get(f"pods/{machine}")["spec"].get("nodeName", "")}
-        return {}
-
     def _report(self) -> dict[str, Any]:
         config = self._config()
         head, idle_seconds = config.get_head_node_type(), config.get_idle_timeout_s()
@@ -194,7 +221,20 @@ class Graft:
             "head_node_type": head,
             "max_workers": _bounded(config.get_max_num_worker_nodes()),
             "ray_version": import_module("ray").__version__,
+            "install_digests": {} if config.disable_node_updaters() else {n: _digest(config, n) for n in node_types},
+            **self._head,
+            **self._provider.report(),
         }
+
+
+def _digest(config: Any, node_type: str) -> str:
+    """The service works out the same from its copy of the file. The steps themselves stay on the head."""
+    # Ray's own getters would log a line for each type in each loop.
+    own, shared = config.get_config("available_node_types")[node_type], config.get_config
+    names = ("initialization_commands", "worker_setup_commands", "worker_start_ray_commands")
+    steps = [list(dict.fromkeys(own[name] if name in own else shared(name, []))) for name in names]
+    docker = {**shared("docker", {}), **own.get("docker", {})}
+    return hashlib.sha256(json.dumps([*steps, docker], sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _bounded(count: float | None) -> int | None:

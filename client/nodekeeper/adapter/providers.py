@@ -1,0 +1,140 @@
+"""What Ray's cloud providers know and do not tell its reconciler: causes, short fills, addresses and pods' nodes.
+
+All of it runs in the reconcile loop, which waits for the provider anyway. The link's thread must never do so:
+a provider may hold one lock for as long as a launch takes.
+"""
+
+import logging
+import queue
+import time
+from collections.abc import Callable
+from datetime import datetime
+from importlib import import_module
+from typing import Any
+
+log = logging.getLogger("nodekeeper.adapter")
+
+_PODS_REPORTED = 100
+_MESSAGE_LENGTH = 900
+_ASK_AGAIN_SECONDS = 300
+
+
+def explain_errors(provider: Any) -> None:
+    """For a cloud of machines Ray keeps the cloud's error as the cause of its own, and prints only its own."""
+    poll_errors = provider.poll_errors
+
+    def explained() -> list[Exception]:
+        errors: list[Exception] = poll_errors()
+        for error in errors:
+            if (cause := error.__cause__) is not None:
+                # Kubernetes gives its reason in the reply's body.
+                body = getattr(getattr(cause, "response", None), "text", "")
+                words = [
+                    text for text in (str(cause) or repr(cause), str(body)[:_MESSAGE_LENGTH]) if text not in str(error)
+                ]
+                error.args = (" ".join([str(error).rstrip(), *words]),)
+        return errors
+
+    provider.poll_errors = explained
+
+
+class Machines:
+    """A provider of `ray up`."""
+
+    def __init__(self, provider: Any, active: Callable[[], bool]) -> None:
+        self._cloud = provider.v1_provider
+        if type(self._cloud).__name__ == "AWSNodeProvider":
+            self._report_short_fills(provider._errors_queue, active)
+
+    def locate(self, status: str, machine: str) -> dict[str, str]:
+        if status != "RAY_INSTALLING":
+            return {}
+        if not (address := self._cloud.internal_ip(machine)):
+            raise LookupError("it has no address yet")
+        return {"address": address}
+
+    def report(self) -> dict[str, Any]:
+        return {}
+
+    def _report_short_fills(self, errors: "queue.Queue[Exception]", active: Callable[[], bool]) -> None:
+        """EC2 gives as many as it has, with no error. Ray would wait ten minutes for the rest."""
+        create = self._cloud.create_node_with_resources_and_labels
+        launch_error = import_module("ray.autoscaler.v2.instance_manager.node_provider").LaunchNodeError
+
+        def create_all(node_config: Any, tags: dict[str, str], count: int, *more: Any) -> Any:
+            made = create(node_config, tags, count, *more)
+            if active() and len(made) < count:
+                details = (
+                    f"InsufficientInstanceCapacity: EC2 gave {len(made)} of the {count} machines that were asked for."
+                )
+                about = tags["ray-user-node-type"], count - len(made), tags["ray-launch-request"]
+                errors.put(launch_error(*about, time.time_ns(), details))
+            return made
+
+        self._cloud.create_node_with_resources_and_labels = create_all
+
+
+class Pods:
+    """KubeRay's provider. It lists the pods in each loop, and we read along."""
+
+    def __init__(self, provider: Any, unschedulable_seconds: float) -> None:
+        self._get, provider._get = provider._get, self._read_along
+        self._unschedulable_seconds = unschedulable_seconds
+        self._pods: dict[str, dict[str, Any]] = {}
+        self._provider_ids: dict[str, str] = {}
+        self._nodes_refused_at: float | None = None
+
+    def _read_along(self, path: str) -> Any:
+        reply = self._get(path)
+        if path.startswith("pods?"):
+            self._pods = {pod["metadata"]["name"]: pod for pod in reply["items"]}
+            in_use = {pod["spec"].get("nodeName") for pod in reply["items"]}
+            self._provider_ids = {node: known for node, known in self._provider_ids.items() if node in in_use}
+        return reply
+
+    def locate(self, status: str, machine: str) -> dict[str, str]:
+        node = self._pods.get(machine, {}).get("spec", {}).get("nodeName")
+        if status not in ("ALLOCATED", "RAY_RUNNING") or not node:
+            return {}
+        return {"host_id": node, "host_provider_id": self._provider_id(node)}
+
+    def report(self) -> dict[str, Any]:
+        stuck = {
+            name: condition.get("message", "")[:_MESSAGE_LENGTH]
+            for name, pod in self._pods.items()
+            for condition in pod.get("status", {}).get("conditions", [])
+            if (condition["type"], condition["status"], condition.get("reason"))
+            == ("PodScheduled", "False", "Unschedulable")
+            if _age(condition.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
+            >= self._unschedulable_seconds
+        }
+        return {"unschedulable": dict(sorted(stuck.items())[:_PODS_REPORTED])}
+
+    def _provider_id(self, node: str) -> str:
+        refused = self._nodes_refused_at is not None and time.monotonic() < self._nodes_refused_at + _ASK_AGAIN_SECONDS
+        if node not in self._provider_ids and not refused:
+            try:
+                self._provider_ids[node] = self._read_node(node)["spec"].get("providerID", "")
+            except OSError as error:
+                self._nodes_refused_at = time.monotonic()
+                log.warning(
+                    "Cannot read the Kubernetes Node %s, so a notice finds its pods only by that name. That suffices "
+                    "on GKE and AKS. On EKS, let this service account get nodes. %s",
+                    node,
+                    error,
+                )
+        return self._provider_ids.get(node, "")
+
+    def _read_node(self, node: str) -> Any:
+        """Ray's client builds only the paths of a namespace."""
+        kubernetes = import_module("ray.autoscaler._private.kuberay.node_provider")
+        root = kubernetes.url_from_resource("none", "pods").partition("/api/")[0]
+        headers, verify, *certificate = kubernetes.load_k8s_secrets()
+        options = {"headers": headers, "verify": verify, "cert": next(iter(certificate), None), "timeout": 5}
+        reply = import_module("requests").get(f"{root}/api/v1/nodes/{node}", **options)
+        reply.raise_for_status()
+        return reply.json()
+
+
+def _age(time_text: str) -> float:
+    return time.time() - datetime.fromisoformat(time_text.replace("Z", "+00:00")).timestamp()

@@ -1,0 +1,111 @@
+"""What instances' steps say about the availability of their node types."""
+
+from functools import lru_cache
+
+from sqlalchemy import bindparam, select
+
+from schemas.instances import InstanceUpdate, Status
+from service.availability.failures import Cause, read_cause
+from service.availability.recording import record_observations
+from service.availability.rules import Observation
+from service.database.change import Change
+from service.database.statements import among_keys, select_in
+from service.instances.rules import BOOTING, InstanceRecord
+from service.operations.rules import TAKEN_OVER
+from service.operations.tables import operations
+
+_NEVER_CAME = Cause("capacity", "The cloud gave no machine and no error.")
+_NEVER_JOINED = Cause("capacity", "The machine or pod did not come up in time.")
+_VANISHED = Cause("capacity", "The machine vanished before it joined.")
+# A machine that goes this close to an announced time went for that reason.
+_AS_ANNOUNCED_SECONDS = 3_600
+_OF_INSTANCES = select(operations.c.instance_id).where(
+    operations.c.cluster == bindparam("cluster"), among_keys(operations.c.instance_id)
+)
+_ENDED_BY_US = {
+    "install": _OF_INSTANCES.add_columns(operations.c.id).where(
+        operations.c.error_code == "cancelled", operations.c.error_message != TAKEN_OVER
+    ),
+    "drain": _OF_INSTANCES.where(operations.c.call_sent, operations.c.origin != "autoscaler"),
+}
+# The instances of one failed request all have the same text.
+_cause_of = lru_cache(maxsize=16)(read_cause)
+
+
+def loss_of(instance: InstanceRecord, at: float) -> Observation:
+    """It counts once, whether the cloud's notice comes, or the machine's disappearance, or both."""
+    once = f"lost {instance.instance_id} {instance.position}"
+    return Observation("preempted", instance.instance_type or "", at, once=once)
+
+
+def failed_launch(instance: InstanceRecord, cause: Cause, at: float) -> Observation:
+    once = (instance.launch_request_id or instance.instance_id) + " refused" * cause.is_own
+    return Observation("launch_failed", instance.instance_type or "", at, once=once, cause=cause)
+
+
+class Evidence:
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        self._seen: list[Observation] = []
+        # These count only if the end was not our own doing, which `save` looks up for all at once.
+        self._failed_installs: dict[tuple[str, str | None], Observation] = {}
+        self._losses: dict[str, Observation] = {}
+
+    def note(
+        self, record: InstanceRecord, previous: Status | None, update: InstanceUpdate, operation: str | None
+    ) -> None:
+        """`operation` is the one that was made for the previous status, if it had ended before this step."""
+        node_type, status, at = record.instance_type, record.status, record.status_since
+        if node_type is None:
+            return
+        if status == "RAY_RUNNING":
+            self._note_running(record, node_type, previous, update)
+        elif status == "ALLOCATION_FAILED":
+            if cause := _cause_of(update.details):
+                self._seen.append(failed_launch(record, cause, at))
+        elif status == "ALLOCATION_TIMEOUT":
+            self._seen += [failed_launch(record, _NEVER_JOINED, at), Observation("timed_out", node_type, at)]
+        elif status == "QUEUED" and previous == "REQUESTED":
+            self._seen.append(failed_launch(record, _NEVER_CAME, at))
+        elif status == "RAY_INSTALL_FAILED" and not _was_announced(record):
+            self._seen.append(failure := Observation("install_failed", node_type, at))
+            self._failed_installs[record.instance_id, operation] = failure
+        elif status == "TERMINATED" and _may_have_vanished(record):
+            if previous == "RAY_RUNNING":
+                self._seen.append(loss := loss_of(record, at))
+                self._losses[record.instance_id] = loss
+            # One with a raylet's id is a dead node that a restarted autoscaler has replayed.
+            elif previous in BOOTING and record.ray_node_id is None:
+                self._seen.append(failed_launch(record, _VANISHED, at))
+
+    def _note_running(
+        self, record: InstanceRecord, node_type: str, previous: Status | None, update: InstanceUpdate
+    ) -> None:
+        at = record.status_since
+        if update.instance_type:
+            self._seen.append(Observation("seen_running", node_type, at))
+        if previous == "RAY_INSTALLING":
+            self._seen.append(Observation("installed", node_type, at))
+        if record.requested_at is not None:
+            # A launch that came after it was counted as overdue must undo that count.
+            asked_at = max(record.requested_at, record.overdue_at or 0)
+            self._seen.append(Observation("launched", node_type, at, requested_at=asked_at))
+            self._change.tally_duration("launch_seconds", node_type, at - record.requested_at)
+
+    def save(self) -> None:
+        """Call it once the operations are stored."""
+        db, cluster = self._change.db, self._change.cluster
+        cancelled = select_in(db, _ENDED_BY_US["install"], cluster, {key for key, _ in self._failed_installs})
+        drained = select_in(db, _ENDED_BY_US["drain"], cluster, self._losses)
+        ours = {id(self._failed_installs.get(tuple(row))) for row in cancelled}
+        ours |= {id(self._losses[key]) for (key,) in drained}
+        record_observations(self._change, [seen for seen in self._seen if id(seen) not in ours])
+
+
+def _was_announced(record: InstanceRecord) -> bool:
+    deadline = record.interruption_deadline
+    return deadline is not None and abs(deadline - record.status_since) < _AS_ANNOUNCED_SECONDS
+
+
+def _may_have_vanished(record: InstanceRecord) -> bool:
+    return record.node_kind != "HEAD" and record.superseded_by is None and not _was_announced(record)

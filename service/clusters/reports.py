@@ -1,0 +1,24 @@
+"""The autoscaler's heartbeat."""
+
+from schemas.clusters import AutoscalerReport
+from service.availability.overdue import count_unschedulable
+from service.clusters.facts import Heartbeat
+from service.database.change import Change
+
+_FORMER_HOSTS_KEPT = 16
+
+
+def record_report(change: Change, report: AutoscalerReport) -> None:
+    earlier = Heartbeat.load(change)
+    before, heartbeat = earlier.report, earlier.model_copy(update={"at": change.now, "report": report})
+    if report.head_address != before.head_address:
+        heartbeat.head_since = change.now
+        if before.head_address:
+            host = before.head_address.rpartition(":")[0].strip("[]")
+            heartbeat.former_hosts = [*earlier.former_hosts, host][-_FORMER_HOSTS_KEPT:]
+    heartbeat.save(change)
+    count_unschedulable(change, report.unschedulable or {})
+    if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
+        change.wake("demand")
+    if before.install_lease_until is not None and before.install_lease_until < change.now:
+        change.wake("operations")

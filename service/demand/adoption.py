@@ -1,0 +1,44 @@
+"""What a job asks of Ray directly becomes a request like any other, until the job changes it or the head restarts."""
+
+from collections import Counter
+
+from schemas import limits
+from service.clusters.facts import Heartbeat, read_counters
+from service.database.change import Change, View
+from service.demand.plans import PushRecord
+from service.demand.requests import find_request, replace_request
+from service.demand.rules import Shape
+from service.demand.slot import COORDINATOR_REQUEST, JOB_REQUEST, FallbackNote, Slot, counts_of, digest
+
+_COORDINATOR_TTL_SECONDS = 60
+
+
+def adopt(change: Change, slot: Slot, note: FallbackNote | None, after_outage: bool) -> None:
+    """Account for a constraint that someone else wrote."""
+    record = PushRecord.load(change)
+    if note is not None and counts_of(note.wrote) == slot.counts:
+        replace_request(change, COORDINATOR_REQUEST, counts_of(note.own), _COORDINATOR_TTL_SECONDS)
+        if note.job is not None:
+            set_job_request(change, counts_of(note.job))
+        record.ours, record.adopted = [digest(slot.counts)], None
+    elif after_outage and _may_be_unmarked_fallback(change):
+        record.ours, record.adopted = [digest(slot.counts)], None
+    else:
+        set_job_request(change, slot.counts)
+        record.adopted = digest(slot.counts)
+    record.save(change)
+
+
+def _may_be_unmarked_fallback(view: View) -> bool:
+    """The coordinator of a 1.0.0 adapter leaves no note. Adopted, its copy of our demand would stay for ever."""
+    report = Heartbeat.load(view).report
+    return bool(report.ray_version and not report.session_name and read_counters(view).stored_requests)
+
+
+def set_job_request(change: Change, counts: Counter[Shape]) -> None:
+    replace_request(change, JOB_REQUEST, counts, limits.TTL_SECONDS)
+
+
+def job_request_needs_renewal(view: View) -> bool:
+    request = find_request(view, JOB_REQUEST)
+    return request is not None and request.expires_at < view.now + limits.TTL_SECONDS / 2

@@ -1,0 +1,219 @@
+"""What people do with a `ray up` cluster. Each scenario runs on either side, and returns what came of it.
+
+`attached` is None on plain Ray. Each scenario starts and ends with no workers.
+"""
+
+import time
+
+import httpx
+
+from schemas.fields import format_time
+from tests.rigs.ray_cluster import finish_job
+from tests.rigs.waiting import eventually
+
+_WHERE = """
+import socket
+where = ray.remote(num_cpus=0, resources={"plain": 0.1})(lambda: socket.gethostname())
+"""
+_RUN_A_TASK = _WHERE + "answer(ray.get(where.remote(), timeout=150))"
+
+
+def soon(check, seconds=150):
+    return eventually(check, seconds, pause=0.3)
+
+
+def comes_true(check, seconds):
+    try:
+        return bool(soon(check, seconds))
+    except AssertionError:
+        return False
+
+
+def outcome_of(job):
+    try:
+        return finish_job(job)
+    except AssertionError as failure:
+        return f"failed: {failure}"
+
+
+def settle(cluster):
+    soon(lambda: not cluster.ec2.machines("worker") and not cluster.workers(), 240)
+
+
+def warn(cluster, attached, machine, seconds):
+    deadline = time.time() + seconds
+    if attached:
+        detail = {"instance-id": machine, "instance-action": "terminate"}
+        warning = {"detail-type": "EC2 Spot Instance Interruption Warning", "time": format_time(deadline - 120)}
+        attached.client.send_interruption({**warning, "detail": detail})
+    else:
+        cluster.drain(machine, deadline)
+    return deadline
+
+
+def machine_that_has(cluster, name):
+    """The machine on which a job has made this file."""
+    return soon(
+        lambda: next((key for key, host in list(cluster.ec2.hosts.items()) if (host.home / name).exists()), None)
+    )
+
+
+def scale_up_and_down(cluster, _attached):
+    before = cluster.ec2.launched()
+    job = cluster.start_job("""
+        task = ray.remote(num_gpus=1, accelerator_type="T4", label_selector={"rack": "seven"})(lambda: time.sleep(3))
+        ray.get(task.remote(), timeout=150)
+    """)
+    (node,) = soon(cluster.workers).values()
+    return {
+        "job": outcome_of(job),
+        "resources": {name: amount for name, amount in node.total.items() if not name.startswith("node:")},
+        "labels": {name: value for name, value in node.labels.items() if name != "ray.io/node-id"},
+        "scaled down": comes_true(lambda: not cluster.ec2.machines("worker"), 120),
+        "machines": cluster.ec2.launched() - before,
+    }
+
+
+def rays_own_tools(cluster, _attached):
+    job = cluster.start_job(_RUN_A_TASK)
+    pending = comes_true(lambda: "Launching 1 nodes of type cpu" in cluster.autoscaler_log(), 60)
+    finish_job(job)
+    metrics = httpx.get(f"http://{cluster.head.address}:44217/metrics", trust_env=False).text
+    return {
+        "the log is written at once": pending,
+        "ray status": " 1 cpu" in cluster.shell("ray exec cluster.yaml 'ray status'"),
+        "ray monitor": "nodes of type cpu" in cluster.shell("timeout 12 ray monitor --lines 9999 cluster.yaml || true"),
+        "metrics": sorted({line.split()[2] for line in metrics.splitlines() if line.startswith("# TYPE autoscaler_")}),
+    }
+
+
+def second_ray_up(cluster, _attached):
+    stay = 'ray.remote(resources={"plain": 0.1})(type("Busy", (), {})).options(lifetime="detached").remote()'
+    machine = cluster.job(stay + _RUN_A_TASK)
+    before = cluster.ec2.launched()
+    said = cluster.shell("ray up --yes cluster.yaml")
+    return {
+        "ray up warns": "will not launch any workers" in said,
+        "the same worker serves": outcome_of(cluster.start_job(_RUN_A_TASK)) == machine,
+        "machines": cluster.ec2.launched() - before,
+    }
+
+
+def head_at_a_new_address(cluster, attached):
+    old = cluster.head
+    cluster.ec2.kill(old.name)
+    cluster.shell("ray up --yes cluster.yaml")
+    assert cluster.head.address != old.address
+    if attached:
+        attached.send_token()
+        attached.wait_for(lambda summary: "head_moved" in summary["problems"])
+        (problem,) = [problem for problem in attached.client.list_problems() if problem["kind"] == "head_moved"]
+        assert f"gcs_address: {cluster.head.address}:6379" in problem["remedy"]
+    served = outcome_of(cluster.start_job(_RUN_A_TASK)) in cluster.ec2.machines("worker")
+    if attached:
+        attached.follow_the_head()
+    return {"a new worker serves": served}
+
+
+def train_through_a_spot_warning(cluster, attached):
+    job = cluster.start_job(
+        _WHERE
+        + """
+from ray.train import ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+first = ray.get(where.remote())
+def train():
+    open(os.path.expanduser("~/training"), "w").close()
+    while socket.gethostname() == first: time.sleep(1)
+scaling = ScalingConfig(num_workers=1, resources_per_worker={"CPU": 1, "plain": 0.5})
+answer(DataParallelTrainer(train, scaling_config=scaling).fit().error is None)
+"""
+    )
+    machine = machine_that_has(cluster, "training")
+    time.sleep(warn(cluster, attached, machine, 20) + 1 - time.time())
+    cluster.ec2.kill(machine)
+    finished = outcome_of(job)
+    if attached:
+        drain = next(attached.client.list_operations(origin="interruption", order="newest"))
+        assert "stop the node" not in attached.client.get_operation(drain["id"])["attempts"][-1]["output"]
+    return {"the run finished": finished}
+
+
+def serve_through_a_spot_warning(cluster, attached):
+    job = cluster.start_job("""
+        import socket
+        from ray import serve
+        @serve.deployment(ray_actor_options={"num_cpus": 1, "resources": {"plain": 0.5}})
+        def where():
+            open(os.path.expanduser("~/serving"), "w").close()
+            return socket.gethostname()
+        serve.start(proxy_location="Disabled")
+        handle, machines, failures = serve.run(where.bind(), route_prefix=None), set(), 0
+        while not os.path.exists("taken"):
+            try: machines.add(handle.remote().result(timeout_s=10))
+            except Exception: failures += 1
+            time.sleep(0.1)
+        serve.shutdown()
+        answer({"machines": len(machines), "failed requests": failures})
+    """)
+    machine = machine_that_has(cluster, "serving")
+    deadline = warn(cluster, attached, machine, 120)
+    soon(lambda: machine not in cluster.workers() or time.time() > deadline)
+    cluster.ec2.kill(machine)
+    time.sleep(3)
+    (cluster.head.home / "taken").touch()
+    return outcome_of(job)
+
+
+def request_resources_beside_a_reservation(cluster, attached):
+    def call(bundles):
+        cluster.job(f"from ray.autoscaler.sdk import request_resources; request_resources(bundles={bundles})")
+
+    def has(resource):
+        return any(resource in node.total for node in cluster.workers().values())
+
+    call([{"plain": 1}])
+    soon(lambda: has("plain"))
+    # On plain Ray, the only way to reserve is the same call.
+    attached.client.put_resource_request("other", [{"GPU": 1}], pad=False) if attached else call([{"GPU": 1}])
+    reserved = comes_true(lambda: has("GPU"), 120)
+    attached.client.delete_resource_request("other") if attached else call([])
+    soon(lambda: not has("GPU"))
+    remains = has("plain") and cluster.constraint() == [({"plain": 1}, 1)]
+    call([])
+    released = comes_true(lambda: not cluster.workers(), 120)
+    return {"the reservation is served": reserved, "the job's request remains": remains, "it can be cleared": released}
+
+
+def data_across_an_outage(cluster, attached):
+    job = cluster.start_job("""
+        def slow(batch):
+            open(os.path.expanduser("~/mapping"), "w").close()
+            while not os.path.exists(os.path.expanduser("~/go")): time.sleep(0.2)
+            return batch
+        rows = ray.data.range(400, override_num_blocks=8).map_batches(slow).take_all()
+        answer(sorted(row["id"] for row in rows) == list(range(400)))
+    """)
+    machine_that_has(cluster, "mapping")
+    soon(cluster.constraint)
+    if attached:
+        attached.kill_service()
+    scaled = cluster.job(
+        'answer(ray.get(ray.remote(num_cpus=0, resources={"rare": 1})(lambda: True).remote(), timeout=150))'
+    )
+    while job.poll() is None:
+        for host in list(cluster.ec2.hosts.values()):
+            (host.home / "go").touch()
+        time.sleep(0.3)
+    if attached:
+        attached.start_service()
+    emptied = comes_true(lambda: not cluster.constraint(), 120)
+    if attached:
+        attached.wait_until_in_charge()
+    return {
+        "the job finished": outcome_of(job),
+        "it scaled meanwhile": scaled,
+        "nothing stays reserved": emptied
+        and comes_true(lambda: not cluster.workers(), 120)
+        and not cluster.constraint(),
+    }

@@ -1,0 +1,179 @@
+"""The manifests of docs/kuberay.md and deploy/kubernetes, on a real Kubernetes API server."""
+
+import json
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import yaml
+
+from tests.parity.scenarios import soon
+from tests.rigs import kubernetes as kubernetes_rig
+from tests.rigs.kuberay import NAME, NAMESPACE, KubeRay, worker_group
+from tests.rigs.manual import ROOT, code_blocks
+from tests.rigs.ray_cluster import RayCluster
+from tests.rigs.service import ProcessService, token_entry
+
+_BIN = Path(sys.executable).parent
+_NODES = {"ip-10-0-1-5.ec2.internal": "aws:///us-east-1a/i-0abc", "aks-gpu-123-vmss00000a": ""}
+_RAYS_OWN = """
+import sys
+from ray.autoscaler._private.kuberay.run_autoscaler import run_kuberay_autoscaler
+run_kuberay_autoscaler(*sys.argv[1:])
+"""
+
+
+@pytest.fixture(scope="module")
+def kubernetes(tmp_path_factory):
+    if why := kubernetes_rig.obstacle():
+        pytest.skip(why)
+    with closing(kubernetes_rig.Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as server:
+        server.wait_until_ready()
+        yield server
+
+
+@pytest.fixture(scope="module")
+def system(kubernetes):
+    manifest = yaml.safe_load(code_blocks("kuberay.md", "Set it up")[1])
+    manifest["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 5
+    groups = [worker_group(name, {name: 1}) for name in ("eks", "aks", "full")]
+    for name, provider_id in _NODES.items():
+        kubernetes.apply(
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"providerID": provider_id}}
+        )
+    with closing(RayCluster(sys.executable)) as ray:
+        ray.start_head(node_type="headgroup")
+        with closing(KubeRay(kubernetes, ray, manifest, groups)) as operator:
+            operator.nodes = dict(zip(("eks", "aks"), _NODES, strict=True))
+            variables = {**operator.autoscaler_environment(), "PATH": f"{_BIN}:{ray.environment['PATH']}"}
+            yield SimpleNamespace(ray=ray, operator=operator, manifest=manifest, variables=variables)
+
+
+@pytest.fixture
+def run_autoscaler(system, tmp_path):
+    """Returns the service's client, unless the autoscaler is Ray's own."""
+    with ExitStack() as stack:
+
+        def run(side="attached", *flags):
+            ray, client = system.ray, None
+            command, variables = [sys.executable, "-c", _RAYS_OWN, NAME, NAMESPACE, ray.address], {}
+            if side == "attached":
+                config = {"tokens": [token_entry("secret", "admin")], "clusters": {NAME: ray.cluster_config}}
+                service = ProcessService(tmp_path, f"sqlite:///{tmp_path}/n.db", config, token="secret")
+                client = stack.enter_context(closing(service)).start().client
+                options = system.manifest["spec"]["autoscalerOptions"]
+                command = [
+                    *options["command"],
+                    *options["args"],
+                    "--gcs-address",
+                    ray.address,
+                    "--no-coordinator",
+                    *flags,
+                ]
+                given = {"NODEKEEPER_URL": service.url, "NODEKEEPER_TOKEN": "secret"}
+                variables = {entry["name"]: given.get(entry["name"]) or entry["value"] for entry in options["env"]}
+            (ray.folder / "autoscaler.log").unlink(missing_ok=True)
+            autoscaler = ray.spawn(command, "autoscaler", {**system.variables, **variables})
+            stack.callback(autoscaler.wait)
+            stack.callback(autoscaler.terminate)
+            return client
+
+        yield run
+        print(system.ray.log("autoscaler")[-4000:])
+        soon(lambda: not system.operator.pods())
+
+
+def running(client, group):
+    return soon(lambda: next(client.list_instances(status="RAY_RUNNING", instance_type=group), None))
+
+
+def scores(client):
+    return {item["node_type"]: item for item in client.get_availability()["items"]}
+
+
+def test_our_own_manifests_apply_under_the_restricted_level(kubernetes):
+    levels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    kubernetes.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "nodekeeper", "labels": levels}})
+    kubernetes.kubectl("apply", "--kustomize", ROOT / "deploy" / "kubernetes")
+    deployment = json.loads(
+        kubernetes.kubectl("get", "--namespace=nodekeeper", "deployment/nodekeeper", "--output=json")
+    )
+    pod = {"metadata": {"name": "replica"}, "spec": deployment["spec"]["template"]["spec"]}
+    assert kubernetes.http.post("/api/v1/namespaces/nodekeeper/pods", json=pod).status_code == 201
+    del pod["spec"]["securityContext"]
+    assert "PodSecurity" in kubernetes.http.post("/api/v1/namespaces/nodekeeper/pods", json=pod).text
+
+
+@pytest.mark.parametrize("side", ["plain", "attached"])
+def test_a_task_gets_one_pod_which_goes_when_idle_and_the_log_and_metrics_show_it(system, run_autoscaler, side):
+    client, ray = run_autoscaler(side), system.ray
+    assert (
+        ray.job('answer(ray.get(ray.remote(num_cpus=0, resources={"eks": 1})(lambda: 7).remote(), timeout=150))') == 7
+    )
+    (pod,) = system.operator.pods()
+    assert "autoscaler_cluster_resources" in httpx.get("http://127.0.0.1:44217/metrics", trust_env=False).text
+    soon(lambda: not system.operator.pods())
+    assert pod in system.operator.asked_to_delete
+    if client:
+        assert [(item["kind"], item["state"]) for item in client.list_operations()] == [("drain", "succeeded")]
+        assert "Submitting a scale request" in ray.log("autoscaler")
+        assert "Submitting a scale request" in (ray.folder / "ray/session_latest/logs/monitor.log").read_text()
+
+
+def test_under_kuberays_own_permissions_a_notice_finds_an_aks_pod_and_says_why_not_an_eks_one(system, run_autoscaler):
+    client = run_autoscaler()
+    with client.reserve([{"aks": 1}]):
+        pod = running(client, "aks")["cloud_instance_id"]
+        with client.reserve([{"eks": 1}]):
+            running(client, "eks")
+            (missed,) = client.send_interruption({"cloud_instance_id": "i-0abc", "kind": "preemption"})["items"]
+        assert missed["outcome"] == "ignored" and "read Kubernetes Nodes" in missed["reason"]
+        event = {"EventId": "1", "EventType": "Preempt", "Resources": ["aks-gpu-123-vmss_10"], "NotBefore": ""}
+        (found,) = client.send_interruption({"Events": [event]})["items"]
+        assert (found["outcome"], found["cloud_instance_id"]) == ("accepted", pod)
+        soon(lambda: client.get_operation(found["operation_id"])["state"] == "succeeded")
+        soon(lambda: pod in system.operator.asked_to_delete)
+    assert "let this service account get nodes" in system.ray.log("autoscaler")
+
+
+def test_with_the_manuals_role_a_notice_finds_an_eks_pod(kubernetes, system, run_autoscaler):
+    kubernetes.kubectl("apply", "--filename=-", text=code_blocks("kuberay.md", "Notices")[0])
+    client = run_autoscaler()
+    with client.reserve([{"eks": 1}]):
+        pod = running(client, "eks")
+        (found,) = client.send_interruption({"cloud_instance_id": "i-0abc", "kind": "preemption"})["items"]
+        assert (found["outcome"], found["instance_id"]) == ("accepted", pod["instance_id"])
+        soon(lambda: pod["cloud_instance_id"] in system.operator.asked_to_delete)
+
+
+def test_launches_that_wait_for_a_deletion_move_no_score(system, run_autoscaler):
+    client, operator = run_autoscaler(), system.operator
+    operator.slow_to_delete = True
+    with client.reserve([{"aks": 1}]):
+        pod = running(client, "aks")["cloud_instance_id"]
+    soon(lambda: pod in operator.asked_to_delete)
+    with client.reserve([{"eks": 1}]):
+        soon(lambda: len(list(client.list_instances(status="ALLOCATION_FAILED"))) >= 3)
+        assert (scores(client)["eks"]["score"], scores(client)["eks"]["recovery"]) == (
+            client.get_availability()["prior"],
+            1,
+        )
+        assert "launches_failing" not in client.get_cluster()["problems"]
+        operator.slow_to_delete = False
+        running(client, "eks")
+
+
+def test_a_pod_that_stays_unschedulable_is_a_failed_launch_until_it_runs(system, run_autoscaler):
+    client = run_autoscaler("attached", "--unschedulable-seconds", "3")
+    with client.reserve([{"full": 1}]):
+        failure = soon(lambda: scores(client).get("full", {}).get("last_failure"))
+        assert failure["kind"] == "capacity" and "0/3 nodes are available." in failure["message"]
+        assert scores(client)["full"]["score"] < 0.1
+        assert [problem["kind"] for problem in client.list_problems()] == ["launches_failing"]
+        (pod,) = system.operator.pods()
+        system.ray.start_node(pod, "--num-cpus=0", '--resources={"full": 1}', node_type="full")
+        soon(lambda: scores(client)["full"]["score"] > 0.9)
+        assert list(client.list_problems()) == []
