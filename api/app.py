@@ -20,6 +20,7 @@ from api.routes import (
     interruptions,
     operations,
     probes,
+    steering,
     worker_groups,
 )
 from service.runtime import Runtime
@@ -30,6 +31,7 @@ _FEATURES = (
     operations,
     demand,
     availability,
+    steering,
     worker_groups,
     explanations,
     events,

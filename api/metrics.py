@@ -10,12 +10,14 @@ from prometheus_client.core import Metric
 from schemas.explanations import ProblemKind
 from schemas.interruptions import NoticeKind
 from schemas.operations import Kind
-from service.availability.scores import read_scores
+from schemas.steering import DecisionKind, SteeringState
 from service.clusters.facts import read_tally
 from service.clusters.summary import hourly_costs, summarize
 from service.database.change import DURATION_BUCKETS, View
 from service.demand.aggregate import read_demand
 from service.operations.queries import live_queues
+from service.steering.advice import Advice
+from service.steering.stand_ins import running_stand_ins
 from service.worker_groups.records import count_groups
 from service.worker_groups.rules import LIVE_STATES
 
@@ -26,6 +28,9 @@ _FAMILIES = {
     "hourly_cost": ("gauge", "Estimated cost an hour of live machines, from node_types.*.hourly_cost."),
     "availability_score": ("gauge", "Estimated probability that a launch works now."),
     "availability_recovery": ("gauge", "0 just after a failed launch, rising to 1."),
+    "steering_state": ("gauge", "1 for the state that a node type is in."),
+    "steering_decisions": ("counter", "What steering did, or with applied=false would have done."),
+    "stand_ins": ("gauge", "Running on-demand machines that were launched for want of spot."),
     "demand_requested": ("gauge", "Sum of live resource requests, without padding."),
     "demand_padding_cpus": ("gauge", "CPUs added to the demand as padding."),
     "demand_withheld_shapes": ("gauge", "Shapes of requests that are not pushed to Ray."),
@@ -77,7 +82,7 @@ def cluster_samples(view: View) -> list[Sample]:
 
 
 def _samples(view: View) -> Iterator[Sample]:
-    cluster, scores, demand = summarize(view), read_scores(view), read_demand(view)
+    cluster, scores, demand = summarize(view), Advice(view).items(), read_demand(view)
     node_type = _Bounded(list(view.config.node_types), ["", *sorted(item.node_type for item in scores)])
     for row in cluster.instances:
         yield "instances", "", {"node_type": node_type(row.instance_type), "status": row.status}, row.count
@@ -87,6 +92,12 @@ def _samples(view: View) -> Iterator[Sample]:
         if item.node_type in node_type:
             yield "availability_score", "", {"node_type": item.node_type}, item.score
             yield "availability_recovery", "", {"node_type": item.node_type}, item.recovery
+            for state in get_args(SteeringState):
+                yield "steering_state", "", {"node_type": item.node_type, "state": state}, item.steering.state == state
+    decisions = {(kind, applied): 0.0 for kind in get_args(DecisionKind) for applied in ("true", "false")}
+    for (kind, applied), count in (decisions | read_tally(view, "steering")).items():
+        yield "steering_decisions", "_total", {"kind": kind, "applied": applied}, count
+    yield "stand_ins", "", {}, len(running_stand_ins(view))
 
     resource = _Bounded(["CPU", "GPU", "memory"], sorted(demand.total), sorted(demand.requested))
     for family, amounts in (("demand_requested", {"CPU": 0, **demand.requested}), ("capacity", demand.total)):

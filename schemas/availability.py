@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from schemas.fields import Page, Period, Reply, Time, example
+from schemas.steering import Market, Steering, SteeringPlan
 
 ScoreCause = Literal["blocked", "install", "launch", "preemption", "rebalance"]
 FailureKind = Literal["capacity", "quota", "permission", "configuration", "unknown"]
@@ -24,7 +25,7 @@ class Counts(Reply):
     install_failures: int
 
 
-class NodeTypeAvailability(Reply):
+class Score(Reply):
     node_type: str
     pool: str | None
     score: float = Field(description="The estimated probability that a launch works now.")
@@ -42,9 +43,15 @@ class NodeTypeAvailability(Reply):
     blocked_until: Time | None
 
 
+class NodeTypeAvailability(Score):
+    market: Market | None = Field(description="Null if it is not known.")
+    steering: Steering
+
+
 class Availability(Page[NodeTypeAvailability]):
     at: Time
     prior: float = Field(description="The score of a type that has never been seen.")
+    steering: SteeringPlan
 
 
 class BlockInput(Period):

@@ -7,6 +7,7 @@ from pydantic import Field
 from schemas import limits
 from schemas.fields import NOT_BOOLEAN, Amount, Name, Number, Page, Reason, Reply, Request, Time, TimeInput, example
 from schemas.operations import Failure
+from schemas.steering import Market
 
 Role = Literal["read", "write", "admin"]
 Mode = Literal["active", "observe"]
@@ -25,6 +26,8 @@ class NodeTypeLimits(Request):
     min_workers: NodeCount = 0
     max_workers: NodeCount | None = None
     idle_timeout_seconds: Amount | None = None
+    market: Market | None = None
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31), NOT_BOOLEAN] = 0
 
     @property
     def plain_resources(self) -> dict[str, float]:
@@ -59,6 +62,9 @@ class AutoscalerReport(Request):
     )
     unschedulable: dict[Name, Reason] | None = Field(
         None, max_length=limits.PAGE_SIZE, description="Pods that Kubernetes cannot place, each with its message."
+    )
+    replaced: list[Name] = Field(
+        [], max_length=limits.PAGE_SIZE, description="Ids of `returnable` instances whose work a spot machine can take."
     )
     loop_age_seconds: Amount = Field(0, description="How long ago the autoscaler last finished a round.")
 

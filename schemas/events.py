@@ -27,6 +27,8 @@ EventType = Literal[
     "availability.blocked",
     "availability.unblocked",
     "availability.reset",
+    "steering.changed",
+    "steering.decided",
     "interruption.received",
     "interruption.withdrawn",
     "worker_group.pending",

@@ -17,6 +17,7 @@ HoldKind = Literal[
     "draining",
     "min_workers",
     "idle_timeout",
+    "spare",
 ]
 ProblemKind = Literal[
     "gcs_unreachable",
@@ -29,6 +30,7 @@ ProblemKind = Literal[
     "launches_failing",
     "install_failing",
     "ray_config_differs",
+    "stand_in_lingers",
     "stuck_worker_group",
     "demand_withheld",
     "demand_overwritten",

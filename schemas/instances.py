@@ -189,6 +189,7 @@ class Instance(Reply):
     protected_until: Time | None
     protection_reason: str | None
     interruption_deadline: Time | None = Field(description="When the cloud takes the machine away.")
+    stand_in: bool = Field(description="It is on-demand, and was launched for want of spot.")
 
 
 class HistoryEntry(Reply):

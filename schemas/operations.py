@@ -8,7 +8,7 @@ from schemas.fields import Page, Reply, Time
 
 Kind = Literal["install", "drain", "stop", "start_group", "stop_group"]
 State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
-Origin = Literal["autoscaler", "interruption", "operator", "worker_group"]
+Origin = Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
 
 
 class Failure(Reply):

@@ -92,6 +92,15 @@ def test_a_new_token_comes_with_an_entry_that_check_accepts(tmp_path):
     assert "is valid" in subprocess.check_output([COMMAND, "check", "--config", path], text=True)
 
 
+def test_a_saved_token_is_private_is_not_printed_and_never_replaces_a_file(tmp_path):
+    command = [COMMAND, "token", "--save", tmp_path / "token"]
+    (entry,) = yaml.safe_load(output := subprocess.check_output(command, text=True))["tokens"]
+    secret = (tmp_path / "token").read_text().strip()
+    assert (entry["sha256"], (tmp_path / "token").stat().st_mode & 0o777) == (token_digest(secret), 0o600)
+    assert "File exists" in subprocess.run(command, text=True, capture_output=True).stderr
+    assert secret not in output and (tmp_path / "token").read_text().strip() == secret
+
+
 def test_the_command_starts_without_importing_the_server():
     heavy = "{'fastapi', 'pydantic', 'sqlalchemy', 'ray', 'rich', 'yaml'}"
     script = f"import sys, api.cli.main; print(sorted({heavy} & set(sys.modules)))"

@@ -25,7 +25,7 @@ class _LocalCommands(CommandRunnerInterface):  # type: ignore[misc]
 
 
 class LocalCloud(NodeProvider):  # type: ignore[misc]
-    """A node type with `node_config: {sold_out: true}` has no capacity."""
+    """A node type has no capacity with `node_config: {sold_out: true}`, or while a file `TYPE.sold-out` exists."""
 
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         super().__init__(provider_config, cluster_name)
@@ -65,7 +65,7 @@ class LocalCloud(NodeProvider):  # type: ignore[misc]
         return "127.0.0.1"
 
     def create_node(self, node_config: dict[str, Any], tags: dict[str, str], count: int) -> None:
-        if node_config.get("sold_out"):
+        if node_config.get("sold_out") or Path(self._folder, f"{tags['ray-user-node-type']}.sold-out").exists():
             raise RuntimeError("InsufficientInstanceCapacity")
         with self._lock:
             for _ in range(count):

@@ -13,23 +13,42 @@ import yaml
 
 from api.cli.output import progress, say
 from api.demo.autoscaled import start_adapter, write_ray_file
-from api.demo.local_ray import LocalRay, free_port
-from nodekeeper import Client, NodekeeperError
+from api.demo.local_ray import LocalRay, end_processes, free_port, processes_of
+from nodekeeper import Client, NodekeeperError, types
 
 Found = TypeVar("Found")
 
 _USUAL_PORT = 8600
 _STEP_SECONDS = 90
-_SPOT, _ON_DEMAND = "spot", "on-demand"
+_WARNING_SECONDS = 30
 _NODE_TYPES: dict[str, dict[str, Any]] = {
-    _SPOT: {"resources": {"CPU": 2}, "node_config": {"sold_out": True}, "priority": 1},
-    _ON_DEMAND: {"resources": {"CPU": 2}},
+    "spot-small": {"resources": {"CPU": 2}, "node_config": {"sold_out": True}},
+    "spot-medium": {"resources": {"CPU": 3}},
+    "on-demand": {"resources": {"CPU": 2}},
+}
+_MARKETS = {
+    "spot-small": {"market": "spot", "hourly_cost": 0.12},
+    "spot-medium": {"market": "spot", "hourly_cost": 0.18},
+    "on-demand": {"market": "on_demand", "hourly_cost": 0.40},
 }
 _JOB = """
-import sys, ray
+import sys, time, ray
 ray.init(address=sys.argv[1], log_to_driver=False, logging_level="ERROR")
 square = ray.remote(lambda n: n * n)
-print("sum", sum(ray.get([square.remote(n) for n in range(20)])))
+total = sum(ray.get([square.remote(n) for n in range(20)]))
+
+@ray.remote(num_cpus=2, max_restarts=-1, max_task_retries=-1)
+class Trainer:
+    def step(self):
+        time.sleep(0.2)
+        return ray.get_runtime_context().get_node_id()
+
+trainer = Trainer.remote()
+first = ray.get(trainer.step.remote())
+print("sum", total, flush=True)
+while (node := ray.get(trainer.step.remote())) == first:
+    pass
+print("moved to", node)
 """
 
 
@@ -81,33 +100,74 @@ class _Story:
         client = self.client
         with client.reserve([{"CPU": 2}], execution_id="training-job"):
             self._say("A request arrives: training-job asks for 2 CPUs. Nodekeeper pushes it to Ray.")
-            spot = self._see(
-                "a failed launch",
-                lambda: next((s for s in client.get_availability()["items"] if s["counts"]["failures"]), None),
-            )
-            prior = client.get_availability()["prior"]
-            fall = f"from {prior:.2f} to {spot['score']:.2f}"
-            self._say(f"The cloud has no `{spot['node_type']}` capacity. Its score falls {fall}.")
-            install = self._see("an install", lambda: next(client.list_operations(kind="install"), None))
-            node = client.get_instance(install["instance_id"] or "")
-            self._say(f"The autoscaler launches `{node['instance_type']}` instead, and Nodekeeper installs Ray there.")
-            self._see("the install's end", lambda: client.get_operation(install["id"])["state"] == "succeeded")
-            self._see("the node joining", lambda: client.get_instance(node["instance_id"])["status"] == "RAY_RUNNING")
-            self._say("The node has joined the cluster.")
-            self._run_job()
-            holds = client.get_holds(node["instance_id"])
-            self._say(f"Why is the node still up? {holds['summary']}")
-        self._say("The request is released, and the node goes idle.")
-        self._see("a drain", lambda: next(client.list_operations(kind="drain", state="succeeded"), None))
-        self._see("its termination", lambda: client.get_instance(node["instance_id"])["status"] == "TERMINATED")
-        self._say("Nodekeeper has drained it and seen it die in the GCS. The autoscaler has terminated the machine.")
+            first = self._pass_over_the_best_fit()
+            job = self._start_job()
+        self._say(f"Why is the node still up? {client.get_holds(first['instance_id'])['summary']}")
+        second = self._replace(first)
+        self._see("the job's end", lambda: job.poll() is not None)
+        if job.returncode or f"moved to {second['ray_node_id']}" not in self._ray.log("job"):
+            raise _NotSeen(f"the job did not move:\n{self._ray.log('job')[-1_500:]}")
+        self._say("The cloud takes the machine. The trainer restarts on the replacement, and finishes there.")
+        idle = second["instance_id"]
+        self._see("a drain", lambda: next(client.list_operations(instance_id=idle, kind="drain"), None))
+        self._see("its termination", lambda: client.get_instance(idle)["status"] == "TERMINATED")
+        self._say("The node went idle. Nodekeeper has drained it, and the autoscaler has terminated the machine.")
+
+    def _pass_over_the_best_fit(self) -> types.Instance:
+        client = self.client
+        spot = self._see(
+            "a failed launch",
+            lambda: next((s for s in client.get_availability()["items"] if s["steering"]["state"] == "resting"), None),
+        )
+        fall = f"from {client.get_availability()['prior']:.2f} to {spot['score']:.2f}"
+        self._say(f"The best fit, `{spot['node_type']}`, is sold out. Its score falls {fall}, and it rests.")
+        other = self._decision("passed_over")["node_type"]
+        self._say(f"Plain Ray would go on asking for it. Steering launches `{other}`, and Nodekeeper installs Ray.")
+        node = self._running(other)
+        self._say("The node has joined the cluster.")
+        return node
+
+    def _start_job(self) -> subprocess.Popen[bytes]:
+        job = self._ray.spawn([sys.executable, "-c", _JOB, self._ray.address], "job")
+        self._see("the job's start", lambda: job.poll() is not None or "sum " in self._ray.log("job"))
+        if job.poll() is not None:
+            raise _NotSeen(f"the job failed:\n{self._ray.log('job')[-1_500:]}")
+        total = self._ray.log("job").rpartition("sum ")[2].split()[0]
+        self._say(f"Work runs there: 20 Ray tasks add up to {total}, and a trainer starts.")
+        return job
+
+    def _replace(self, node: types.Instance) -> types.Instance:
+        machine, deadline = node["cloud_instance_id"] or "", time.time() + _WARNING_SECONDS
+        self.client.send_interruption({"cloud_instance_id": machine, "kind": "preemption", "deadline": deadline})
+        self._say(f"A spot warning comes: the cloud takes {machine} in {_WARNING_SECONDS} s.")
+        stand_in = self._decision("replacement")["node_type"]
+        self._say(f"Plain Ray would wait for it to die. No spot type is open, so steering asks for `{stand_in}` now.")
+        replacement = self._running(stand_in)
+        if (left := deadline - time.time()) <= 0:
+            raise _NotSeen("the replacement came too late; is this machine very busy?")
+        self._say(f"The replacement is up, with {left:.0f} s to spare.")
+        time.sleep(left)
+        end_processes(processes_of(str(self._ray.folder), machine))
+        return replacement
+
+    def _decision(self, kind: str) -> types.Decision:
+        def find() -> types.Decision | None:
+            return next((item for item in self.client.get_decisions()["items"] if item["kind"] == kind), None)
+
+        return self._see(f"the decision `{kind}`", find)
+
+    def _running(self, node_type: str) -> types.Instance:
+        return self._see(
+            f"a `{node_type}` node",
+            lambda: next(self.client.list_instances(status="RAY_RUNNING", instance_type=node_type), None),
+        )
 
     def _set_up(self) -> None:
         ray = self._ray
         cluster = {
             **ray.cluster_config,
             "ray_config": str(write_ray_file(ray, _NODE_TYPES, idle_seconds=10)),
-            "node_types": {_SPOT: {"hourly_cost": 0.12}, _ON_DEMAND: {"hourly_cost": 0.40}},
+            "node_types": _MARKETS,
         }
         (ray.folder / "nodekeeper.yaml").write_text(yaml.safe_dump({"clusters": {"demo": cluster}}))
         self._say("Starting a Ray head, the service and Ray's autoscaler, all on this machine.")
@@ -118,14 +178,6 @@ class _Story:
         self._say(f"Watch it at {self.client.url}/")
         self._daemons["autoscaler"] = start_adapter(ray, self.client.url, "demo", "--no-coordinator")
         self._see("the autoscaler", lambda: next(self.client.list_instances(status="RAY_RUNNING"), None))
-
-    def _run_job(self) -> None:
-        job = self._ray.spawn([sys.executable, "-c", _JOB, self._ray.address], "job")
-        self._see("the job's end", lambda: job.poll() is not None)
-        _, found, result = self._ray.log("job").rpartition("sum ")
-        if job.returncode or not found:
-            raise _NotSeen(f"the job failed:\n{self._ray.log('job')[-1_500:]}")
-        self._say(f"Work runs there: 20 Ray tasks add up to {result.split()[0]}.")
 
     def _see(self, what: str, check: Callable[[], Found | None]) -> Found:
         until = time.monotonic() + _STEP_SECONDS

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -8,7 +9,9 @@ from schemas.availability import Availability, BlockInput, NodeTypeAvailability
 from schemas.fields import Name, TimeInput
 from service.availability import scores
 from service.availability.estimator import PRIOR
-from service.database.change import View
+from service.database.change import Change, View
+from service.steering.advice import Advice, announce_changes
+from service.steering.stand_ins import read_plan
 
 router = router_for("availability")
 NodeType = Annotated[Name, path_name("gpu-spot")]
@@ -16,30 +19,34 @@ _BLOCK = "/availability/{node_type}/block"
 _ADMIN = rules(role="admin")
 
 
-@router.get("/availability", response_model=Availability, summary="Score every node type, best first")
+@router.get(
+    "/availability", response_model=Availability, summary="Score every node type, best first, and say which to launch"
+)
 async def get_availability(
     call: Call,
     paging: Ranked,
     at: Annotated[TimeInput | None, Query(description="Evaluate the present state at another time.")] = None,
 ) -> Response:
     def read(view: View) -> Availability:
-        items, cursor = paging.cut(scores.read_scores(view, at))
-        return Availability(items=items, next_cursor=cursor, at=view.now if at is None else at, prior=PRIOR)
+        advice = Advice(view, at)
+        items, cursor = paging.cut(advice.items())
+        plan = read_plan(view, advice)
+        return Availability(
+            items=items, next_cursor=cursor, at=view.now if at is None else at, prior=PRIOR, steering=plan
+        )
 
     return await call.reply(read)
 
 
 @router.put(_BLOCK, response_model=NodeTypeAvailability, summary="Block a node type", openapi_extra=_ADMIN)
 async def block_node_type(call: Call, node_type: NodeType, block: BlockInput) -> Response:
-    """Its `score` and `recovery` are 0 until the time given. Ray then prefers any other type that fits
-    equally well, but may still launch this one.
-    """
-    return await call.commit(lambda change: scores.block_type(change, node_type, block))
+    """Until the time given, steering launches none, and its `score` and `recovery` are 0."""
+    return await _change_type(call, node_type, lambda change: scores.block_type(change, node_type, block))
 
 
 @router.delete(_BLOCK, response_model=NodeTypeAvailability, summary="Lift a block", openapi_extra=_ADMIN)
 async def unblock_node_type(call: Call, node_type: NodeType) -> Response:
-    return await call.commit(lambda change: scores.block_type(change, node_type, None))
+    return await _change_type(call, node_type, lambda change: scores.block_type(change, node_type, None))
 
 
 @router.post(
@@ -50,4 +57,12 @@ async def unblock_node_type(call: Call, node_type: NodeType) -> Response:
 )
 async def reset_node_type(call: Call, node_type: NodeType) -> Response:
     """This also resets its pool, for every cluster that shares it."""
-    return await call.commit(lambda change: scores.reset_type(change, node_type))
+    return await _change_type(call, node_type, lambda change: scores.reset_type(change, node_type))
+
+
+async def _change_type(call: Call, node_type: str, work: Callable[[Change], None]) -> Response:
+    def change_and_read(change: Change) -> NodeTypeAvailability:
+        work(change)
+        return announce_changes(change).item(node_type)
+
+    return await call.commit(change_and_read)

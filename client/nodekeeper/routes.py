@@ -185,6 +185,12 @@ class Routes:
             reply["next_cursor"] = None
         return reply
 
+    def send_decisions(self, decisions: Iterable[Json]) -> None:
+        self._call("POST", self._path("/steering/decisions"), {"decisions": list(decisions)})
+
+    def get_decisions(self) -> types.Decisions:
+        return cast(types.Decisions, self._call("GET", self._path("/steering/decisions")))
+
     def block_node_type(
         self, node_type: str, *, ttl_seconds: float = 3_600, until: When | None = None, reason: str = ""
     ) -> types.NodeTypeAvailability:

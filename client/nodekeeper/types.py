@@ -49,6 +49,7 @@ class Instance(TypedDict):
     protected_until: str | None
     protection_reason: str | None
     interruption_deadline: str | None
+    stand_in: bool
 
 
 class InstancePage(TypedDict):
@@ -110,6 +111,7 @@ class InstanceDetail(TypedDict):
     protected_until: str | None
     protection_reason: str | None
     interruption_deadline: str | None
+    stand_in: bool
     history: list[HistoryEntry]
 
 
@@ -151,7 +153,7 @@ class Operation(TypedDict):
     id: str
     kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
     state: Literal["pending", "running", "succeeded", "failed", "cancelled"]
-    origin: Literal["autoscaler", "interruption", "operator", "worker_group"]
+    origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
     instance_id: str | None
     worker_group: str | None
     reason: str
@@ -185,7 +187,7 @@ class OperationDetail(TypedDict):
     id: str
     kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
     state: Literal["pending", "running", "succeeded", "failed", "cancelled"]
-    origin: Literal["autoscaler", "interruption", "operator", "worker_group"]
+    origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
     instance_id: str | None
     worker_group: str | None
     reason: str
@@ -276,6 +278,13 @@ class LaunchFailure(TypedDict):
     at: str
 
 
+class Steering(TypedDict):
+    state: Literal["open", "resting", "blocked", "fallback"]
+    reason: str
+    until: str | None
+    too_dear: bool
+
+
 class NodeTypeAvailability(TypedDict):
     node_type: str
     pool: str | None
@@ -292,6 +301,20 @@ class NodeTypeAvailability(TypedDict):
     last_rebalance_at: str | None
     last_install_failure_at: str | None
     blocked_until: str | None
+    market: Literal["spot", "on_demand"] | None
+    steering: Steering
+
+
+class SteeringPlan(TypedDict):
+    enabled: bool
+    acting: bool
+    replace_on_notice: bool
+    fallback_after_seconds: float
+    unschedulable_seconds: float
+    spare: dict[str, float]
+    spread: bool
+    returnable: list[str]
+    return_at_once: int
 
 
 class Availability(TypedDict):
@@ -299,6 +322,20 @@ class Availability(TypedDict):
     next_cursor: str | None
     at: str
     prior: float
+    steering: SteeringPlan
+
+
+class Decision(TypedDict):
+    kind: Literal["passed_over", "fallback", "retry", "replacement", "spare", "gave_up", "probe", "return", "avoided"]
+    node_type: str
+    count: int
+    reason: str
+    applied: bool
+    at: str
+
+
+class Decisions(TypedDict):
+    items: list[Decision]
 
 
 class Worker(TypedDict):
@@ -349,6 +386,7 @@ class Hold(TypedDict):
         "draining",
         "min_workers",
         "idle_timeout",
+        "spare",
     ]
     subject: str | None
     detail: str
@@ -374,6 +412,7 @@ class Problem(TypedDict):
         "launches_failing",
         "install_failing",
         "ray_config_differs",
+        "stand_in_lingers",
         "stuck_worker_group",
         "demand_withheld",
         "demand_overwritten",

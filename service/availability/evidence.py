@@ -92,14 +92,15 @@ class Evidence:
             self._seen.append(Observation("launched", node_type, at, requested_at=asked_at))
             self._change.tally_duration("launch_seconds", node_type, at - record.requested_at)
 
-    def save(self) -> None:
-        """Call it once the operations are stored."""
+    def save(self) -> bool:
+        """Call it once the operations are stored. Returns whether there was any setback."""
         db, cluster = self._change.db, self._change.cluster
         cancelled = select_in(db, _ENDED_BY_US["install"], cluster, {key for key, _ in self._failed_installs})
         drained = select_in(db, _ENDED_BY_US["drain"], cluster, self._losses)
         ours = {id(self._failed_installs.get(tuple(row))) for row in cancelled}
         ours |= {id(self._losses[key]) for (key,) in drained}
         record_observations(self._change, [seen for seen in self._seen if id(seen) not in ours])
+        return any(seen.once or seen.kind == "install_failed" for seen in self._seen)
 
 
 def _was_announced(record: InstanceRecord) -> bool:

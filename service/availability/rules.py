@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from schemas.availability import Counts, FailureKind, LaunchFailure, NodeTypeAvailability, ScoreCause
+from schemas.availability import Counts, FailureKind, LaunchFailure, Score, ScoreCause
 from schemas.fields import format_time
 from service.availability.estimator import PRIOR, Estimate
 from service.availability.failures import Cause
@@ -130,6 +130,7 @@ class TypeState(BaseModel):
     refusals: int = 0
     refusals_in_a_row: int = 0
     refused_at: float | None = None
+    refusal_kind: FailureKind = "unknown"
     capacity_seen_at: float | None = None
 
     def observe(self, seen: Observation) -> None:
@@ -170,7 +171,7 @@ class TypeState(BaseModel):
             self.failed_in_a_row += 1
             self.failing_since = self.failing_since or seen.at
         if cause.is_own and not seen.repeat:
-            self.refusals += 1
+            self.refusals, self.refusal_kind = self.refusals + 1, cause.kind
             self.refusals_in_a_row += standing
             self.refused_at = _latest(self.refused_at, seen.at)
 
@@ -197,12 +198,12 @@ def assess(
     own: TypeState,
     latest_timeout: float,
     at: float,
-) -> NodeTypeAvailability:
+) -> Score:
     blocked = own.is_blocked(at)
     score = 0.0 if blocked else pool.estimate.probability(at) * own.install_factor(at) * own.refusal_factor(at)
     failure = _last_failure(pool, own)
     cause, reason = _explain(pool, own, at)
-    return NodeTypeAvailability(
+    return Score(
         node_type=name,
         pool=pool_name,
         score=score,

@@ -1,6 +1,6 @@
 """Read scores, and let an operator block or reset a node type."""
 
-from schemas.availability import BlockInput, NodeTypeAvailability
+from schemas.availability import BlockInput, Score
 from schemas.errors import Code
 from schemas.fields import format_time
 from service.availability.recording import (
@@ -20,31 +20,31 @@ from service.timing import end_of
 
 def known_types(view: View) -> set[str]:
     seen = {name for name, _ in read_tally(view, "instances") if name}
+    if isinstance(view, Change):
+        # Tallies are stored only when the write commits.
+        seen |= {name for tally, name, _ in view.tallies if tally == "instances" and name}
     return seen | set(view.config.node_types) | set(cluster_limits(view).node_types)
 
 
-def read_scores(view: View, at: float | None = None) -> list[NodeTypeAvailability]:
-    """Best first."""
-    at = view.now if at is None else at
+def read_states(view: View) -> dict[str, tuple[PoolState, TypeState]]:
     names = known_types(view)
     keys = {name: pool_key(view, name) for name in names}
     pools, types = load_pools(view, set(keys.values())), load_types(view, names)
-    latest_timeout = max((state.timed_out_at or 0 for state in types.values()), default=0)
-    scores = [
-        assess(
-            name,
-            view.config.node_type(name).pool,
-            pools[keys[name]],
-            types[name],
-            latest_timeout,
-            at,
-        )
-        for name in names
-    ]
+    return {name: (pools[keys[name]], types[name]) for name in names}
+
+
+def scores_of(view: View, states: dict[str, tuple[PoolState, TypeState]], at: float) -> list[Score]:
+    """Best first."""
+    latest_timeout = max((own.timed_out_at or 0 for _, own in states.values()), default=0)
+    scores = [assess(name, view.config.node_type(name).pool, *states[name], latest_timeout, at) for name in states]
     return sorted(scores, key=lambda item: (-item.score, -item.recovery, item.node_type))
 
 
-def block_type(change: Change, name: str, block: BlockInput | None) -> NodeTypeAvailability:
+def read_scores(view: View) -> list[Score]:
+    return scores_of(view, read_states(view), view.now)
+
+
+def block_type(change: Change, name: str, block: BlockInput | None) -> None:
     """None lifts the block."""
     _require_known(change, name)
     state = load_types(change, [name])[name]
@@ -55,23 +55,17 @@ def block_type(change: Change, name: str, block: BlockInput | None) -> NodeTypeA
         change.emit("availability.blocked", data)
     else:
         change.emit("availability.unblocked", {"node_type": name})
-    return _score_of(change, name)
 
 
-def reset_type(change: Change, name: str) -> NodeTypeAvailability:
+def reset_type(change: Change, name: str) -> None:
     _require_known(change, name)
     key = pool_key(change, name)
     lock_pools(change, [key])
     save_pools(change, {key: PoolState()})
     save_types(change, {name: TypeState()})
     change.emit("availability.reset", {"node_type": name})
-    return _score_of(change, name)
 
 
 def _require_known(view: View, name: str) -> None:
     if name not in known_types(view):
         raise ServiceError(Code.NOT_FOUND, f"node_type: {name!r} is in neither the config nor any update.")
-
-
-def _score_of(view: View, name: str) -> NodeTypeAvailability:
-    return next(item for item in read_scores(view) if item.node_type == name)

@@ -14,6 +14,7 @@ from service.database.engine import DatabaseUnavailable
 from service.database.store import Store
 from service.demand.requests import LONGEST_GRACE_SECONDS, clusters_with_expired_requests, expire_requests, give_grace
 from service.interruptions.standing import make_missing_drains, undrained_instances
+from service.steering.advice import announce_changes, has_news
 from service.worker_groups.lifecycle import lapsed_groups, stop_lapsed_groups
 
 _EXPIRY_SECONDS = 0.25
@@ -87,6 +88,8 @@ async def keep_house(store: Store, presence: Presence, cluster: str) -> None:
         caught_up = presence.unbroken and store.clock() > presence.back_at + _CATCH_UP_SECONDS
         if caught_up and await store.read(cluster, lambda view: bool(overdue_launches(view))):
             await store.write(cluster, count_overdue)
+        if await store.read(cluster, has_news):
+            await store.write(cluster, announce_changes)
         if value := await store.read(cluster, new_sample):
             await store.write(cluster, lambda change: save_sample(change, value))
         return _SAMPLE_SECONDS

@@ -4,6 +4,8 @@ from schemas.clusters import AutoscalerReport
 from service.availability.overdue import count_unschedulable
 from service.clusters.facts import Heartbeat
 from service.database.change import Change
+from service.steering.advice import announce_changes
+from service.steering.stand_ins import drain_replaced
 
 _FORMER_HOSTS_KEPT = 16
 
@@ -18,7 +20,9 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
             heartbeat.former_hosts = [*earlier.former_hosts, host][-_FORMER_HOSTS_KEPT:]
     heartbeat.save(change)
     count_unschedulable(change, report.unschedulable or {})
+    drain_replaced(change, report.replaced)
     if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
+        announce_changes(change)
         change.wake("demand")
     if before.install_lease_until is not None and before.install_lease_until < change.now:
         change.wake("operations")

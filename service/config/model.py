@@ -24,6 +24,7 @@ from pydantic import (
 from schemas.clusters import AutoscalerReport, Mode, NodeCount, Role
 from schemas.events import EventType
 from schemas.fields import NO_NUL, NOT_BOOLEAN, Amount, Name, Seconds
+from schemas.steering import Market
 
 
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
@@ -137,7 +138,27 @@ class Drains(Section):
     backstop_seconds: Pause = 120
 
 
+class SteeringSettings(Section):
+    enabled: bool = True
+    replace_on_notice: bool = True
+    fallback_after_seconds: Pause = 0
+    max_price_ratio: Annotated[float, Field(ge=1, le=1e6), NOT_BOOLEAN] | None = None
+    return_to_spot: bool = False
+    return_after_seconds: Pause = 300
+    return_grace_seconds: Pause = 600
+    unschedulable_seconds: Seconds = 120
+    spare: dict[Name, Amount] = {}
+    spread: bool | None = None
+
+    @property
+    def kept_free(self) -> dict[str, float]:
+        return {name: amount for name, amount in self.spare.items() if amount and self.enabled}
+
+
 class NodeType(Section):
+    market: Annotated[Market, BeforeValidator(lambda text: re.sub("[- ]", "_", str(text).strip().lower()))] | None = (
+        None
+    )
     pool: Name | None = None
     hourly_cost: Annotated[float, Field(ge=0, le=1e9), NOT_BOOLEAN] | None = None
     commands: Commands = []
@@ -189,6 +210,7 @@ class ClusterConfig(Section):
     install: Install = Install()
     demand: DemandSettings = DemandSettings()
     drains: Drains = Drains()
+    steering: SteeringSettings = SteeringSettings()
     node_types: dict[Name, NodeType] = {}
     _ray_file: RayFile | None = PrivateAttr(None)
 

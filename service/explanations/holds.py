@@ -139,6 +139,8 @@ def _by_autoscaler(view: View, instance: InstanceRecord, node: KnownNode | None)
     if running <= limits.min_workers:
         detail = f"The type {name} has min_workers {limits.min_workers}, and {running} are running."
         yield Hold(kind="min_workers", detail=detail, since=instance.status_since)
+    if view.config.active and (spare := sorted(view.config.steering.kept_free.keys() & limits.resources.keys())):
+        yield Hold(kind="spare", detail=f"steering.spare keeps {', '.join(spare)} free, which this node has.")
     timeout = limits.idle_timeout_seconds
     if node and node.status == "IDLE" and timeout is not None and view.now < node.since + timeout:
         detail = f"It is idle, but not yet for the autoscaler's idle timeout of {describe_span(timeout)}."

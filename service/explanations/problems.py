@@ -1,5 +1,6 @@
 """What needs a person. This only reports: it terminates nothing."""
 
+import math
 from collections import Counter
 from typing import get_args
 
@@ -27,6 +28,9 @@ from service.instances.queries import find_instances, live_counts, load_instance
 from service.instances.rules import JOINED, InstanceRecord
 from service.instances.tables import instances
 from service.interruptions.receiving import HeadNotice
+from service.steering.advice import Advice
+from service.steering.rules import could_return
+from service.steering.stand_ins import movable, running_stand_ins
 from service.timing import describe_span
 from service.worker_groups.records import groups_in
 
@@ -52,6 +56,7 @@ _HEARTBEAT_SILENCE_SECONDS = 120
 _UPDATE_SILENCE_SECONDS = 1_800
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
+_LINGERING_SECONDS = 1_800
 _LAUNCH_FAILING_SECONDS = 900
 _INSTALL_FAILING_SECONDS = 86_400
 _GROUP_STOP_SECONDS = 120
@@ -65,6 +70,7 @@ def survey_problems(view: View, limit: int) -> Survey:
     _interrupted_head(survey)
     _stale_config(survey)
     _failing_types(survey)
+    _lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
     if view.config.gcs_address:
@@ -175,6 +181,27 @@ def _has_overdue_launch(view: View, node_type: str) -> bool:
     return any(record.instance_type == node_type for record in find_instances(view, waiting))
 
 
+def _lingering_stand_ins(survey: Survey) -> None:
+    view, settings = survey.view, survey.view.config.steering
+    if settings.return_to_spot or not settings.enabled or not (stand_ins := running_stand_ins(view)):
+        return
+    advice = Advice(view)
+    candidates = list(advice.candidates.values())
+    spot_for = {candidate.name: could_return(candidate, candidates, advice.steering) for candidate in candidates}
+    for instance in movable(view, advice, stand_ins, max(settings.return_after_seconds, _LINGERING_SECONDS)):
+        if spot := spot_for.get(name := instance.instance_type or ""):
+            own, cheapest = advice.candidates[name], min(spot, key=lambda other: other.unit_cost or math.inf)
+            detail = f"{instance.cloud_instance_id} ({name}) has stood in for spot for "
+            detail += f"{describe_span(view.now - instance.status_since)}, and {cheapest.name} may have capacity again."
+            if own.hourly_cost:
+                detail += f" It costs {own.hourly_cost:g} an hour"
+                detail += (
+                    f", {own.unit_cost / cheapest.unit_cost:.2g} times the spot price." if cheapest.unit_cost else "."
+                )
+            remedy = f"Set clusters.{view.cluster}.steering.return_to_spot: true, or drain it when its work can move."
+            survey.add("stand_in_lingers", instance.status_since, detail, remedy, **survey.about(instance))
+
+
 def _stuck_groups(survey: Survey) -> None:
     for group in groups_in(survey.view, "stopping"):
         since = group.stopping_since or group.created_at
@@ -209,7 +236,7 @@ def _gcs(survey: Survey) -> None:
         return
     records = load_instances(view, {node.detail.cloud_instance_id for node in idle}, by="cloud_instance_id")
     latest = {record.cloud_instance_id: record for record in sorted(records, key=lambda r: (r.live, r.position))}
-    unmet = read_sums(view).counts
+    unmet, spare = read_sums(view).counts, Counter(view.config.steering.kept_free if view.config.active else {})
     for node in idle:
         machine, span = node.detail.cloud_instance_id, describe_span(view.now - node.since)
         record = latest.get(machine)
@@ -218,7 +245,7 @@ def _gcs(survey: Survey) -> None:
             detail = f"{machine} has run Ray unused for {span}, and the autoscaler has no live record of it."
             survey.add("suspected_leak", node.since, detail, _CHECK_CLOUD, **about)
         elif record.status == "RAY_RUNNING" and not (
-            _may_idle(view, record, view.now - node.since) or _meets(node, unmet)
+            _may_idle(view, record, view.now - node.since) or _meets(node, unmet) or _is_spare(node, spare)
         ):
             detail = f"{machine} has been idle for {span}, with no request, protection or minimum to keep it."
             survey.add(
@@ -237,6 +264,12 @@ def _meets(node: KnownNode, unmet: Counter[Shape]) -> bool:
     if shape is not None:
         unmet[shape] -= 1
     return shape is not None
+
+
+def _is_spare(node: KnownNode, spare: Counter[str]) -> bool:
+    wanted = any(spare[name] > 0 for name in node.detail.total)
+    spare.subtract(node.detail.total if wanted else {})
+    return wanted
 
 
 def _may_idle(view: View, instance: InstanceRecord, idle_seconds: float) -> bool:

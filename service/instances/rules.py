@@ -75,6 +75,7 @@ class InstanceRecord:
     host_instance_id: str | None = None
     # When a launch that had neither worked nor failed was counted as failed.
     overdue_at: float | None = None
+    stand_in: bool = False
 
     @property
     def live(self) -> bool:
@@ -99,6 +100,7 @@ class InstanceRecord:
 
     def inherit(self, older: "InstanceRecord") -> None:
         """Keep what is true of the machine when a new record takes it over."""
+        self.stand_in = self.stand_in or older.stand_in
         self.address = self.address or older.address
         self.host_id = self.host_id or older.host_id
         self.host_instance_id = self.host_instance_id or older.host_instance_id

@@ -14,6 +14,8 @@ from service.interruptions.records import load_notices
 from service.interruptions.standing import follow_notices, hand_over_notices
 from service.operations.following import follow_status, follow_supersession, provide_operation
 from service.operations.records import OperationSet
+from service.steering.advice import announce_changes
+from service.steering.stand_ins import mark_stand_ins
 
 # Updates with no time of their own are spaced by this, so that their order can be told from their times.
 _TICK = 1e-6
@@ -27,6 +29,7 @@ class Steps:
         self._clock = change.now
         self._changed: dict[str, InstanceRecord] = {}
         self._evidence = Evidence(change)
+        self._launches: list[InstanceRecord] = []
         self._stored: dict[str, Values] = {}
         self.records: dict[str, InstanceRecord] = {}
         self._load({update.instance_id for update in updates})
@@ -79,12 +82,15 @@ class Steps:
 
     def save(self) -> list[str]:
         """Returns the ids of the operations that were created."""
+        self._operations.save()
+        # The advice must know of this batch's own failures.
+        if self._evidence.save():
+            announce_changes(self._change)
+        mark_stand_ins(self._change, self._launches)
         rows = [(self._stored.get(key), values_of(record)) for key, record in self._changed.items()]
         for start in range(0, len(rows), _SAVED_AT_ONCE):
             self._change.give_way()
             save_differences(self._change.db, instances, rows[start : start + _SAVED_AT_ONCE])
-        self._operations.save()
-        self._evidence.save()
         return self._operations.created
 
     def _move(self, update: InstanceUpdate, jump: bool) -> None:
@@ -97,6 +103,8 @@ class Steps:
             position = change.counters.last_event + 1
             record = InstanceRecord(change.cluster, update.instance_id, position, at, status, at)
             self.records[record.instance_id] = record
+            if status == "QUEUED":
+                self._launches.append(record)
         else:
             self._count(record, -1)
         # A live install is about to be cancelled by this very step.

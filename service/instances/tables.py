@@ -1,4 +1,5 @@
-from sqlalchemy import Index
+from sqlalchemy import Index, false
+from sqlmodel import Field
 
 from service.database.columns import Stored, double, integer, partial_index, string
 
@@ -17,6 +18,7 @@ class InstanceRow(Stored, table=True):
         partial_index(
             "instances_by_host_instance", "cluster", "host_instance_id", where="host_instance_id IS NOT NULL"
         ),
+        partial_index("instances_standing_in", "cluster", "status", where="stand_in"),
         partial_index("instances_superseded", "cluster", "status_since", where="superseded_by IS NOT NULL"),
     )
 
@@ -43,6 +45,7 @@ class InstanceRow(Stored, table=True):
     interruption_deadline: float | None = double()
     host_instance_id: str | None = string()
     overdue_at: float | None = double()
+    stand_in: bool = Field(sa_column_kwargs={"server_default": false()})
 
 
 instances = InstanceRow.__table__

@@ -20,6 +20,7 @@ from service.interruptions.rules import STALE_SECONDS, NoticeRecord, already_kno
 from service.interruptions.standing import drain_obstacle, follow_notices, make_missing_drains, undrained_instances
 from service.operations.records import OperationSet
 from service.operations.rules import OperationRecord
+from service.steering.advice import announce_changes
 
 _Outcome = Literal["accepted", "duplicate", "ignored"]
 
@@ -49,6 +50,8 @@ def receive(change: Change, body: Any, sender: str | None = None) -> NoticeResul
                     items.append(_announce(operations, message, instance, scored))
         if not meant:
             items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=_stranger(change)))
+    if any(item.outcome == "accepted" for item in items):
+        announce_changes(change)
     return NoticeResult(items=items)
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
+from schemas.steering import Market
 from service.config.model import ClusterConfig, RayFile
 from service.config.yaml_text import read_yaml
 from service.errors import SetupError
 
 _TOKEN_ON_NODE = "~/.ray/auth_token"
+_SPOT = re.compile(r'(?i)(?:MarketType|provisioningModel|priority|market-type)": "spot"|"(?:preemptible|spot)": "?true')
 _AWS_ACCELERATED = re.compile(r"(g|gr|p|inf|trn|dl)\d")
 
 
@@ -114,6 +116,14 @@ def _resolve_login(content: dict[str, Any], folder: Path, cluster: ClusterConfig
     return notes
 
 
+def _market(provider: str, node_type: dict[str, Any]) -> Market | None:
+    machine = node_type.get("node_config") or {}
+    if _SPOT.search(json.dumps([machine, node_type.get("labels")], default=str)):
+        return "spot"
+    # A launch template may ask for spot, and only `ray up` looks into it.
+    return "on_demand" if provider in ("aws", "gcp", "azure") and "LaunchTemplate" not in machine else None
+
+
 def _limits(content: dict[str, Any]) -> AutoscalerReport:
     idle_minutes = content.get("idle_timeout_minutes")
     node_types = {}
@@ -125,6 +135,8 @@ def _limits(content: dict[str, Any]) -> AutoscalerReport:
         node_types[name] = NodeTypeLimits(
             resources=resources if known else {},
             labels=node_type.get("labels") or {},
+            market=_market(content["provider"]["type"], node_type),
+            priority=node_type.get("priority", 0),
             min_workers=node_type.get("min_workers", 0),
             max_workers=node_type.get("max_workers"),
             idle_timeout_seconds=node_type.get("idle_timeout_s", None if idle_minutes is None else idle_minutes * 60),

@@ -91,6 +91,16 @@ def test_a_score_comes_with_the_reason_that_the_service_gives(service, page, vis
     expect(page.locator("figcaption")).to_contain_text("scarce")
 
 
+def test_steerings_states_and_decisions_are_shown_as_they_come(service, page, visit):
+    service.send(launch_failed("a", "scarce"))
+    visit(service, "availability")
+    expect(rows(page, "Scores")).to_contain_text("resting")
+    decision = {"kind": "passed_over", "node_type": "other", "count": 2, "reason": "<b>why</b>", "applied": False}
+    service.client.send_decisions([decision])
+    for text in ("not applied", "other", "<b>why</b>"):
+        expect(rows(page, "Decisions")).to_contain_text(text)
+
+
 def test_demand_shows_owners_padding_expiry_and_what_is_withheld(serve, gcs, page, visit):
     types = {"cpu": {"resources": {"CPU": 8}, "max_workers": 100}}
     service = serve({"gcs_address": gcs.address, "node_types": types}, workers=False)

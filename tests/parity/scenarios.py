@@ -217,3 +217,12 @@ def data_across_an_outage(cluster, attached):
         and comes_true(lambda: not cluster.workers(), 120)
         and not cluster.constraint(),
     }
+
+
+def best_fit_sold_out(cluster, _attached):
+    cluster.ec2.stock["t3.small"] = 0
+    job = cluster.start_job('ray.get(ray.remote(num_cpus=0, resources={"slot": 1})(lambda: 1).remote(), timeout=150)')
+    soon(lambda: "nodes of type small" in cluster.autoscaler_log())
+    landed = comes_true(lambda: cluster.ec2.machines("worker"), 20)
+    del cluster.ec2.stock["t3.small"]
+    return {"job": outcome_of(job), "another type lands": landed}

@@ -40,6 +40,9 @@ def system(kubernetes):
     manifest = yaml.safe_load(code_blocks("kuberay.md", "Set it up")[1])
     manifest["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 5
     groups = [worker_group(name, {name: 1}) for name in ("eks", "aks", "full")]
+    for name, market in (("spot", "spot"), ("steady", "on-demand")):
+        groups.append(group := worker_group(name, {"slot": 1}))
+        group["template"]["spec"]["nodeSelector"] = {"karpenter.sh/capacity-type": market}
     for name, provider_id in _NODES.items():
         kubernetes.apply(
             {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"providerID": provider_id}}
@@ -48,6 +51,7 @@ def system(kubernetes):
         ray.start_head(node_type="headgroup")
         with closing(KubeRay(kubernetes, ray, manifest, groups)) as operator:
             operator.nodes = dict(zip(("eks", "aks"), _NODES, strict=True))
+            operator.nodes["steady"] = operator.nodes["eks"]
             variables = {**operator.autoscaler_environment(), "PATH": f"{_BIN}:{ray.environment['PATH']}"}
             yield SimpleNamespace(ray=ray, operator=operator, manifest=manifest, variables=variables)
 
@@ -57,22 +61,16 @@ def run_autoscaler(system, tmp_path):
     """Returns the service's client, unless the autoscaler is Ray's own."""
     with ExitStack() as stack:
 
-        def run(side="attached", *flags):
+        def run(side="attached", **settings):
             ray, client = system.ray, None
             command, variables = [sys.executable, "-c", _RAYS_OWN, NAME, NAMESPACE, ray.address], {}
             if side == "attached":
-                config = {"tokens": [token_entry("secret", "admin")], "clusters": {NAME: ray.cluster_config}}
+                cluster = {**ray.cluster_config, **settings}
+                config = {"tokens": [token_entry("secret", "admin")], "clusters": {NAME: cluster}}
                 service = ProcessService(tmp_path, f"sqlite:///{tmp_path}/n.db", config, token="secret")
                 client = stack.enter_context(closing(service)).start().client
                 options = system.manifest["spec"]["autoscalerOptions"]
-                command = [
-                    *options["command"],
-                    *options["args"],
-                    "--gcs-address",
-                    ray.address,
-                    "--no-coordinator",
-                    *flags,
-                ]
+                command = [*options["command"], *options["args"], "--gcs-address", ray.address, "--no-coordinator"]
                 given = {"NODEKEEPER_URL": service.url, "NODEKEEPER_TOKEN": "secret"}
                 variables = {entry["name"]: given.get(entry["name"]) or entry["value"] for entry in options["env"]}
             (ray.folder / "autoscaler.log").unlink(missing_ok=True)
@@ -114,7 +112,9 @@ def test_a_task_gets_one_pod_which_goes_when_idle_and_the_log_and_metrics_show_i
         ray.job('answer(ray.get(ray.remote(num_cpus=0, resources={"eks": 1})(lambda: 7).remote(), timeout=150))') == 7
     )
     (pod,) = system.operator.pods()
-    assert "autoscaler_cluster_resources" in httpx.get("http://127.0.0.1:44217/metrics", trust_env=False).text
+    login = {"Authorization": f"Bearer {ray.token_file.read_text()}"}
+    metrics = httpx.get("http://127.0.0.1:44217/metrics", headers=login, trust_env=False).text
+    assert "autoscaler_cluster_resources" in metrics
     soon(lambda: not system.operator.pods())
     assert pod in system.operator.asked_to_delete
     if client:
@@ -145,7 +145,8 @@ def test_with_the_manuals_role_a_notice_finds_an_eks_pod(kubernetes, system, run
     with client.reserve([{"eks": 1}]):
         pod = running(client, "eks")
         (found,) = client.send_interruption({"cloud_instance_id": "i-0abc", "kind": "preemption"})["items"]
-        assert (found["outcome"], found["instance_id"]) == ("accepted", pod["instance_id"])
+        assert "Cannot read" not in system.ray.log("autoscaler")
+        assert (found["outcome"], found["instance_id"]) == ("accepted", pod["instance_id"]), (pod, found)
         soon(lambda: pod["cloud_instance_id"] in system.operator.asked_to_delete)
 
 
@@ -167,7 +168,7 @@ def test_launches_that_wait_for_a_deletion_move_no_score(system, run_autoscaler)
 
 
 def test_a_pod_that_stays_unschedulable_is_a_failed_launch_until_it_runs(system, run_autoscaler):
-    client = run_autoscaler("attached", "--unschedulable-seconds", "3")
+    client = run_autoscaler(steering={"unschedulable_seconds": 3})
     with client.reserve([{"full": 1}]):
         failure = soon(lambda: scores(client).get("full", {}).get("last_failure"))
         assert failure["kind"] == "capacity" and "0/3 nodes are available." in failure["message"]
@@ -177,3 +178,14 @@ def test_a_pod_that_stays_unschedulable_is_a_failed_launch_until_it_runs(system,
         system.ray.start_node(pod, "--num-cpus=0", '--resources={"full": 1}', node_type="full")
         soon(lambda: scores(client)["full"]["score"] > 0.9)
         assert list(client.list_problems()) == []
+
+
+def test_an_unschedulable_spot_pod_is_given_up_for_an_on_demand_one(system, run_autoscaler):
+    client = run_autoscaler(steering={"unschedulable_seconds": 3})
+    with client.reserve([{"slot": 1}]):
+        stuck = soon(lambda: next(client.list_instances(status="ALLOCATED", instance_type="spot"), None))
+        assert running(client, "steady")["stand_in"]
+        soon(lambda: stuck["cloud_instance_id"] in system.operator.asked_to_delete)
+        soon(lambda: [item["kind"] for item in client.get_decisions()["items"]] == ["gave_up", "fallback"])
+        assert (scores(client)["spot"]["market"], scores(client)["steady"]["market"]) == ("spot", "on_demand")
+        assert scores(client)["spot"]["counts"]["failures"] == 1

@@ -19,9 +19,10 @@ ON_PLAIN_RAY = {
     scenarios.train_through_a_spot_warning: {"the run finished": True},
     scenarios.serve_through_a_spot_warning: {"machines": 2},
     scenarios.request_resources_beside_a_reservation: {"the reservation is served": True},
+    scenarios.best_fit_sold_out: {"job": None, "another type lands": False},
     scenarios.data_across_an_outage: {"the job finished": True, "nothing stays reserved": True},
 }
-BETTER = {"the job's request remains": True, "failed requests": 0}
+BETTER = {"the job's request remains": True, "failed requests": 0, "another type lands": True}
 
 
 @pytest.fixture(scope="module")

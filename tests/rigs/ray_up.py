@@ -56,6 +56,8 @@ def cluster_file():
             "cpu": _node_type("c5.large", {"CPU": 1, "plain": 1}),
             "gpu": _node_type("g4dn.xlarge", {"CPU": 1}, labels={"rack": "seven"}),
             "scarce": _node_type("r5.large", {"CPU": 0, "rare": 1}, max_workers=5),
+            "small": _node_type("t3.small", {"CPU": 0, "slot": 1}),
+            "medium": _node_type("t3.medium", {"CPU": 0, "slot": 2}),
         },
         "setup_commands": [],
         "head_setup_commands": [],

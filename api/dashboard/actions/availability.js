@@ -19,8 +19,7 @@ function block(type) {
     verb: "Block",
     subject: type,
     harmful: true,
-    effect:
-      "Its score becomes 0. Ray then prefers any other type that fits equally well, but may still launch this one.",
+    effect: "Its score becomes 0, and while steering acts none is launched. Machines that run are left alone.",
     fields: [spanField("For", "seconds", 3_600, BLOCKS), reasonField()],
     call: ({ seconds, reason }) => ["PUT", ["availability", type, "block"], { until: until(seconds), reason }],
     outcome: () => `${type} is blocked.`,

@@ -4,8 +4,7 @@ import { typeActions } from "../actions/availability.js";
 import { scoreBar } from "../charts/bars.js";
 import { loadHistory, rangeSwitcher, scoreChart } from "../charts/history.js";
 import { h } from "../dom/elements.js";
-import { isAhead } from "../live/clock.js";
-import { number, percent } from "../parts/format.js";
+import { number, percent, words } from "../parts/format.js";
 import { badge, name, typeLink } from "../parts/labels.js";
 import { empty, heading, panel } from "../parts/panels.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
@@ -13,16 +12,21 @@ import { relative } from "../parts/times.js";
 import { SERIES_LIMIT } from "../parts/tones.js";
 
 export async function load({ api, cluster, query }) {
-  const [page, history] = await Promise.all([
+  const [page, history, decisions] = await Promise.all([
     api.get(["availability"], { limit: PAGE_SIZE, cursor: query.cursor }),
     loadHistory(api, query, cluster),
+    api.get(["steering", "decisions"]),
   ]);
-  return { page, history };
+  return { page, history, decisions: decisions.items };
 }
 
-export function render({ page, history }) {
+export function render({ page, history, decisions }) {
   const types = page.items;
-  const meaning = `The chance that a launch works now. A type that has never been seen scores ${percent(page.prior)}.`;
+  const meaning = [
+    `The chance that a launch works now. A type that has never been seen scores ${percent(page.prior)}.`,
+    !page.steering.enabled && " Steering is turned off.",
+    page.steering.enabled && !page.steering.acting && " In observe mode, steering only says what it would do.",
+  ];
   return [
     heading("Scores", h("p.muted", meaning)),
     types.length
@@ -36,6 +40,7 @@ export function render({ page, history }) {
         ]
       : h("div.panel", empty("No node types yet", "They come from the config file and from the autoscaler.")),
     pager(page.next_cursor),
+    decisions.length > 0 && panel("Steering's latest decisions", decisionTable(decisions)),
   ];
 }
 
@@ -43,14 +48,33 @@ function tally(count, lastAt) {
   return [h("p", number(count)), lastAt && h("small.muted", relative(lastAt))];
 }
 
+const STEERING_TONES = { open: "green", fallback: "grey", resting: "amber", blocked: "red" };
+
+function steering({ market, steering: { state, reason, until, too_dear: tooDear } }) {
+  return [
+    h("p", badge(STEERING_TONES[state], state), market && h("small.muted", ` ${market.replace("_", "-")}`)),
+    (state === "resting" || state === "fallback" || tooDear) && h("small.muted", reason),
+    until && h("p", h("small.muted", state === "blocked" ? "block ends " : "rest ends ", relative(until))),
+  ];
+}
+
+function decisionTable(decisions) {
+  return table("Decisions", decisions, (decision) => [decision.at, decision.kind, decision.node_type].join(), [
+    ["When", (decision) => relative(decision.at), "tight"],
+    ["Decision", ({ kind, applied }) => [badge("grey", words(kind)), !applied && h("small.muted", " not applied")]],
+    ["Machines", (decision) => [`${number(decision.count)} × `, typeLink(decision.node_type)]],
+    ["Why", (decision) => decision.reason, "prose wide"],
+  ]);
+}
+
 function scoreTable(types) {
   const why = (type) => [
-    isAhead(type.blocked_until) && badge("red", "block ends ", relative(type.blocked_until)),
     h("p", type.reason),
     type.cause === "launch" && h("small.muted", `${type.last_failure.kind}: ${type.last_failure.message}`),
   ];
   return table("Scores", types, (type) => type.node_type, [
     ["Type", (type) => [h("p", typeLink(type.node_type)), type.pool && h("small.muted", "pool ", name(type.pool))]],
+    ["Steering", steering, "prose"],
     ["Score", (type) => scoreBar(type.score)],
     ["Why", why, "prose"],
     ["Launched", (type) => tally(type.counts.successes, type.last_success_at), "number"],

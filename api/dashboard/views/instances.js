@@ -36,6 +36,7 @@ export function marks(instance) {
   return [
     instance.node_kind === "HEAD" && badge("slate", "head"),
     isAhead(instance.protected_until) && badge("cyan", "protected"),
+    instance.stand_in && badge("grey", "stand-in"),
     isAhead(instance.interruption_deadline) && badge("amber", "taken away ", relative(instance.interruption_deadline)),
     instance.superseded_by && badge("grey", "superseded"),
   ];

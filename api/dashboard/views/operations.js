@@ -24,7 +24,7 @@ export function render({ query, page }) {
       search("Instance id", "instance"),
       dropdown("State", "state", [ANY, "pending", "running", "succeeded", "failed", "cancelled"]),
       dropdown("Kind", "kind", [ANY, "install", "drain", "stop", "start_group", "stop_group"]),
-      dropdown("Asked by", "origin", [ANY, "autoscaler", "interruption", "operator", "worker_group"]),
+      dropdown("Asked by", "origin", [ANY, "autoscaler", "interruption", "operator", "steering", "worker_group"]),
     ),
     h("div.panel", page.items.length ? operationTable(page.items) : nothing),
     pager(page.next_cursor),

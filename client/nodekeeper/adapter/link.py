@@ -10,6 +10,7 @@ import re
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,12 +19,15 @@ from typing import Any
 
 from nodekeeper import ApiError, Client, NodekeeperError, types
 from nodekeeper.adapter.outbox import Entry, Outbox, Task
-from nodekeeper.adapter.scores import Scores
+from nodekeeper.adapter.scores import Scores, is_failure
+from nodekeeper.adapter.steering.advice import Advice
 
 log = logging.getLogger("nodekeeper.adapter")
 
 _BATCH_SIZE = 1_000
 _DETAILS_LENGTH = 4_000
+_DECISIONS_KEPT = 200
+_CATCH_UP_SECONDS = 1
 _TICK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5
 # After its lease has ended, the service needs this long to notice and to end its commands.
@@ -39,7 +43,8 @@ _NOT_REACHED = (
     "ssh_failed",
     "gcs_unauthenticated",
 )
-_REPORT_OF_1_0 = ("node_types", "head_node_type", "max_workers", "ray_version")
+_REPORT_OF_1_0 = ("head_node_type", "max_workers", "ray_version")
+_NODE_TYPE_OF_1_0 = ("resources", "labels", "min_workers", "max_workers", "idle_timeout_seconds")
 _BAD_CONTENT = (400, 413, 422)
 
 
@@ -64,6 +69,9 @@ class Link:
         # An earlier adapter's lease may still be running.
         self.outbox = Outbox(capacity, time.monotonic() + fallback_seconds + _MARGIN_SECONDS)
         self.scores = Scores()
+        self.advice = Advice(fallback_seconds + _MARGIN_SECONDS)
+        self._decisions: deque[dict[str, Any]] = deque(maxlen=_DECISIONS_KEPT)
+        self._advice_wanted, self._advice_fresh = False, threading.Event()
         self.cluster: types.Cluster | None = None
         # Given a status and a cloud instance id, the `address` or `host_id` to send with the update.
         self.locate: Callable[[str, str], dict[str, str]] = lambda _status, _machine: {}
@@ -105,7 +113,22 @@ class Link:
             except Exception as error:
                 log.warning("Could not look up %r: %s", machine, error)
                 located = False
-        self.scores.observe(self.outbox.add(update, event, located))
+        if is_failure(whole := self.outbox.add(update, event, located)):
+            self.scores.set_back(whole.get("instance_type", ""))
+            self.advice.set_back(whole.get("instance_type", ""))
+
+    def decided(self, decision: dict[str, Any]) -> None:
+        would = "" if decision["applied"] else " would"
+        log.info("Steering%s: %s, %d x %s. %s", would, *map(decision.get, ("kind", "count", "node_type", "reason")))
+        self._decisions.append(decision)
+
+    def catch_up(self) -> None:
+        """The one time that the reconcile loop waits for the service, and briefly."""
+        self._advice_fresh.clear()
+        self._advice_wanted = True
+        self.outbox.filled.set()
+        if not self.outbox.out_of_reach:
+            self._advice_fresh.wait(_CATCH_UP_SECONDS)
 
     def describe(self, report: dict[str, Any]) -> None:
         self._report = report
@@ -164,10 +187,31 @@ class Link:
         if due and report is not None and self.outbox.extend_lease(until):
             self._send_report(report)
         self._collect_failures()
-        if (due or changed) and self.active:
-            complete_as_of = time.monotonic() - 0.001
-            complete = not len(self.outbox)
-            self.scores.replace(self._client.get_availability(), complete_as_of if complete else 0)
+        if due or changed or self._advice_wanted:
+            self._read_advice()
+        if decisions := list(self._decisions):
+            self._send_decisions(decisions)
+
+    def _read_advice(self) -> None:
+        asked, self._advice_wanted = self._advice_wanted, False
+        complete_as_of = time.monotonic()
+        if len(self.outbox):
+            complete_as_of, self._advice_wanted, asked = 0, asked, False
+        availability = self._client.get_availability()
+        self.advice.replace(availability, complete_as_of)
+        if self.active:
+            self.scores.replace(availability, complete_as_of)
+        if asked:
+            self._advice_fresh.set()
+
+    def _send_decisions(self, decisions: list[dict[str, Any]]) -> None:
+        """They are dropped first: a decision that is lost does less harm than one that holds up the link."""
+        for _ in decisions:
+            self._decisions.popleft()
+        try:
+            self._client.send_decisions(decisions)
+        except ApiError as error:
+            log.warning("Nodekeeper did not take %d decisions of steering. %s", len(decisions), error)
 
     def _contact(self) -> None:
         try:
@@ -258,7 +302,7 @@ class Link:
         until = self._service_time + self.outbox.take_over_at - _MARGIN_SECONDS - self._contact_at
         lease = {"install_lease_until": None if leaving else until}
         whole = {**report, "loop_age_seconds": round(time.monotonic() - self._reconciled_at)}
-        for body in (whole, {name: report[name] for name in _REPORT_OF_1_0 if name in report}, {}):
+        for body in (whole, _as_of_1_0(report), {}):
             try:
                 self._client.report_autoscaler({**body, **lease})
                 break
@@ -303,6 +347,14 @@ class Link:
             pass
         if self._report is not None and not self.outbox.needs_snapshot:
             self._send_report(self._report, leaving=True)
+
+
+def _as_of_1_0(report: dict[str, Any]) -> dict[str, Any]:
+    node_types = {
+        name: {key: limits[key] for key in _NODE_TYPE_OF_1_0 if key in limits}
+        for name, limits in report.get("node_types", {}).items()
+    }
+    return {"node_types": node_types, **{key: report[key] for key in _REPORT_OF_1_0 if key in report}}
 
 
 def _accept(tasks: list[Task | None]) -> None:

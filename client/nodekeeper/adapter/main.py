@@ -51,12 +51,6 @@ def _parse_arguments() -> argparse.Namespace:
         default=30,
         help="how long the service may be away before Ray's own parts take over (default: 30)",
     )
-    add(
-        "--unschedulable-seconds",
-        type=float,
-        default=120,
-        help="how long a pod may be unschedulable before it counts as a failed launch (default: 120)",
-    )
     add("--logs-dir", help="where monitor.log and the events for drivers go (default: the head's own logs)")
     add("--monitor-ip", help="the address under which Ray's autoscaler metrics are served (default: that of the GCS)")
     add("--no-coordinator", action="store_true", help="leave the demand of Ray Data and Ray Train to Ray")

@@ -83,9 +83,7 @@ def run(setup: Setup, detached: bool) -> None:
             log.warning("%s holds no token yet. Until it does, Ray's own parts do the work.", arguments.token_file)
         link = Link(setup.client, arguments.fallback_seconds, reconnect=setup.connect)
         host = setup.address.rpartition(":")[0].strip("[]")
-        monitor = seams.build_monitor(
-            link, setup.address, setup.reader, logs_dir, arguments.monitor_ip or host, arguments.unschedulable_seconds
-        )
+        monitor = seams.build_monitor(link, setup.address, setup.reader, logs_dir, arguments.monitor_ip or host)
         link.start()
         if not arguments.no_coordinator:
             describe = partial(routing.describe, setup.address, setup.client, setup.token, arguments.ca_file)

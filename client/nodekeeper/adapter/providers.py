@@ -12,9 +12,12 @@ from datetime import datetime
 from importlib import import_module
 from typing import Any
 
+from nodekeeper.adapter.markets import market_of
+
 log = logging.getLogger("nodekeeper.adapter")
 
-_PODS_REPORTED = 100
+_PODS_REPORTED = 1_000
+_UNSCHEDULABLE = ("PodScheduled", "False", "Unschedulable")
 _MESSAGE_LENGTH = 900
 _ASK_AGAIN_SECONDS = 300
 
@@ -53,8 +56,12 @@ class Machines:
             raise LookupError("it has no address yet")
         return {"address": address}
 
-    def report(self) -> dict[str, Any]:
-        return {}
+    def market(self, name: str, node_type: dict[str, Any]) -> str | None:
+        known_cloud = type(self._cloud).__name__ in ("AWSNodeProvider", "GCPNodeProvider", "AzureNodeProvider")
+        return market_of([node_type.get("node_config"), node_type.get("labels")], known_cloud)
+
+    def unschedulable(self) -> dict[str, str] | None:
+        return None
 
     def _report_short_fills(self, errors: "queue.Queue[Exception]", active: Callable[[], bool]) -> None:
         """EC2 gives as many as it has, with no error. Ray would wait ten minutes for the rest."""
@@ -77,9 +84,11 @@ class Machines:
 class Pods:
     """KubeRay's provider. It lists the pods in each loop, and we read along."""
 
-    def __init__(self, provider: Any, unschedulable_seconds: float) -> None:
+    def __init__(self, provider: Any, patience: Callable[[], float]) -> None:
+        """`patience` says how long a pod may be unschedulable before that counts."""
         self._get, provider._get = provider._get, self._read_along
-        self._unschedulable_seconds = unschedulable_seconds
+        self._patience = patience
+        self._selectors: dict[str, Any] = {}
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
         self._nodes_refused_at: float | None = None
@@ -90,7 +99,14 @@ class Pods:
             self._pods = {pod["metadata"]["name"]: pod for pod in reply["items"]}
             in_use = {pod["spec"].get("nodeName") for pod in reply["items"]}
             self._provider_ids = {node: known for node, known in self._provider_ids.items() if node in in_use}
+        elif path.startswith("rayclusters/"):
+            groups = reply["spec"].get("workerGroupSpecs", [])
+            self._selectors = {group["groupName"]: group["template"]["spec"].get("nodeSelector") for group in groups}
         return reply
+
+    def market(self, name: str, node_type: dict[str, Any]) -> str | None:
+        """A pod that asks for neither may land on either."""
+        return market_of([self._selectors.get(name), node_type.get("labels")], on_demand_unless_said=False)
 
     def locate(self, status: str, machine: str) -> dict[str, str]:
         node = self._pods.get(machine, {}).get("spec", {}).get("nodeName")
@@ -98,17 +114,17 @@ class Pods:
             return {}
         return {"host_id": node, "host_provider_id": self._provider_id(node)}
 
-    def report(self) -> dict[str, Any]:
-        stuck = {
-            name: condition.get("message", "")[:_MESSAGE_LENGTH]
-            for name, pod in self._pods.items()
-            for condition in pod.get("status", {}).get("conditions", [])
-            if (condition["type"], condition["status"], condition.get("reason"))
-            == ("PodScheduled", "False", "Unschedulable")
-            if _age(condition.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
-            >= self._unschedulable_seconds
-        }
-        return {"unschedulable": dict(sorted(stuck.items())[:_PODS_REPORTED])}
+    def unschedulable(self) -> dict[str, str] | None:
+        """By pod, the scheduler's message."""
+        stuck: dict[str, str] = {}
+        patience = self._patience()
+        for name, pod in sorted(self._pods.items()):
+            for condition in pod.get("status", {}).get("conditions", []):
+                waiting = (condition["type"], condition["status"], condition.get("reason")) == _UNSCHEDULABLE
+                since = condition.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
+                if waiting and _age(since) >= patience and len(stuck) < _PODS_REPORTED:
+                    stuck[name] = condition.get("message", "")[:_MESSAGE_LENGTH]
+        return stuck
 
     def _provider_id(self, node: str) -> str:
         refused = self._nodes_refused_at is not None and time.monotonic() < self._nodes_refused_at + _ASK_AGAIN_SECONDS

@@ -1,7 +1,7 @@
 """The scores that the scheduler sees: the service's last word, plus failures that it has not heard of yet."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nodekeeper import types
@@ -12,8 +12,14 @@ _SLOWEST_RECOVERY_SECONDS = 2_400
 _NO_FAILURE = ("There are workers to be deleted", "capped by maxReplicas")
 
 
+def is_failure(update: dict[str, Any]) -> bool:
+    failed = update["new_instance_status"] in ("ALLOCATION_FAILED", "ALLOCATION_TIMEOUT")
+    return failed and not any(words in update.get("details", "") for words in _NO_FAILURE)
+
+
 class Scores:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._known: types.Availability | None = None
         self._known_at = 0.0
         self._failed_at: dict[str, float] = {}
@@ -22,15 +28,13 @@ class Scores:
     def available(self) -> bool:
         return self._known is not None
 
-    def observe(self, update: dict[str, Any]) -> None:
+    def set_back(self, node_type: str) -> None:
         """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
-        failed = update["new_instance_status"] in ("ALLOCATION_FAILED", "ALLOCATION_TIMEOUT")
-        if failed and not any(words in update.get("details", "") for words in _NO_FAILURE):
-            self._failed_at[update.get("instance_type", "")] = time.monotonic()
+        self._failed_at[node_type] = self._clock()
 
     def replace(self, availability: types.Availability | None, complete_as_of: float = 0) -> None:
         """`complete_as_of` is a time by which the service had been sent every update."""
-        self._known, self._known_at = availability, time.monotonic()
+        self._known, self._known_at = availability, self._clock()
         for name, failed_at in list(self._failed_at.items()):
             if failed_at < complete_as_of:
                 del self._failed_at[name]
@@ -44,7 +48,7 @@ class Scores:
 
     def recoveries(self) -> dict[str, float]:
         # Through an outage a type goes on recovering, at the slowest rate that the service would give it.
-        known, gain = self._known, (time.monotonic() - self._known_at) / _SLOWEST_RECOVERY_SECONDS
+        known, gain = self._known, (self._clock() - self._known_at) / _SLOWEST_RECOVERY_SECONDS
         recoveries = {
             item["node_type"]: 0.0 if item["blocked_until"] else min(1.0, item["recovery"] + gain)
             for item in (known["items"] if known else ())
@@ -55,4 +59,4 @@ class Scores:
 
     def _local_recovery(self, name: str) -> float:
         failed_at = self._failed_at.get(name)
-        return 1.0 if failed_at is None else min(1.0, (time.monotonic() - failed_at) / _RECOVERY_SECONDS)
+        return 1.0 if failed_at is None else min(1.0, (self._clock() - failed_at) / _RECOVERY_SECONDS)

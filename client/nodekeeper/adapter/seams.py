@@ -12,10 +12,12 @@ from typing import Any
 
 from nodekeeper.adapter import providers
 from nodekeeper.adapter.link import Link
+from nodekeeper.adapter.steering.grafting import graft_steerer
 
 log = logging.getLogger("nodekeeper.adapter")
 
 TRIED_WITH = "2.53 to 2.61"
+_UNSCHEDULABLE_SECONDS = 120
 _V2 = "ray.autoscaler.v2"
 _SUBSCRIBERS = f"{_V2}.instance_manager.subscribers"
 _NEEDED = {
@@ -93,24 +95,20 @@ def actor_life(gcs_client: Any, actor_id: str) -> int | None:
     return next((int(row.num_restarts) for row in rows if row.state != row.DEAD), None)
 
 
-def build_monitor(
-    link: Link, address: str, config_reader: Any, logs_dir: Path, monitor_ip: str, unschedulable_seconds: float
-) -> Any:
+def build_monitor(link: Link, address: str, config_reader: Any, logs_dir: Path, monitor_ip: str) -> Any:
     """Ray's own monitor, whose `run` never returns."""
     monitor = import_module(f"{_V2}.monitor").AutoscalerMonitor(
         address=address, config_reader=config_reader, log_dir=str(logs_dir), monitor_ip=monitor_ip
     )
     head = {"session_name": monitor._session_name, "head_address": address}
-    monitor.autoscaler = Graft(monitor.autoscaler, link, head, unschedulable_seconds)
+    monitor.autoscaler = Graft(monitor.autoscaler, link, head)
     return monitor
 
 
 class Graft:
     """Stands in for Ray's installer, stopper and availability monitor, and keeps them for an outage."""
 
-    def __init__(
-        self, autoscaler: Any, link: Link, head: dict[str, str] | None = None, unschedulable_seconds: float = 120
-    ) -> None:
+    def __init__(self, autoscaler: Any, link: Link, head: dict[str, str] | None = None) -> None:
         for name in _NEEDED_ATTRIBUTES:
             if not hasattr(autoscaler, name):
                 raise UnsupportedRay(f"Autoscaler.{name}")
@@ -134,8 +132,9 @@ class Graft:
         self._provider = (
             providers.Machines(provider, lambda: link.active)
             if hasattr(provider, "v1_provider")
-            else providers.Pods(provider, unschedulable_seconds)
+            else providers.Pods(provider, self._patience)
         )
+        self._steerer = graft_steerer(autoscaler, link, lambda: self._provider.unschedulable() or ())
         link.locate = self._provider.locate
         link.describe(self._report())
 
@@ -172,6 +171,10 @@ class Graft:
         if self._link.scores.available:
             return self._link.scores.scores(self._config().get_node_type_configs() or {})
         return dict(self._own_monitor.get_resource_availabilities())
+
+    def _patience(self) -> float:
+        guidance = self._link.advice.current()
+        return guidance.plan["unschedulable_seconds"] if guidance else _UNSCHEDULABLE_SECONDS
 
     def _config(self) -> Any:
         return self._autoscaler._config_reader.get_cached_autoscaling_config()
@@ -211,6 +214,8 @@ class Graft:
             node_types[name] = {
                 "resources": dict(limits.resources),
                 "labels": {key: str(value) for key, value in limits.labels.items()},
+                "market": self._provider.market(name, config.get_config("available_node_types")[name]),
+                "priority": getattr(limits, "priority", 0),
                 "min_workers": limits.min_worker_nodes,
                 # Ray counts the head among the nodes of its type.
                 "max_workers": _bounded(limits.max_worker_nodes - (name == head)),
@@ -223,7 +228,8 @@ class Graft:
             "ray_version": import_module("ray").__version__,
             "install_digests": {} if config.disable_node_updaters() else {n: _digest(config, n) for n in node_types},
             **self._head,
-            **self._provider.report(),
+            "unschedulable": self._provider.unschedulable(),
+            "replaced": self._steerer.replaced if self._steerer else [],
         }
 
 

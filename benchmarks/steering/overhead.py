@@ -1,0 +1,90 @@
+"""Time Ray's scheduler alone and under steering, by turns. Run `python -m benchmarks.steering.overhead`."""
+
+import argparse
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from benchmarks.spot_replay import START, Pool
+from benchmarks.steering.autoscalers import SOLD_OUT, Service
+from benchmarks.steering.requests import Requests, rays
+from benchmarks.steering.scenarios import DAY, Offer, Scenario
+from benchmarks.steering.world import Node
+from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+from service.availability.rules import Observation
+from service.config.model import SteeringSettings
+
+_NOW = 3_600
+_SIZES = (1, 4, 8) * 3
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    pending: int = 0
+    sold_out: int = 0
+    warned: int = 0
+    stand_ins: int = 0
+    gang: int = 1
+
+
+CASES = (
+    Case("every type open, nothing pending"),
+    Case("every type open, 200 tasks pending", pending=200),
+    Case("3 types rest, 200 tasks pending", pending=200, sold_out=3),
+    Case("all spot rests, 200 tasks pending", pending=200, sold_out=9),
+    Case("all spot rests, 2 gangs of 16 pending", pending=32, sold_out=9, gang=16),
+    Case("100 nodes warned", warned=100),
+    Case("500 stand-ins due to return", stand_ins=500),
+)
+
+
+def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
+    """Plain Ray's seconds, and steering's time as a ratio to that."""
+    spot = [Offer(f"spot-{index}", gpus, 1 / 3, Pool(DAY, [(1, 1)])) for index, gpus in enumerate(_SIZES)]
+    scenario = Scenario("", "", (*spot, on_demand := Offer("on-demand", 1, 1)), DAY, gang=case.gang)
+    offers = itertools.chain([on_demand] * case.stand_ins, itertools.cycle(spot))
+    nodes = [
+        Node(str(index), offer, 0, 0, 1, used=offer.gpus) for index, offer in zip(range(size), offers, strict=False)
+    ]
+    for node in nodes[:: len(spot)][: case.warned]:
+        node.ends_at = _NOW + 120
+    service, advice = Service(scenario, SteeringSettings()), Advice(DAY)
+    for offer in spot[: case.sold_out]:
+        service.observe(Observation("launch_failed", offer.name, START + _NOW, cause=SOLD_OUT))
+    availability = service.availability(_NOW, nodes)
+    assert availability["steering"] is not None
+    availability["steering"]["returnable"] = [node.id for node in nodes[: case.stand_ins]]
+    advice.replace(availability, 0)
+    request = Requests(scenario, most_workers=2 * size).make(_NOW, nodes, case.pending, {}, {})
+    scheduler, plain, steered = rays("scheduler").ResourceDemandScheduler, [], []
+    for _ in range(rounds):
+        steerer = Steerer(scheduler(), scheduler(), advice, Surroundings(lambda _decision: None))
+        plain.append(_seconds(scheduler().schedule, request))
+        steered.append(_seconds(steerer.schedule, request))
+    return median(plain), median(steered) / median(plain)
+
+
+def _seconds(schedule: Callable[[Any], Any], request: Any) -> float:
+    started = time.process_time()
+    schedule(request)
+    return time.process_time() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.steering.overhead", description=__doc__)
+    parser.add_argument("--nodes", type=int, default=2_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    print("| Case | Ray alone | With steering |\n|---|---|---|")
+    for case in CASES:
+        seconds, ratio = measure(case, options.nodes, options.rounds)
+        print(f"| {case.name} | {seconds:.2f} s | {ratio:.2f} x |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

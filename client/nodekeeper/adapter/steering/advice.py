@@ -1,0 +1,81 @@
+"""What the scheduler is told: the service's last word, plus the setbacks that it has not heard of yet."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from nodekeeper import types
+
+
+@dataclass(frozen=True)
+class TypeAdvice:
+    state: str = "open"
+    reason: str = ""
+    market: str | None = None
+    pool: str | None = None
+    too_dear: bool = False
+    # Its last news was bad, though it may have rested since.
+    doubtful: bool = False
+    # It failed for a cause that trying often will not mend.
+    refused: bool = False
+
+
+@dataclass(frozen=True)
+class Guidance:
+    plan: types.SteeringPlan
+    node_types: Mapping[str, TypeAdvice]
+
+    def __getitem__(self, node_type: str) -> TypeAdvice:
+        return self.node_types.get(node_type, _UNSEEN)
+
+    def resting_too(self, names: Collection[str], reason: str, *, with_pools: bool = False) -> "Guidance":
+        pools = {self[name].pool for name in names if with_pools} - {None}
+        affected = {*names, *(name for name, advice in self.node_types.items() if advice.pool in pools)}
+        resting = {
+            name: replace(self[name], state="resting", reason=reason)
+            for name in affected
+            if self[name].state in ("open", "fallback")
+        }
+        return Guidance(self.plan, {**self.node_types, **resting}) if resting else self
+
+
+_UNSEEN = TypeAdvice()
+
+
+class Advice:
+    """It expires, so that an outage of the service ends in plain Ray."""
+
+    def __init__(self, lifetime_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._lifetime_seconds, self._clock = lifetime_seconds, clock
+        self._known: tuple[Guidance, float] | None = None
+        self._setbacks: dict[str, float] = {}
+
+    def set_back(self, node_type: str) -> None:
+        """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
+        self._setbacks[node_type] = self._clock()
+
+    def replace(self, availability: types.Availability, complete_as_of: float) -> None:
+        """`complete_as_of` is a time by which the service had been sent every update."""
+        # An older service gives no advice.
+        if (plan := availability.get("steering")) is None or not plan["enabled"]:
+            self._known = None
+        else:
+            self._known = (
+                Guidance(plan, {item["node_type"]: _read(item) for item in availability["items"]}),
+                self._clock(),
+            )
+        for name, at in list(self._setbacks.items()):
+            if at < complete_as_of:
+                del self._setbacks[name]
+
+    def current(self) -> Guidance | None:
+        if (known := self._known) is None or self._clock() > known[1] + self._lifetime_seconds:
+            return None
+        return known[0].resting_too(list(self._setbacks), "It has just had a setback.", with_pools=True)
+
+
+def _read(item: types.NodeTypeAvailability) -> TypeAdvice:
+    steering, failure = item["steering"], item["last_failure"]
+    refused = failure is not None and failure["kind"] not in ("capacity", "unknown") and item["cause"] == "launch"
+    about = item["market"], item["pool"], steering["too_dear"]
+    return TypeAdvice(steering["state"], steering["reason"], *about, doubtful=bool(item["cause"]), refused=refused)

@@ -1,0 +1,51 @@
+"""Put the steerer in the place of a running autoscaler's scheduler."""
+
+import logging
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from nodekeeper.adapter.link import Link
+from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+
+log = logging.getLogger("nodekeeper.adapter")
+
+
+def graft_steerer(autoscaler: Any, link: Link, unschedulable: Callable[[], Collection[str]]) -> Steerer | None:
+    scheduler, gcs_client = getattr(autoscaler, "_scheduler", None), autoscaler._gcs_client
+    if scheduler is None or not all(hasattr(scheduler, name) for name in ("_sched_best_node", "_event_logger")):
+        log.warning("The scheduler of this version of Ray cannot be steered, so it chooses as it always does.")
+        return None
+
+    def seconds_left() -> dict[str, float]:
+        deadlines = gcs_client.get_draining_nodes(timeout=5) if hasattr(gcs_client, "get_draining_nodes") else {}
+        return {node_id: milliseconds / 1000 - time.time() for node_id, milliseconds in deadlines.items()}
+
+    around = Surroundings(link.decided, seconds_left, unschedulable, link.catch_up)
+    steerer = Steerer(scheduler, type(scheduler)(), link.advice, around)
+    autoscaler._scheduler = _Announcer(steerer, scheduler._event_logger)
+    scheduler._event_logger = None
+    return steerer
+
+
+class _Announcer:
+    """Drivers are told what is launched in the end, and not what the scheduler first proposed."""
+
+    def __init__(self, steerer: Steerer, event_logger: Any) -> None:
+        self._steerer, self._event_logger = steerer, event_logger
+
+    def schedule(self, request: Any) -> Any:
+        reply = self._steerer.schedule(request)
+        if self._event_logger is not None:
+            try:
+                self._event_logger.log_cluster_scheduling_update(
+                    cluster_resources=getattr(reply, "cluster_resources", {}),
+                    launch_requests=reply.to_launch,
+                    terminate_requests=reply.to_terminate,
+                    infeasible_requests=reply.infeasible_resource_requests,
+                    infeasible_gang_requests=reply.infeasible_gang_resource_requests,
+                    infeasible_cluster_resource_constraints=reply.infeasible_cluster_resource_constraints,
+                )
+            except Exception:
+                log.exception("Could not tell drivers of the autoscaler's plans.")
+        return reply

@@ -1,0 +1,132 @@
+"""Back to spot with no gap: an on-demand machine may leave only when spot machines run that have room for its work."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nodekeeper.adapter.steering.messages import Machine, empty_room
+from nodekeeper.adapter.steering.needs import Need, Room, Shapes
+
+
+@dataclass
+class Return:
+    # What still needs a spot machine: work, and bundles of the constraint.
+    work: Counter[Need] = field(default_factory=Counter)
+    reserved: Counter[Need] = field(default_factory=Counter)
+    # Machines that wait for work which is yet to move, and stand-ins whose work can move now.
+    awaiting: set[str] = field(default_factory=set)
+    ready: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Place:
+    # None for a machine that could be launched.
+    machine: Machine | None
+    has_gpus: bool
+    # Work takes what is free. A constraint counts all that a machine has, so each is booked by itself.
+    rooms: tuple[Room, Room]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    machines: list[Machine]
+    node_types: Mapping[str, Any]
+    # How many more of each open spot type there may be, and how many in all.
+    headroom: Mapping[str, int]
+    total_headroom: int
+    spot_types: frozenset[str]
+
+
+def plan_return(
+    cluster: Cluster,
+    due: list[str],
+    at_once: int,
+    unplaced: Counter[Need],
+    constraint: Counter[Need],
+    shapes: Shapes,
+) -> Return:
+    """`unplaced` is work that has no machine yet, and `due` the stand-ins that the service would let go."""
+    due_ids = set(due)
+    places = [_place(machine, cluster) for machine in cluster.machines if machine.counts]
+    places.sort(key=lambda place: not (place.machine and place.machine.running))
+    leaving = [place for place in places if place.machine and place.machine.running and place.machine.id in due_ids]
+    staying = [place for place in places if place.machine and place.machine.id not in due_ids]
+    unplaced, constraint = unplaced.copy(), constraint.copy()
+    for place in staying:
+        place.rooms[0].take(unplaced)
+        if place.machine and place.machine.running:
+            place.rooms[1].take(constraint)
+    # The last hold on to the constraint longest, so that the first can go.
+    loads = [(place, place.rooms[0].take(unplaced), place.rooms[1].take(constraint)) for place in reversed(leaving)]
+    targets = [place for place in staying if place.machine and place.machine.node_type in cluster.spot_types]
+    plan, moved = Return(), 0
+    launchable = _Launchable(cluster)
+    for place, work, reserved in reversed(loads):
+        assert place.machine is not None
+        work += shapes.divide(place.machine.used, place.machine.labels)
+        if moved < at_once and (work or reserved):
+            moved += _move(place, (work, reserved), targets, launchable, plan)
+    return plan
+
+
+def _place(machine: Machine, cluster: Cluster) -> _Place:
+    rooms = machine.room(cluster.node_types), machine.room(cluster.node_types, empty=True)
+    return _Place(machine, bool(rooms[1].free.get("GPU")), rooms)
+
+
+class _Launchable:
+    """Spot machines that do not exist yet. They show only that there is room: Ray's scheduler picks the real ones."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._node_types = cluster.node_types
+        self.left, self.left_in_all = Counter(cluster.headroom), cluster.total_headroom
+
+    def one_for(self, needs: Counter[Need], has_gpus: bool) -> _Place | None:
+        for name in +self.left if self.left_in_all > 0 else ():
+            room = empty_room(self._node_types[name])
+            if bool(room.free.get("GPU")) == has_gpus and any(map(room.holds, needs)):
+                self.left[name] -= 1
+                self.left_in_all -= 1
+                return _Place(None, has_gpus, (room, empty_room(self._node_types[name])))
+        return None
+
+
+def _move(
+    leaver: _Place,
+    load: tuple[Counter[Need], Counter[Need]],
+    targets: list[_Place],
+    launchable: _Launchable,
+    plan: Return,
+) -> bool:
+    """Book all of a stand-in's load elsewhere, or none of it."""
+    before = len(targets), launchable.left.copy(), launchable.left_in_all
+    booked: list[tuple[_Place, int, Counter[Need]]] = []
+    for side, needs in enumerate(load):
+        rest, index = needs.copy(), 0
+        while rest:
+            if index == len(targets):
+                if (new := launchable.one_for(rest, leaver.has_gpus)) is None:
+                    _undo(booked)
+                    del targets[before[0] :]
+                    launchable.left, launchable.left_in_all = before[1:]
+                    return False
+                targets.append(new)
+            target, index = targets[index], index + 1
+            if target.has_gpus == leaver.has_gpus and (taken := target.rooms[side].take(rest)):
+                booked.append((target, side, taken))
+    for target, side, taken in booked:
+        if target.machine is None:
+            (plan.work, plan.reserved)[side].update(taken)
+        else:
+            plan.awaiting.add(target.machine.id)
+    if leaver.machine and all(target.machine and target.machine.running for target, _, _ in booked):
+        plan.ready.append(leaver.machine.id)
+    return True
+
+
+def _undo(booked: list[tuple[_Place, int, Counter[Need]]]) -> None:
+    for target, side, taken in booked:
+        for need, count in taken.items():
+            for name, amount in need.resources:
+                target.rooms[side].free[name] += amount * count

@@ -1,0 +1,273 @@
+"""Stands in for Ray's scheduler, and calls it."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nodekeeper.adapter.steering import messages
+from nodekeeper.adapter.steering.advice import Advice, Guidance
+from nodekeeper.adapter.steering.choosing import Chooser, Tier
+from nodekeeper.adapter.steering.decisions import Journal, explain_launch
+from nodekeeper.adapter.steering.launches import Launches
+from nodekeeper.adapter.steering.messages import Machine
+from nodekeeper.adapter.steering.needs import Need, Shapes, spare_needs
+from nodekeeper.adapter.steering.passes import Passes
+from nodekeeper.adapter.steering.replacing import Replacements
+from nodekeeper.adapter.steering.returning import Cluster, Return, plan_return
+
+log = logging.getLogger("nodekeeper.adapter")
+
+# How often a resting type is tried while nothing else can serve. With Ray's 5 s loop, never over 30 s.
+_RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 9, 20
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the steerer needs besides Ray's request."""
+
+    publish: Callable[[dict[str, Any]], None]
+    # The time to each draining node's deadline, by node id.
+    seconds_left: Callable[[], Mapping[str, float]] = dict
+    # The pods that Kubernetes has failed to place for too long.
+    unschedulable: Callable[[], Collection[str]] = tuple
+    # Waits briefly for advice that knows of all that has happened.
+    catch_up: Callable[[], None] = lambda: None
+    clock: Callable[[], float] = time.monotonic
+
+
+@dataclass
+class _Round:
+    request: Any
+    guidance: Guidance
+    now: float
+    # Without the launches that have been given up on.
+    machines: list[Machine]
+    present: Counter[str]
+    hanging: Counter[str]
+    pending: Counter[Need]
+    warned: Counter[Need]
+    spare: Counter[Need]
+    launches: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def node_types(self) -> Mapping[str, Any]:
+        configs: Mapping[str, Any] = self.request.node_type_configs
+        return configs
+
+
+class Steerer:
+    def __init__(self, scheduler: Any, scratch: Any, advice: Advice, around: Surroundings) -> None:
+        """`scheduler` and `scratch` are two of Ray's."""
+        self._scheduler, self._scratch, self._advice, self._around = scheduler, scratch, advice, around
+        self._passes, self._journal = Passes(scratch), Journal(around.publish)
+        self._shapes, self._launches = Shapes(), Launches()
+        self._replacements = Replacements(self._shapes, around.seconds_left)
+        self._spot_short_since: float | None = None
+        self._returned: set[str] = set()
+        # Stand-ins whose work has a running spot machine to go to.
+        self.replaced: list[str] = []
+
+    def schedule(self, request: Any) -> Any:
+        self.replaced, plain = [], None
+        try:
+            if (this := self._begin(request)) is not None:
+                if this.guidance.plan["acting"]:
+                    return self._steer(self._scheduler, this)
+                plain = self._scheduler.schedule(request)
+                self._rehearse(this, messages.launches_of(plain))
+        except Exception:
+            log.exception("Steering failed, so this round is plain Ray's.")
+        return plain or self._scheduler.schedule(request)
+
+    def _begin(self, request: Any) -> _Round | None:
+        pending, now = messages.pending_needs(request), self._around.clock()
+        self._shapes.note([*messages.constraint_needs(request), *pending])
+        if self._advice.current() is None:
+            return None
+        machines = messages.machines_of(request)
+        self._launches.follow(machines, self._around.unschedulable(), now)
+        self._returned &= {machine.id for machine in machines if machine.counts or machine.draining}
+        if warned_types := self._replacements.follow(machines, pending, now, self._returned):
+            # Only the service can tell a preemption from an operator's drain.
+            for name in warned_types:
+                self._advice.set_back(name)
+            self._around.catch_up()
+        if (guidance := self._advice.current()) is None:
+            return None
+        self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
+        hanging, hidden = self._launches.hanging, {machine.id for machine in self._launches.hanging}
+        machines = [machine for machine in machines if machine.id not in hidden]
+        return _Round(
+            request,
+            guidance.resting_too({machine.node_type for machine in hanging}, "Its last launch has not come."),
+            now,
+            machines,
+            Counter(machine.node_type for machine in machines if machine.counts),
+            Counter(machine.node_type for machine in hanging),
+            pending,
+            self._replacements.needs(None if guidance.plan["replace_on_notice"] else self._returned),
+            spare_needs(guidance.plan["spare"], (config.resources for config in request.node_type_configs.values())),
+        )
+
+    def _rehearse(self, this: _Round, rays_launches: Counter[str]) -> None:
+        """Observe mode: say what would have been done."""
+        chooser = self._chooser(this)
+        if rays_launches or this.warned or this.spare or this.hanging or this.guidance.plan["returnable"]:
+            self._steer(self._scratch, this)
+            for name, count in (rays_launches - this.launches).items():
+                if not chooser.changes_nothing:
+                    instead = ", ".join(f"{n} x {other}" for other, n in this.launches.items()) or "nothing"
+                    why = f"Steering would launch {instead} instead. {this.guidance[name].reason}"
+                    self._say(this, "avoided", name, count, why)
+
+    def _steer(self, scheduler: Any, this: _Round) -> Any:
+        chooser = self._chooser(this)
+        reply = self._passes.run(scheduler, self._as_ray_is_to_see(this, chooser), chooser, this.warned + this.spare)
+        wanted = messages.launches_of(reply)
+        this.launches = Counter({n: count for n, count in wanted.items() if chooser.tiers[n].launches}) - this.hanging
+        self._time_shortage(this, wanted)
+        for name, count in this.launches.items():
+            work = chooser.chosen[name]
+            if decision := explain_launch(name, work, this.guidance, this.node_types, this.warned, this.spare):
+                self._say(this, decision[0], name, count, decision[1])
+        awaiting = self._return_to_spot(this) if this.guidance.plan["returnable"] else set()
+        self._launches.note_tries(this.launches, this.now)
+        reply.to_launch = messages.launch_requests(this.launches)
+        reply.to_terminate = self._spare_the_awaited(this, reply.to_terminate, awaiting) + self._give_up(this, wanted)
+        for name in {*wanted, *this.launches} if hasattr(reply, "cluster_resources") else ():
+            for resource, amount in this.node_types[name].resources.items():
+                total = reply.cluster_resources.get(resource, 0)
+                reply.cluster_resources[resource] = total + amount * (this.launches[name] - wanted[name])
+        return reply
+
+    def _spare_the_awaited(self, this: _Round, endings: list[Any], awaiting: set[str]) -> list[Any]:
+        """A machine to which work is about to move is not idle."""
+        if idle := {ending.instance_id for ending in endings if messages.is_for_idleness(ending)}:
+            orphans = self._replacements.orphans()
+            homes = {m.id for m in this.machines if m.id in idle and m.room(this.node_types).take(orphans)}
+            kept = idle & (awaiting | homes)
+            return [ending for ending in endings if ending.instance_id not in kept]
+        return endings
+
+    def _chooser(self, this: _Round) -> Chooser:
+        guidance = this.guidance
+        tiers = {name: self._tier(this, name) for name in this.node_types}
+        twins: dict[object, list[str]] = {}
+        for name, config in this.node_types.items():
+            if guidance[name].market == "spot" and tiers[name] in (Tier.OPEN, Tier.DUE):
+                twins.setdefault((tiers[name], config.priority, Need.of(config.resources)), []).append(name)
+        # Equal types take turns where that is asked for, and to find in one round which of several has capacity again.
+        turns = {
+            name: key
+            for key, names in twins.items()
+            if len(names) > 1 and (guidance.plan["spread"] or all(guidance[name].doubtful for name in names))
+            for name in names
+        }
+        on_demand = frozenset(name for name in tiers if guidance[name].state == "fallback")
+        return Chooser(tiers, on_demand, turns, this.present.copy())
+
+    def _tier(self, this: _Round, name: str) -> Tier:
+        advice = this.guidance[name]
+        if advice.state == "blocked":
+            return Tier.BLOCKED
+        if advice.state == "resting":
+            pause = _RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS
+            due = not this.hanging[name] and self._launches.untried_for(name, this.now) >= pause
+            if advice.too_dear:
+                return Tier.HELD if due else Tier.BLOCKED
+            return Tier.DUE if due else Tier.RESTING
+        waited = 0 if self._spot_short_since is None else this.now - self._spot_short_since
+        if advice.too_dear or (advice.state == "fallback" and waited < this.guidance.plan["fallback_after_seconds"]):
+            return Tier.HELD
+        return Tier.FALLBACK if advice.state == "fallback" else Tier.OPEN
+
+    def _time_shortage(self, this: _Round, wanted: Counter[str]) -> None:
+        spot = [name for name in this.node_types if this.guidance[name].market == "spot"]
+        if any(wanted[name] for name in spot) and self._spot_short_since is None:
+            self._spot_short_since = this.now
+        elif not wanted and not any(map(self._launches.is_awaited, spot)):
+            self._spot_short_since = None
+
+    def _as_ray_is_to_see(self, this: _Round, chooser: Chooser) -> Any:
+        """The machines that a closed type lacks of its `min_workers` would otherwise soak up demand, and never come."""
+        node_types = {
+            name: config
+            if chooser.tiers[name].launches
+            else replace(config, min_worker_nodes=min(config.min_worker_nodes, this.present[name]))
+            for name, config in this.node_types.items()
+        }
+        instances = [machine.source for machine in this.machines] if this.hanging else this.request.current_instances
+        return replace(this.request, node_type_configs=node_types, current_instances=instances)
+
+    def _give_up(self, this: _Round, wanted: Counter[str]) -> list[Any]:
+        """A launch that hangs may still land first, so it is cancelled only once the work is provided for."""
+        if not this.hanging or this.launches or self._launches.any_coming:
+            return []
+        minimum = Counter({name: config.min_worker_nodes for name, config in this.node_types.items()}) - this.present
+        surplus, cancelled = this.hanging - (wanted | minimum), []
+        for machine in self._launches.hanging:
+            # Ray can cancel a request only while it is queued again.
+            if surplus[machine.node_type] > 0 and machine.status != "REQUESTED":
+                surplus[machine.node_type] -= 1
+                cancelled.append(machine)
+        for name, count in Counter(machine.node_type for machine in cancelled).items():
+            self._say(this, "gave_up", name, count, "The launch did not come, and its work no longer waits for it.")
+        return [messages.cancellation(machine, "it did not come in time") for machine in cancelled]
+
+    def _return_to_spot(self, this: _Round) -> set[str]:
+        """Adds its launches to the round's, and returns the machines that wait for work to move."""
+        guidance, plan, most = this.guidance, this.guidance.plan, this.request.max_num_nodes
+        spot = frozenset(name for name in this.node_types if guidance[name].market == "spot")
+        headroom = {
+            name: this.node_types[name].max_worker_nodes - this.present[name]
+            for name in sorted(spot)
+            if guidance[name].state == "open" and not guidance[name].too_dear
+        }
+        in_all = 2**31 if most is None else most - this.present.total() - this.hanging.total()
+        back = plan_return(
+            Cluster(this.machines, this.node_types, headroom, in_all, spot),
+            plan["returnable"],
+            plan["return_at_once"],
+            this.pending + this.warned + this.spare,
+            messages.constraint_needs(this.request),
+            self._shapes,
+        )
+        if plan["acting"]:
+            self.replaced = back.ready
+            self._returned.update(back.ready)
+        # Work that has no machine comes first.
+        if (back.work or back.reserved) and not this.launches:
+            self._launch_for_return(this, back, headroom, in_all)
+        return back.awaiting
+
+    def _launch_for_return(self, this: _Round, back: Return, headroom: Mapping[str, int], in_all: int) -> None:
+        if any(self._launches.is_awaited(name) for name in headroom):
+            return
+        node_types = {
+            name: replace(this.node_types[name], min_worker_nodes=0, max_worker_nodes=count)
+            for name, count in headroom.items()
+            if count > 0
+        }
+        alone = replace(
+            this.request,
+            node_type_configs=node_types,
+            max_num_nodes=in_all,
+            current_instances=[],
+            resource_requests=messages.requests_for(back.work),
+            gang_resource_requests=[],
+            cluster_resource_constraints=messages.constraints_for(back.reserved),
+        )
+        wanted = messages.launches_of(self._scratch.schedule(alone))
+        proven = {name: count for name, count in wanted.items() if self._launches.has_just_given(name, this.now)}
+        for name, count in (proven or dict.fromkeys(list(wanted)[:1], 1)).items():
+            this.launches[name] += count
+            if proven:
+                self._say(this, "return", name, count, "Spot has capacity again, and takes over from on-demand.")
+            else:
+                self._say(this, "probe", name, count, "One machine shows whether spot has capacity again.")
+
+    def _say(self, this: _Round, kind: str, node_type: str, count: int, reason: str) -> None:
+        self._journal.add(kind, node_type, count, reason, applied=this.guidance.plan["acting"], now=this.now)

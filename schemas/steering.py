@@ -1,0 +1,66 @@
+"""Steering: whether to launch a node type now, and what the autoscaler did about it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool
+
+from schemas.fields import NOT_BOOLEAN, Name, Number, Reason, Reply, Request, Time, example
+
+Market = Literal["spot", "on_demand"]
+SteeringState = Literal["open", "resting", "blocked", "fallback"]
+DecisionKind = Literal[
+    "passed_over", "fallback", "retry", "replacement", "spare", "gave_up", "probe", "return", "avoided"
+]
+
+
+class Steering(Reply):
+    state: SteeringState = Field(
+        description="`open`: launch it. `fallback`: only for what no open type can serve. "
+        "`resting`: only for what nothing else can serve. `blocked`: never."
+    )
+    reason: str
+    until: Time | None = Field(description="When a rest or a block ends.")
+    too_dear: bool = Field(False, description="Its price is over `max_price_ratio`, so it stands in for no other type.")
+
+
+class SteeringPlan(Reply):
+    """The cluster's settings, as the autoscaler needs them."""
+
+    enabled: bool
+    acting: bool = Field(description="False in observe mode, where the autoscaler only says what it would do.")
+    replace_on_notice: bool
+    fallback_after_seconds: float
+    unschedulable_seconds: float
+    spare: dict[str, Number]
+    spread: bool
+    returnable: list[str] = Field(description="Ids of the stand-ins that are due to make way for spot, oldest first.")
+    return_at_once: int
+
+
+class DecisionInput(Request):
+    kind: DecisionKind
+    node_type: Name
+    count: Annotated[int, Field(ge=1, lt=2**31), NOT_BOOLEAN]
+    reason: Reason = ""
+    applied: StrictBool = Field(True, description="False for what steering would have done.")
+
+
+class DecisionBatch(Request):
+    model_config = example(
+        {"decisions": [{"kind": "passed_over", "node_type": "gpu-spot", "count": 2, "reason": "gpu-small is resting."}]}
+    )
+
+    decisions: list[DecisionInput] = Field(max_length=200)
+
+
+class Decision(Reply):
+    kind: DecisionKind
+    node_type: str
+    count: int
+    reason: str
+    applied: bool
+    at: Time
+
+
+class Decisions(Reply):
+    items: list[Decision] = Field(description="The latest 50, newest first. The feed has them all.")

@@ -1,0 +1,1 @@
+"""Which node types to launch now, and the way back from on-demand to spot."""

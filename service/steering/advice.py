@@ -1,0 +1,84 @@
+"""The rule's advice for a cluster as it is stored, and the events for each change in it."""
+
+from functools import cached_property
+
+from schemas.availability import NodeTypeAvailability
+from schemas.clusters import NodeTypeLimits
+from schemas.fields import format_time
+from schemas.steering import Steering
+from service.availability.scores import read_states, scores_of
+from service.clusters.facts import Fact, cluster_limits
+from service.database.change import Change, View
+from service.steering.rules import Candidate, advise, preferred_to
+
+_UNKNOWN_TYPE = NodeTypeLimits()
+
+
+class Advice:
+    def __init__(self, view: View, at: float | None = None) -> None:
+        self._view, self._at = view, view.now if at is None else at
+        self._states, self.limits = read_states(view), cluster_limits(view)
+        self.candidates = {name: self._candidate(name) for name in sorted(self._states)}
+
+    def _candidate(self, name: str) -> Candidate:
+        config, limits = self._view.config, self.limits.node_types.get(name, _UNKNOWN_TYPE)
+        in_file = config.ray_file.limits.node_types.get(name, _UNKNOWN_TYPE) if config.ray_file else _UNKNOWN_TYPE
+        retired = bool(self.limits.node_types) and name not in self.limits.node_types
+        return Candidate(
+            name,
+            *self._states[name],
+            market=config.node_type(name).market or limits.market or in_file.market,
+            priority=limits.priority,
+            resources=limits.resources,
+            hourly_cost=config.node_type(name).hourly_cost,
+            launchable=limits.max_workers != 0 and not retired,
+        )
+
+    @cached_property
+    def steering(self) -> dict[str, Steering]:
+        return advise(list(self.candidates.values()), self._view.config.steering, self._at)
+
+    def items(self) -> list[NodeTypeAvailability]:
+        """Best first."""
+        return [
+            NodeTypeAvailability(
+                **dict(score), market=self.candidates[score.node_type].market, steering=self.steering[score.node_type]
+            )
+            for score in scores_of(self._view, self._states, self._at)
+        ]
+
+    def item(self, node_type: str) -> NodeTypeAvailability:
+        return next(item for item in self.items() if item.node_type == node_type)
+
+
+class Announced(Fact):
+    key = "steering"
+
+    # Of the types that are not open.
+    states: dict[str, str] = {}
+    # The types that can stand in, so that the launch of any other needs no look at the advice.
+    on_demand: list[str] = []
+
+    @classmethod
+    def of(cls, advice: Advice) -> "Announced":
+        candidates = list(advice.candidates.values())
+        return cls(
+            states={name: item.state for name, item in advice.steering.items() if item.state != "open"},
+            on_demand=[candidate.name for candidate in candidates if preferred_to(candidate, candidates)],
+        )
+
+
+def has_news(view: View) -> bool:
+    return Announced.of(Advice(view)) != Announced.load(view)
+
+
+def announce_changes(change: Change) -> Advice:
+    advice, before = Advice(change), Announced.load(change)
+    if (now := Announced.of(advice)) != before:
+        now.save(change)
+    for name, item in advice.steering.items():
+        if item.state != (previous := before.states.get(name, "open")):
+            until = None if item.until is None else format_time(item.until)
+            data = {"node_type": name, "state": item.state, "previous": previous, "reason": item.reason, "until": until}
+            change.emit("steering.changed", data)
+    return advice

@@ -1,0 +1,361 @@
+"""The adapter's steerer around Ray's real scheduler, with plain Ray as the control. No cluster runs."""
+
+import logging
+from collections import Counter
+from itertools import count
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
+from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+from ray.autoscaler.v2.schema import AutoscalerInstance
+from ray.core.generated import autoscaler_pb2 as pb
+from ray.core.generated.instance_manager_pb2 import Instance
+
+from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.adapter.steering.messages import launches_of
+from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+from service.config.model import SteeringSettings
+from service.steering.rules import plan_settings
+
+GPU, CPU = {"GPU": 1, "CPU": 1}, {"CPU": 1}
+SIZES = {"small": GPU, "medium": {"GPU": 2, "CPU": 2}, "steady": GPU}
+
+
+class Bench:
+    """Types whose names start with `steady` are on-demand."""
+
+    def __init__(self, sizes=SIZES, **changes):
+        self.types = {name: NodeTypeConfig(name, 0, 20, resources=size) for name, size in sizes.items()}
+        self.plan = {**plan_settings(SteeringSettings(**changes)), "acting": True, "returnable": []}
+        self.plan["return_at_once"] = 100
+        self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
+        self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
+        self.advice = Advice(35, lambda: self.now)
+        around = Surroundings(self.decisions.append, lambda: self.left, lambda: self.stuck, clock=lambda: self.now)
+        self.steerer = Steerer(ResourceDemandScheduler(), ResourceDemandScheduler(), self.advice, around)
+
+    def advise(self):
+        def item(name):
+            market, state = ("on_demand", "fallback") if name.startswith("steady") else ("spot", "open")
+            steering = {"state": self.states.get(name, state), "reason": "", "too_dear": name in self.too_dear}
+            about = {"node_type": name, "market": market, "pool": self.pools.get(name)}
+            return {**about, "steering": steering, "last_failure": None, "cause": None}
+
+        self.advice.replace({"steering": self.plan, "items": [item(name) for name in self.types]}, self.now - 1)
+
+    def add(self, node_type, status="RAY_RUNNING", used=None, idle=0, key=None):
+        key, total, node = key or f"i{next(self._ids)}", self.types[node_type].resources, None
+        if status in ("RAY_RUNNING", "RAY_STOPPING"):
+            node = pb.NodeState(
+                status="DRAINING" if status == "RAY_STOPPING" else "RUNNING" if used else "IDLE",
+                total_resources=total,
+                available_resources={name: n - (used or {}).get(name, 0) for name, n in total.items()},
+                idle_duration_ms=idle * 1_000,
+            )
+        record = Instance(instance_id=key, instance_type=node_type, status=status, node_id=key if node else "")
+        self.nodes[key] = AutoscalerInstance(cloud_instance_id=key, ray_node=node, im_instance=record)
+        return key
+
+    def request(self, tasks=(), gang=(), reserved=()):
+        def by_count(bundles):
+            return [pb.ResourceRequestByCount(request={"resources_bundle": bundle}, count=1) for bundle in bundles]
+
+        gangs = [pb.GangResourceRequest(requests=[{"resources_bundle": bundle} for bundle in gang])] if gang else []
+        constraints = [pb.ClusterResourceConstraint(resource_requests=by_count(reserved))] if reserved else []
+        return SchedulingRequest(
+            True,
+            self.types,
+            max_num_nodes=self.most,
+            idle_timeout_s=60,
+            resource_requests=by_count(tasks),
+            gang_resource_requests=gangs,
+            cluster_resource_constraints=constraints,
+            current_instances=list(self.nodes.values()),
+            cloud_resource_availabilities=self.scores,
+        )
+
+    def loop(self, after=5, advised=True, **demand):
+        self.now += after
+        if advised:
+            self.advise()
+        self.reply = self.steerer.schedule(self.request(**demand))
+        return dict(launches_of(self.reply))
+
+    def plain(self, **demand):
+        return ResourceDemandScheduler().schedule(self.request(**demand))
+
+    @property
+    def ended(self):
+        return [ending.instance_id for ending in self.reply.to_terminate]
+
+
+def verdicts(reply):
+    names = ("resource_requests", "gang_resource_requests", "cluster_resource_constraints")
+    return [len(getattr(reply, f"infeasible_{name}")) for name in names]
+
+
+@pytest.fixture(autouse=True)
+def steering_never_falls_over():
+    errors, log = [], logging.getLogger("nodekeeper.adapter")
+    handler = logging.Handler(logging.ERROR)
+    handler.emit = lambda record: errors.append(handler.format(record))
+    log.addHandler(handler)
+    yield errors
+    log.removeHandler(handler)
+    assert errors == []
+
+
+@pytest.mark.parametrize("kind", ["tasks", "gang", "reserved"])
+@pytest.mark.parametrize("state", ["resting", "blocked"])
+def test_a_closed_best_fit_is_passed_over_and_on_demand_comes_last(kind, state):
+    bench, demand = Bench(), {kind: [GPU]}
+    assert bench.loop(**demand) == launches_of(bench.plain(**demand)) == {"small": 1}
+    bench.states["small"] = state
+    assert bench.loop(**demand) == {"medium": 1}
+    bench.states["medium"] = state
+    assert bench.loop(**demand) == {"steady": 1}
+    assert [item["kind"] for item in bench.decisions] == ["passed_over", "fallback"]
+
+
+def test_a_gang_spans_what_spot_has_left_and_on_demand():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.types["small"].max_worker_nodes = 2
+    assert bench.loop(gang=[GPU] * 5) == {"small": 2, "steady": 3}
+
+
+def test_the_min_workers_of_a_closed_type_neither_launch_nor_soak_up_demand_and_nothing_is_terminated():
+    bench = Bench()
+    bench.types["small"].min_worker_nodes, bench.states["small"] = 3, "blocked"
+    bench.add("small", idle=999)
+    assert (bench.loop(tasks=[GPU] * 3), bench.ended) == ({"medium": 1}, [])
+
+
+def test_spot_first_yields_to_min_workers():
+    bench = Bench()
+    bench.types["steady"].min_worker_nodes = 2
+    assert bench.loop(tasks=[GPU] * 3) == {"steady": 2, "small": 1}
+
+
+def test_cpu_work_never_goes_to_a_gpu_machine_while_a_cpu_one_exists():
+    bench = Bench({"small": GPU, "cpu": CPU, "steady-cpu": CPU})
+    bench.states["cpu"] = "resting"
+    assert bench.loop(tasks=[CPU]) == {"steady-cpu": 1}
+    bench.states["steady-cpu"] = "resting"
+    assert "small" not in bench.loop(tasks=[CPU])
+
+
+def test_a_failure_counts_for_its_whole_pool_before_the_service_has_heard_of_it():
+    bench = Bench()
+    bench.pools = {"small": "zone", "medium": "zone"}
+    bench.advise()
+    bench.advice.set_back("small")
+    assert bench.loop(advised=False, tasks=[GPU]) == {"steady": 1}
+
+
+def test_a_resting_type_that_alone_can_serve_is_tried_every_few_loops_and_never_called_infeasible():
+    bench, tries = Bench({"small": GPU}), []
+    bench.states["small"] = "resting"
+    for _ in range(12):
+        tries.append(bool(bench.loop(tasks=[GPU], gang=[GPU], reserved=[GPU])))
+        assert verdicts(bench.reply) == [0, 0, 0]
+    assert tries == [True, False] * 6
+    assert [item["kind"] for item in bench.decisions] == ["retry"]
+
+
+def test_advice_expires_into_plain_ray():
+    bench = Bench()
+    bench.states["small"] = "blocked"
+    assert bench.loop(tasks=[GPU]) == bench.loop(after=30, advised=False, tasks=[GPU]) == {"medium": 1}
+    assert bench.loop(after=10, advised=False, tasks=[GPU]) == {"small": 1}
+
+
+def test_a_fault_in_steering_gives_plain_rays_answer(steering_never_falls_over):
+    bench = Bench()
+    del bench.plan["spare"]
+    assert bench.loop(tasks=[GPU]) == {"small": 1}
+    assert "this round is plain Ray's" in steering_never_falls_over.pop()
+
+
+def test_demand_waits_for_spot_as_long_as_it_is_told_to():
+    bench = Bench({"small": GPU, "steady": GPU}, fallback_after_seconds=60)
+    bench.states["small"] = "resting"
+    launched = [bench.loop(after=10, tasks=[GPU]) for _ in range(7)]
+    assert launched == [{"small": 1}] * 6 + [{"steady": 1}]
+
+
+def test_a_type_that_is_too_dear_gets_only_what_no_other_could_hold():
+    bench = Bench({"small": GPU, "steady": {"GPU": 8, "CPU": 8}})
+    bench.states["small"], bench.too_dear = "resting", {"steady"}
+    assert [bench.loop(tasks=[GPU]) for _ in range(2)] == [{"small": 1}, {}]
+    assert bench.loop(tasks=[{"GPU": 8}]) == {"steady": 1}
+
+
+def test_under_max_workers_large_on_demand_machines_hold_what_small_spot_ones_cannot():
+    bench = Bench({"small": GPU, "steady": {"GPU": 8, "CPU": 8}})
+    bench.most = 3
+    assert (bench.loop(gang=[GPU] * 16), verdicts(bench.reply)) == ({"steady": 2}, [0, 0, 0])
+
+
+def test_a_warned_nodes_load_is_replaced_at_once_from_another_pool_and_only_once():
+    bench = Bench({"twin-a": GPU, "twin-b": GPU})
+    warned = bench.add("twin-a", "RAY_STOPPING", used=GPU)
+    assert (bench.loop(reserved=[GPU]), bench.plain().to_launch) == ({"twin-b": 1}, [])
+    replacement = bench.add("twin-b", idle=999)
+    assert (bench.loop(), bench.ended) == ({}, [])
+    del bench.nodes[warned]
+    assert (bench.loop(), bench.ended) == ({}, [])
+    assert (bench.loop(after=70), bench.ended) == ({}, [replacement])
+
+
+def test_work_that_asks_for_its_new_place_by_itself_is_not_replaced_twice():
+    bench = Bench()
+    bench.add("small", "RAY_STOPPING", used=GPU)
+    bench.states["medium"] = "blocked"
+    assert bench.loop() == {"steady": 1}
+    replacement = bench.add("steady", "RAY_INSTALLING")
+    assert bench.loop(tasks=[GPU]) == {}
+    bench.add("steady", used=GPU, key=replacement)
+    assert bench.loop() == {}
+
+
+def test_other_work_that_comes_and_goes_does_not_cost_a_warned_node_its_replacement():
+    bench = Bench()
+    other, bench.states["small"] = bench.add("medium"), "resting"
+    bench.add("small", "RAY_STOPPING", used=GPU)
+    assert bench.loop(tasks=[GPU] * 2) == {}
+    bench.add("medium", used=SIZES["medium"], key=other)
+    assert bench.loop() == {"medium": 1}
+
+
+def test_when_a_node_has_died_only_as_many_idle_machines_wait_as_its_work_needs():
+    bench = Bench()
+    for _ in range(3):
+        bench.add("small", idle=30)
+    warned = bench.add("small", "RAY_STOPPING", used=GPU)
+    bench.loop()
+    del bench.nodes[warned]
+    for key in list(bench.nodes):
+        bench.add("small", idle=999, key=key)
+    assert (bench.loop(), len(bench.ended)) == ({}, 2)
+
+
+def test_a_warned_nodes_load_is_divided_as_it_was_asked_for():
+    bench = Bench()
+    bench.loop(tasks=[GPU] * 2)
+    bench.add("medium", "RAY_STOPPING", used=SIZES["medium"])
+    assert bench.loop() == {"small": 2}
+
+
+@pytest.mark.parametrize(("changes", "seconds_left"), [({"replace_on_notice": False}, 100), ({}, 86_400)])
+def test_no_replacement_where_it_is_switched_off_or_the_deadline_is_far(changes, seconds_left):
+    bench = Bench(**changes)
+    bench.left[bench.add("small", "RAY_STOPPING", used=GPU)] = seconds_left
+    assert bench.loop() == {}
+
+
+def test_spare_capacity_is_launched_kept_and_never_called_infeasible():
+    bench = Bench({"small": GPU}, spare={"GPU": 2, "TPU": 1})
+    assert (bench.loop(), verdicts(bench.reply)) == ({"small": 2}, [0, 0, 0])
+    for _ in range(3):
+        bench.add("small", idle=999)
+    assert (bench.loop(), len(bench.ended)) == ({}, 1)
+
+
+def test_spare_memory_is_bought_in_machines():
+    bench = Bench({"small": {"CPU": 1, "memory": 8e9}}, spare={"memory": 20e9})
+    assert bench.loop() == {"small": 3}
+
+
+@pytest.mark.parametrize(("spread", "sizes"), [(True, [2, 2, 2]), (False, [6])])
+def test_equal_types_take_turns_where_spreading_is_on(spread, sizes):
+    bench = Bench(dict.fromkeys("abc", GPU), spread=spread)
+    bench.scores = {"a": 0.9, "b": 0.8, "c": 0.7}
+    assert list(bench.loop(tasks=[GPU] * 6).values()) == sizes
+
+
+def test_a_pod_that_hangs_is_worked_around_and_cancelled_only_once_another_runs():
+    bench = Bench()
+    pod = bench.add("small", "ALLOCATED")
+    assert bench.loop(tasks=[GPU]) == {}
+    bench.stuck.add(pod)
+    assert (bench.loop(tasks=[GPU]), bench.ended) == ({"medium": 1}, [])
+    other = bench.add("medium", "ALLOCATED")
+    assert (bench.loop(tasks=[GPU]), bench.ended) == ({}, [])
+    bench.add("medium", used=GPU, key=other)
+    assert (bench.loop(), bench.ended) == ({}, [pod])
+
+
+def test_a_hanging_pod_of_the_only_type_is_neither_cancelled_nor_doubled():
+    bench = Bench({"small": GPU})
+    bench.stuck.add(bench.add("small", "ALLOCATED"))
+    assert (bench.loop(tasks=[GPU]), bench.ended) == ({}, [])
+
+
+def test_the_return_is_a_probe_then_the_rest_and_a_stand_in_goes_only_when_its_successor_runs():
+    bench = Bench({"small": GPU, "steady": GPU})
+    stand_ins = bench.plan["returnable"] = [bench.add("steady", used=GPU) for _ in range(3)]
+    assert bench.loop() == {"small": 1}
+    probe = bench.add("small", "REQUESTED")
+    assert bench.loop() == {}
+    bench.add("small", "RAY_INSTALLING", key=probe)
+    assert (bench.loop(), bench.steerer.replaced) == ({"small": 2}, [])
+    for _ in range(2):
+        bench.add("small", "RAY_INSTALLING")
+    bench.add("small", idle=999, key=probe)
+    assert (bench.loop(), bench.ended, bench.steerer.replaced) == ({}, [], stand_ins[:1])
+
+
+def test_a_stand_in_that_only_a_reservation_holds_is_returned_too():
+    bench = Bench({"small": GPU, "steady": GPU})
+    stand_in = bench.add("steady", idle=999)
+    bench.plan["returnable"] = [stand_in]
+    assert (bench.loop(reserved=[GPU]), bench.ended) == ({"small": 1}, [])
+    bench.add("small", "RAY_INSTALLING", key="spot")
+    assert (bench.loop(reserved=[GPU]), bench.ended) == ({}, [])
+    bench.add("small", key="spot")
+    assert (bench.loop(reserved=[GPU]), bench.ended) == ({}, [stand_in])
+
+
+def test_no_return_begins_that_max_workers_would_end_in_a_termination():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.plan["returnable"], bench.most = [bench.add("steady", used=GPU)], 1
+    assert (bench.loop(), bench.ended) == ({}, [])
+
+
+def test_observe_mode_gives_rays_answer_and_says_its_own_once():
+    bench = Bench()
+    bench.states["small"], bench.plan["acting"] = "resting", False
+    assert [bench.loop(tasks=[GPU]) for _ in range(3)] == [{"small": 1}] * 3
+    said = [(item["kind"], item["node_type"], item["applied"]) for item in bench.decisions]
+    assert said == [("passed_over", "medium", False), ("avoided", "small", False)]
+
+
+_SHAPES = st.sampled_from([GPU, CPU, {"GPU": 2}, {"GPU": 4, "CPU": 2}, {"TPU": 1}])
+_FLEET = {**SIZES, "cpu": {"CPU": 2}, "steady-large": {"GPU": 4, "CPU": 4}}
+
+
+@settings(max_examples=250)
+@given(
+    states=st.dictionaries(st.sampled_from(sorted(_FLEET)), st.sampled_from(["resting", "blocked"])),
+    caps=st.lists(st.integers(1, 4), min_size=5, max_size=5),
+    present=st.lists(st.sampled_from(sorted(_FLEET)), unique=True),
+    room=st.none() | st.integers(1, 4),
+    demand=st.fixed_dictionaries({kind: st.lists(_SHAPES, max_size=5) for kind in ("tasks", "gang", "reserved")}),
+)
+def test_whatever_is_closed_no_limit_is_broken_nothing_ends_and_no_more_is_infeasible(
+    states, caps, present, room, demand
+):
+    bench = Bench(_FLEET)
+    bench.states, bench.most = states, room and room + len(present)
+    for config, cap in zip(bench.types.values(), caps, strict=True):
+        config.max_worker_nodes = cap
+    for name in present:
+        bench.add(name, used=CPU)
+    launched = Counter(bench.loop(**demand))
+    assert bench.ended == []
+    assert not any(states.get(name) == "blocked" for name in launched)
+    assert all(n <= bench.types[name].max_worker_nodes for name, n in (launched + Counter(present)).items())
+    assert room is None or launched.total() <= room
+    assert all(ours <= rays for ours, rays in zip(verdicts(bench.reply), verdicts(bench.plain(**demand)), strict=True))
