@@ -54,7 +54,7 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, form):
         ("clusters: {prod: {gcs_adress: a}}", "clusters.prod.gcs_adress: unknown key; did you mean `gcs_address`?"),
         (
             "clusters: {p: {node_types: {a: {zzz: 1}}}}",
-            "clusters.p.node_types.a.zzz: unknown key; the keys here are pool",
+            "clusters.p.node_types.a.zzz: unknown key; the keys here are market",
         ),
         ("clusters: {p: {gcs_tls: {ca: 1}}}", "clusters.p.gcs_tls.ca: unknown key"),
         ("tokens: [{name: a, rol: read}]", "tokens[0].rol: unknown key; did you mean `role`?"),

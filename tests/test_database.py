@@ -104,7 +104,7 @@ def test_retention_keeps_what_is_recent_or_live(service):
     service.write(retention.prune)
     assert [item["instance_id"] for item in service.client.list_instances()] == ["live", "recent"]
     assert service.client.get_operation(install)["state"] == "pending"
-    assert len(service.events()) == 3
+    assert len(service.events("instance.")) == 3
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -10,7 +10,7 @@ from nodekeeper import ApiError
 from nodekeeper.adapter.markets import market_of
 from service.steering.advice import announce_changes
 from tests.rigs.service import COMMAND
-from tests.rigs.updates import launched, requested, update
+from tests.rigs.updates import allocated, joined, launched, requested, update
 
 _PRICES = {
     "small": {"market": "spot", "hourly_cost": 1},
@@ -163,8 +163,10 @@ def test_a_pods_market_is_read_from_its_node_selector(selector, market):
 def test_only_a_machine_that_is_launched_for_want_of_spot_is_a_stand_in(start):
     service = start()
     service.send(launched("chosen", "steady"))
-    with_stand_ins(service, "forced")
-    assert [service.client.get_instance(name)["stand_in"] for name in ("chosen", "forced")] == [False, True]
+    service.send(requested("early", "steady"), allocated("early", "steady"))
+    with_stand_ins(service, "forced").send(joined("early"))
+    marks = {item["instance_id"]: item["stand_in"] for item in service.client.list_instances(instance_type="steady")}
+    assert marks == {"chosen": False, "early": True, "forced": True}
 
 
 def test_a_stand_in_that_lingers_is_a_problem_with_its_cost_and_the_key(start):

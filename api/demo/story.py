@@ -35,7 +35,8 @@ _JOB = """
 import sys, time, ray
 ray.init(address=sys.argv[1], log_to_driver=False, logging_level="ERROR")
 square = ray.remote(lambda n: n * n)
-total = sum(ray.get([square.remote(n) for n in range(20)]))
+# One at a time, as a backlog would add machines.
+total = sum(ray.get(square.remote(n)) for n in range(20))
 
 @ray.remote(num_cpus=2, max_restarts=-1, max_task_retries=-1)
 class Trainer:

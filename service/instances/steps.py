@@ -8,7 +8,7 @@ from service.availability.evidence import Evidence
 from service.database.bulk import Values, save_differences
 from service.database.change import Change
 from service.instances.queries import ids_on_machines, instance_rows, values_of
-from service.instances.rules import JOINED, WITHOUT_MACHINE, InstanceRecord, supersedes
+from service.instances.rules import BOOTING, JOINED, WITHOUT_MACHINE, InstanceRecord, supersedes
 from service.instances.tables import instances
 from service.interruptions.records import load_notices
 from service.interruptions.standing import follow_notices, hand_over_notices
@@ -107,6 +107,9 @@ class Steps:
                 self._launches.append(record)
         else:
             self._count(record, -1)
+            # The report of a shortage can come just after the launch that it led to.
+            if status == "RAY_RUNNING" and record.requested_at is not None and previous in BOOTING:
+                self._launches.append(record)
         # A live install is about to be cancelled by this very step.
         ended_operation = None if self._operations.live(record.instance_id) else record.operation_id
         record.status, record.status_since, record.operation_id = status, at, None

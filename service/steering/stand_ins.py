@@ -29,7 +29,7 @@ def mark_stand_ins(change: Change, launches: list[InstanceRecord]) -> None:
         candidates = list(advice.candidates.values())
         marked = {c.name for c in candidates if stands_in(c, candidates, advice.steering)}
         for record in suspects:
-            record.stand_in = record.instance_type in marked
+            record.stand_in = record.stand_in or record.instance_type in marked
 
 
 def running_stand_ins(view: View) -> list[InstanceRecord]:

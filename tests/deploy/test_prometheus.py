@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from api.demo.local_ray import free_port
 from nodekeeper import Client
+from service.availability.overdue import count_overdue
 from tests.deploy.files import ALERTS, DASHBOARD, DEPLOY, PANELS, ROOT, read
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.service import ThreadService, token_entry
@@ -82,6 +83,7 @@ def neglect(replicas):
         replicas[0].send(allocated("lost-1"), allocated("lost-2"), requested("stuck"))
         for replica in replicas:
             replica.advance(7_200)
+        replicas[0].write(count_overdue)
         sick.send_interruption({"cloud_instance_id": "vm-head", "kind": "preemption"})
 
 
@@ -217,6 +219,7 @@ def test_the_alerts_that_hold_are_those_that_the_clusters_deserve_once_each(site
         ("DemandUnmet", "prod", 80),
         ("GcsUnreachable", "sick", 1),
         ("HeadInterrupted", "sick", 1),
+        ("Problem", "prod", 1),
         ("Problem", "prod", 1),
         ("Problem", "sick", 1),
         ("SuspectedLeak", "prod", 2),

@@ -50,7 +50,7 @@ _POD_SPEC = {"containers": [{"name": "ray", "image": "ray"}], "terminationGraceP
 def worker_group(name, resources, **more):
     parameters = {"num-cpus": "0", "resources": json.dumps(json.dumps(resources))}
     sizes = {"replicas": 0, "minReplicas": 0, "maxReplicas": 2}
-    return {"groupName": name, **sizes, "rayStartParams": parameters, "template": {"spec": _POD_SPEC}, **more}
+    return {"groupName": name, **sizes, "rayStartParams": parameters, "template": {"spec": {**_POD_SPEC}}, **more}
 
 
 class KubeRay:

@@ -148,6 +148,9 @@ class Pods:
         headers, verify, *certificate = kubernetes.load_k8s_secrets()
         options = {"headers": headers, "verify": verify, "cert": next(iter(certificate), None), "timeout": 5}
         reply = import_module("requests").get(f"{root}/api/v1/nodes/{node}", **options)
+        # A Node that has gone is no reason to stop asking about the others.
+        if reply.status_code == 404:
+            return {"spec": {}}
         reply.raise_for_status()
         return reply.json()
 
