@@ -1,11 +1,11 @@
 """Time Ray's scheduler alone and under steering, by turns. Run `python -m benchmarks.steering.overhead`."""
 
 import argparse
+import gc
 import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
 from benchmarks.spot_replay import START, Pool
@@ -66,10 +66,12 @@ def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
         steerer = Steerer(scheduler(), scheduler(), advice, Surroundings(lambda _decision: None))
         plain.append(_seconds(scheduler().schedule, request))
         steered.append(_seconds(steerer.schedule, request))
-    return median(plain), median(steered) / median(plain)
+    # Other work on the machine only ever adds time.
+    return min(plain), min(steered) / min(plain)
 
 
 def _seconds(schedule: Callable[[Any], Any], request: Any) -> float:
+    gc.collect()
     started = time.process_time()
     schedule(request)
     return time.process_time() - started
@@ -78,7 +80,7 @@ def _seconds(schedule: Callable[[Any], Any], request: Any) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.steering.overhead", description=__doc__)
     parser.add_argument("--nodes", type=int, default=2_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     print("| Case | Ray alone | With steering |\n|---|---|---|")
     for case in CASES:

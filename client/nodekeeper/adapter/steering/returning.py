@@ -58,15 +58,18 @@ def plan_return(
         if place.machine and place.machine.running:
             place.rooms[1].take(constraint)
     # The last hold on to the constraint longest, so that the first can go.
-    loads = [(place, place.rooms[0].take(unplaced), place.rooms[1].take(constraint)) for place in reversed(leaving)]
-    targets = [place for place in staying if place.machine and place.machine.node_type in cluster.spot_types]
-    plan, moved = Return(), 0
-    launchable = _Launchable(cluster)
-    for place, work, reserved in reversed(loads):
+    loads = [(place, (place.rooms[0].take(unplaced), place.rooms[1].take(constraint))) for place in reversed(leaving)]
+    for place, (work, _) in loads:
         assert place.machine is not None
         work += shapes.divide(place.machine.used, place.machine.labels)
-        if moved < at_once and (work or reserved):
-            moved += _move(place, (work, reserved), targets, launchable, plan)
+    # Most machines are full, and every stand-in would ask each of them.
+    kinds = {(side, need) for _, load in loads for side, needs in enumerate(load) for need in needs}
+    spot = [place for place in staying if place.machine and place.machine.node_type in cluster.spot_types]
+    targets = [place for place in spot if any(place.rooms[side].holds(need) for side, need in kinds)]
+    plan, moved, launchable = Return(), 0, _Launchable(cluster)
+    for place, load in reversed(loads):
+        if moved < at_once and any(load):
+            moved += _move(place, load, targets, launchable, plan)
     return plan
 
 
