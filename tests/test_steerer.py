@@ -58,11 +58,13 @@ class Bench:
         self.nodes[key] = AutoscalerInstance(cloud_instance_id=key, ray_node=node, im_instance=record)
         return key
 
-    def request(self, tasks=(), gang=(), reserved=()):
+    def request(self, tasks=(), gang=(), reserved=(), packed=False):
         def by_count(bundles):
             return [pb.ResourceRequestByCount(request={"resources_bundle": bundle}, count=1) for bundle in bundles]
 
-        gangs = [pb.GangResourceRequest(requests=[{"resources_bundle": bundle} for bundle in gang])] if gang else []
+        rules = [{"affinity": {"label_name": "group", "label_value": ""}}] if packed else []
+        bundles = [{"resources_bundle": bundle, "placement_constraints": rules} for bundle in gang]
+        gangs = [pb.GangResourceRequest(requests=bundles)] if gang else []
         constraints = [pb.ClusterResourceConstraint(resource_requests=by_count(reserved))] if reserved else []
         return SchedulingRequest(
             True,
@@ -287,10 +289,72 @@ def test_a_pod_that_hangs_is_worked_around_and_cancelled_only_once_another_runs(
     assert (bench.loop(), bench.ended) == ({}, [pod])
 
 
-def test_a_hanging_pod_of_the_only_type_is_neither_cancelled_nor_doubled():
+def test_a_hanging_pod_of_the_only_type_is_neither_cancelled_nor_doubled_nor_in_the_way_of_more():
     bench = Bench({"small": GPU})
     bench.stuck.add(bench.add("small", "ALLOCATED"))
-    assert (bench.loop(tasks=[GPU]), bench.ended) == ({}, [])
+    assert [(bench.loop(tasks=[GPU]), bench.ended) for _ in range(3)] == [({}, [])] * 3
+    assert bench.loop(after=10, tasks=[GPU] * 10) == {"small": 9}
+
+
+@pytest.mark.parametrize(("status", "cancelled"), [("ALLOCATED", True), ("REQUESTED", False)])
+def test_a_hanging_launch_keeps_its_place_under_max_workers_until_it_is_cancelled(status, cancelled):
+    bench = Bench()
+    bench.most, bench.stuck = 1, {hanging := bench.add("small", status)}
+    bench.loop(tasks=[GPU])
+    assert (bench.loop(after=300, tasks=[GPU]), bench.ended) == ({}, [hanging] * cancelled)
+    assert verdicts(bench.reply) == [0, 0, 0]
+
+
+def test_spare_capacity_yields_to_work_under_max_workers():
+    bench = Bench({"small": GPU, "cpu": {"CPU": 16}}, spare={"GPU": 2})
+    bench.most, spare = 2, [bench.add("small", idle=999) for _ in range(2)]
+    assert (bench.loop(tasks=[{"TPU": 1}]), bench.ended) == ({}, [])
+    bench.loop(tasks=[{"CPU": 16}])
+    assert sorted(bench.ended) == spare
+    bench.nodes.clear()
+    assert bench.loop(tasks=[{"CPU": 16}])["cpu"] == 1
+
+
+@pytest.mark.parametrize("kind", ["gang", "reserved"])
+def test_tasks_do_not_wait_for_a_closed_machine_that_other_demand_needs(kind):
+    bench = Bench({"big": {"GPU": 8, "CPU": 8}, "small": GPU})
+    bench.states["big"] = "blocked"
+    assert bench.loop(tasks=[GPU] * 4, **{kind: [{"GPU": 2}]}) == {"small": 4}
+
+
+def test_retries_for_min_workers_do_not_keep_work_from_another_type():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.types["small"].min_worker_nodes, bench.states["small"] = 1, "resting"
+    assert bench.loop(tasks=[GPU]) == {"small": 1, "steady": 1}
+
+
+def test_when_all_rest_each_gets_its_try_however_slowly_they_fail():
+    bench = Bench()
+    bench.states = dict.fromkeys(SIZES, "resting")
+    assert sorted(name for _ in SIZES for name in bench.loop(after=20, tasks=[GPU])) == sorted(SIZES)
+
+
+def test_a_block_does_not_lift_the_limit_on_the_price():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.states["small"], bench.too_dear = "blocked", {"steady"}
+    assert bench.loop(tasks=[GPU]) == {}
+
+
+def test_cpu_work_returns_from_a_gpu_stand_in_to_one_cpu_machine():
+    bench = Bench({"small": GPU, "cpu": CPU, "steady": GPU})
+    bench.plan["returnable"] = [bench.add("steady", used=CPU)]
+    assert bench.loop() == {"cpu": 1}
+    bench.add("cpu")
+    assert (bench.loop(), bench.steerer.replaced) == ({}, bench.plan["returnable"])
+
+
+def test_a_packed_group_is_not_returned_to_machines_that_each_hold_only_a_part():
+    bench = Bench({"small": GPU, "steady": SIZES["medium"]})
+    bench.loop(gang=[GPU] * 2, tasks=[GPU], packed=True)
+    bench.plan["returnable"] = [bench.add("steady", used=SIZES["medium"])]
+    for _ in range(2):
+        bench.add("small")
+    assert (bench.loop(), bench.steerer.replaced) == ({}, [])
 
 
 def test_the_return_is_a_probe_then_the_rest_and_a_stand_in_goes_only_when_its_successor_runs():

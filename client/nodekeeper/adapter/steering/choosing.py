@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from nodekeeper.adapter.steering.messages import need_of, protos
@@ -25,9 +26,9 @@ class Tier(IntEnum):
     # It rests, but is tried now if nothing above it can serve.
     DUE = 2
     RESTING = 3
+    BLOCKED = 4
     # On-demand that may not stand in yet, or not at its price. It gets only what no other type could hold.
-    HELD = 4
-    BLOCKED = 5
+    HELD = 5
 
     @property
     def launches(self) -> bool:
@@ -41,6 +42,8 @@ class Chooser:
     # Types that take turns, by the group within which they do; and how many machines each has.
     turns: Mapping[str, object] = field(default_factory=dict)
     machines: Counter[str] = field(default_factory=Counter)
+    # Of the types that are due, when each was last tried. The best fit must not take every try.
+    tried_at: Mapping[str, float] = field(default_factory=dict)
     # By node type, the work for which it was chosen.
     chosen: defaultdict[str, set[Need]] = field(default_factory=lambda: defaultdict(set))
 
@@ -61,13 +64,13 @@ class Chooser:
 
     def _pick(self, pick: _Pick, requests: list[Any], nodes: list[Any], *more: Any) -> tuple[Any, list[Any], list[Any]]:
         buying = not any(node.im_instance_id or any(node.sched_requests.values()) for node in nodes)
-        groups = self._offers(nodes) if buying else self._homes(nodes)
+        groups, unreal = (self._offers(nodes), []) if buying else self._homes(nodes)
         last_resort = None
         for index, group in enumerate(groups):
             best, unplaced, others = pick(requests, list(group), *more)
             if best is None:
                 continue
-            choice = best, unplaced, [node for rest in (*groups[:index], others, *groups[index + 1 :]) for node in rest]
+            choice = best, unplaced, list(chain(*groups[:index], others, *groups[index + 1 :], unreal))
             if not buying:
                 return choice
             if not _wastes_gpus(best):
@@ -76,7 +79,7 @@ class Chooser:
         return self._buy(last_resort) if last_resort else (None, requests, nodes)
 
     def _offers(self, nodes: list[Any]) -> list[list[Any]]:
-        tiers: defaultdict[tuple[Tier, bool], list[Any]] = defaultdict(list)
+        tiers: defaultdict[tuple[Tier, float, bool], list[Any]] = defaultdict(list)
         fewest: dict[object, int] = {}
         for node in nodes:
             if (group := self.turns.get(node.node_type)) is not None:
@@ -84,18 +87,25 @@ class Chooser:
         for node in nodes:
             group = self.turns.get(node.node_type)
             out_of_turn = group is not None and self.machines[node.node_type] > fewest[group]
-            tiers[self.tiers.get(node.node_type, Tier.OPEN), out_of_turn].append(node)
+            tiers[self.tiers.get(node.node_type, Tier.OPEN), self.tried_at.get(node.node_type, 0), out_of_turn].append(
+                node
+            )
         return [tiers[key] for key in sorted(tiers)]
 
-    def _homes(self, nodes: list[Any]) -> list[list[Any]]:
-        """A reservation keeps running spot machines first. Then on-demand ones go idle, but not before those run."""
-        if not self.on_demand:
-            return [nodes]
+    def _homes(self, nodes: list[Any]) -> tuple[list[list[Any]], list[Any]]:
+        """The machines that may take work, in groups; and the planned ones that will never be launched."""
         running = protos("instance_manager").Instance.RAY_RUNNING
         groups: list[list[Any]] = [[], [], []]
+        unreal = []
         for node in nodes:
-            groups[2 if node.im_instance_status != running else node.node_type in self.on_demand].append(node)
-        return [group for group in groups if group]
+            if not (node.im_instance_id or self.tiers.get(node.node_type, Tier.OPEN).launches):
+                unreal.append(node)
+            elif not self.on_demand:
+                groups[0].append(node)
+            else:
+                # A reservation keeps running spot machines first. On-demand ones then go idle, but no sooner.
+                groups[2 if node.im_instance_status != running else node.node_type in self.on_demand].append(node)
+        return [group for group in groups if group], unreal
 
     def _buy(self, choice: tuple[Any, list[Any], list[Any]]) -> tuple[Any, list[Any], list[Any]]:
         node = choice[0]

@@ -44,8 +44,8 @@ class Launches:
     def note_tries(self, node_types: Iterable[str], now: float) -> None:
         self._tried_at.update(dict.fromkeys(node_types, now))
 
-    def untried_for(self, node_type: str, now: float) -> float:
-        return now - self._tried_at.get(node_type, float("-inf"))
+    def tried_at(self, node_type: str) -> float:
+        return self._tried_at.get(node_type, float("-inf"))
 
     def distrust(self, node_types: Iterable[str]) -> None:
         for name in node_types:

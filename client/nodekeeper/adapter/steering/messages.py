@@ -50,6 +50,10 @@ class Machine:
         return self.running and self.source.ray_node.status == protos("autoscaler").NodeStatus.RUNNING
 
     @property
+    def idle_seconds(self) -> float:
+        return float(self.source.ray_node.idle_duration_ms / 1_000) if self.running else 0
+
+    @property
     def draining(self) -> bool:
         """True even once the machine is gone: its work restarts only when the GCS gives the node up."""
         node = self.source.ray_node
@@ -107,12 +111,19 @@ def counted_needs(entries: Iterable[Any]) -> Counter[Need]:
     return +needs
 
 
+def bundles_of(gang: Any) -> list[Any]:
+    """Those that must share a node count as one."""
+    choices, util = (
+        getattr(gang, "bundle_selectors", None),
+        import_module("ray.autoscaler.v2.utils").ResourceRequestUtil,
+    )
+    return list(util.combine_requests_with_affinity(choices[0].resource_requests if choices else gang.requests))
+
+
 def pending_needs(request: Any) -> Counter[Need]:
     """Of tasks, actors and placement groups."""
     needs = counted_needs(request.resource_requests)
-    for gang in request.gang_resource_requests:
-        choices = getattr(gang, "bundle_selectors", None)
-        needs.update(map(need_of, choices[0].resource_requests if choices else gang.requests))
+    needs.update(need_of(bundle) for gang in request.gang_resource_requests for bundle in bundles_of(gang))
     return needs
 
 

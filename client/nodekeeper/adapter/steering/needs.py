@@ -22,6 +22,10 @@ class Need(NamedTuple):
     def of(cls, resources: Mapping[str, float], selectors: tuple[tuple[Rule, ...], ...] = ()) -> "Need":
         return cls(tuple(sorted((name, round(n, 4)) for name, n in resources.items() if n >= _GRAIN / 2)), selectors)
 
+    @property
+    def uses_gpus(self) -> bool:
+        return any(name == "GPU" for name, _ in self.resources)
+
     def accepts(self, labels: Mapping[str, str]) -> bool:
         return not self.selectors or any(
             all((labels.get(key) in values) != negated for key, negated, values in rules) for rules in self.selectors
@@ -51,8 +55,8 @@ class Room:
         return taken
 
 
-def _size(need: Need) -> tuple[int, float]:
-    return len(need.resources), sum(amount for _, amount in need.resources)
+def _size(need: Need) -> tuple[int, float, bool]:
+    return len(need.resources), sum(amount for _, amount in need.resources), bool(need.selectors)
 
 
 @dataclass

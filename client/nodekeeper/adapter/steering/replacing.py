@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from nodekeeper.adapter.steering.messages import Machine
-from nodekeeper.adapter.steering.needs import Need, Shapes
+from nodekeeper.adapter.steering.needs import Need, Room, Shapes
 
 # A replacement bought any sooner would stand idle for longer than it takes to start.
 _HORIZON_SECONDS = 1_200
@@ -70,9 +70,15 @@ class Replacements:
                 needs += Counter({need: n - warning.moving[Need(need.resources)] for need, n in warning.load.items()})
         return needs
 
-    def orphans(self) -> Counter[Need]:
-        """The work of nodes that have just died, which has not shown up yet."""
-        return sum((warning.load for warning in self._warnings.values() if warning.ended_at is not None), Counter())
+    def homes(self, idle: list[tuple[Machine, Room]], now: float) -> set[str]:
+        """The idle machines that are needed for the work of nodes that have just died, which has not shown up yet."""
+        needed = set()
+        for warning in self._warnings.values():
+            if warning.ended_at is not None:
+                orphans = warning.load.copy()
+                unused = ((machine, room) for machine, room in idle if machine.idle_seconds >= now - warning.ended_at)
+                needed |= {machine.id for machine, room in unused if room.take(orphans)}
+        return needed
 
 
 def _plain(needs: Counter[Need]) -> Counter[Need]:

@@ -85,10 +85,11 @@ class _Launchable:
         self._node_types = cluster.node_types
         self.left, self.left_in_all = Counter(cluster.headroom), cluster.total_headroom
 
-    def one_for(self, needs: Counter[Need], has_gpus: bool) -> _Place | None:
+    def one_for(self, needs: Counter[Need]) -> _Place | None:
         for name in +self.left if self.left_in_all > 0 else ():
             room = empty_room(self._node_types[name])
-            if bool(room.free.get("GPU")) == has_gpus and any(map(room.holds, needs)):
+            has_gpus = bool(room.free.get("GPU"))
+            if any(need.uses_gpus == has_gpus and room.holds(need) for need in needs):
                 self.left[name] -= 1
                 self.left_in_all -= 1
                 return _Place(None, has_gpus, (room, empty_room(self._node_types[name])))
@@ -109,14 +110,14 @@ def _move(
         rest, index = needs.copy(), 0
         while rest:
             if index == len(targets):
-                if (new := launchable.one_for(rest, leaver.has_gpus)) is None:
+                if (new := launchable.one_for(rest)) is None:
                     _undo(booked)
                     del targets[before[0] :]
                     launchable.left, launchable.left_in_all = before[1:]
                     return False
                 targets.append(new)
             target, index = targets[index], index + 1
-            if target.has_gpus == leaver.has_gpus and (taken := target.rooms[side].take(rest)):
+            if (leaver.has_gpus or not target.has_gpus) and (taken := target.rooms[side].take(rest)):
                 booked.append((target, side, taken))
     for target, side, taken in booked:
         if target.machine is None:

@@ -4,11 +4,11 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nodekeeper.adapter.steering import messages
-from nodekeeper.adapter.steering.advice import Advice, Guidance
+from nodekeeper.adapter.steering.advice import Advice
 from nodekeeper.adapter.steering.choosing import Chooser, Tier
 from nodekeeper.adapter.steering.decisions import Journal, explain_launch
 from nodekeeper.adapter.steering.launches import Launches
@@ -17,6 +17,7 @@ from nodekeeper.adapter.steering.needs import Need, Shapes, spare_needs
 from nodekeeper.adapter.steering.passes import Passes
 from nodekeeper.adapter.steering.replacing import Replacements
 from nodekeeper.adapter.steering.returning import Cluster, Return, plan_return
+from nodekeeper.adapter.steering.rounds import Round
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -36,26 +37,6 @@ class Surroundings:
     # Waits briefly for advice that knows of all that has happened.
     catch_up: Callable[[], None] = lambda: None
     clock: Callable[[], float] = time.monotonic
-
-
-@dataclass
-class _Round:
-    request: Any
-    guidance: Guidance
-    now: float
-    # Without the launches that have been given up on.
-    machines: list[Machine]
-    present: Counter[str]
-    hanging: Counter[str]
-    pending: Counter[Need]
-    warned: Counter[Need]
-    spare: Counter[Need]
-    launches: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def node_types(self) -> Mapping[str, Any]:
-        configs: Mapping[str, Any] = self.request.node_type_configs
-        return configs
 
 
 class Steerer:
@@ -82,7 +63,7 @@ class Steerer:
             log.exception("Steering failed, so this round is plain Ray's.")
         return plain or self._scheduler.schedule(request)
 
-    def _begin(self, request: Any) -> _Round | None:
+    def _begin(self, request: Any) -> Round | None:
         pending, now = messages.pending_needs(request), self._around.clock()
         self._shapes.note([*messages.constraint_needs(request), *pending])
         if self._advice.current() is None:
@@ -100,7 +81,7 @@ class Steerer:
         self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
         hanging, hidden = self._launches.hanging, {machine.id for machine in self._launches.hanging}
         machines = [machine for machine in machines if machine.id not in hidden]
-        return _Round(
+        return Round(
             request,
             guidance.resting_too({machine.node_type for machine in hanging}, "Its last launch has not come."),
             now,
@@ -112,7 +93,7 @@ class Steerer:
             spare_needs(guidance.plan["spare"], (config.resources for config in request.node_type_configs.values())),
         )
 
-    def _rehearse(self, this: _Round, rays_launches: Counter[str]) -> None:
+    def _rehearse(self, this: Round, rays_launches: Counter[str]) -> None:
         """Observe mode: say what would have been done."""
         chooser = self._chooser(this)
         if rays_launches or this.warned or this.spare or this.hanging or this.guidance.plan["returnable"]:
@@ -123,11 +104,14 @@ class Steerer:
                     why = f"Steering would launch {instead} instead. {this.guidance[name].reason}"
                     self._say(this, "avoided", name, count, why)
 
-    def _steer(self, scheduler: Any, this: _Round) -> Any:
+    def _steer(self, scheduler: Any, this: Round) -> Any:
         chooser = self._chooser(this)
-        reply = self._passes.run(scheduler, self._as_ray_is_to_see(this, chooser), chooser, this.warned + this.spare)
+        reply = self._passes.run(scheduler, this.as_ray_is_to_see(chooser), chooser, this.warned + this.spare)
+        if this.spare and this.is_crowded_out(reply):
+            chooser = self._chooser(this)
+            reply = self._passes.run(self._scratch, this.as_ray_is_to_see(chooser), chooser, this.warned)
         wanted = messages.launches_of(reply)
-        this.launches = Counter({n: count for n, count in wanted.items() if chooser.tiers[n].launches}) - this.hanging
+        crowded = self._settle_launches(this, chooser, wanted)
         self._time_shortage(this, wanted)
         for name, count in this.launches.items():
             work = chooser.chosen[name]
@@ -136,23 +120,36 @@ class Steerer:
         awaiting = self._return_to_spot(this) if this.guidance.plan["returnable"] else set()
         self._launches.note_tries(this.launches, this.now)
         reply.to_launch = messages.launch_requests(this.launches)
-        reply.to_terminate = self._spare_the_awaited(this, reply.to_terminate, awaiting) + self._give_up(this, wanted)
+        reply.to_terminate = self._keep_the_awaited(this, reply.to_terminate, awaiting)
+        reply.to_terminate += self._give_up(this, wanted, crowded)
         for name in {*wanted, *this.launches} if hasattr(reply, "cluster_resources") else ():
             for resource, amount in this.node_types[name].resources.items():
                 total = reply.cluster_resources.get(resource, 0)
                 reply.cluster_resources[resource] = total + amount * (this.launches[name] - wanted[name])
         return reply
 
-    def _spare_the_awaited(self, this: _Round, endings: list[Any], awaiting: set[str]) -> list[Any]:
+    def _settle_launches(self, this: Round, chooser: Chooser, wanted: Counter[str]) -> int:
+        """Sets the round's launches. Returns how many of an open type must wait for the place of one that hangs."""
+        due = [name for name, tier in chooser.tiers.items() if tier == Tier.DUE]
+        minimum = Counter({name: this.node_types[name].min_worker_nodes for name in due}) - this.present
+        allowed = Counter({name: count for name, count in wanted.items() if chooser.tiers[name].launches}) | minimum
+        self._launches.note_tries(allowed, this.now)
+        room, crowded = this.room, 0
+        for name, count in sorted((allowed - this.hanging).items(), key=lambda item: chooser.tiers[item[0]]):
+            if fitting := min(count, room):
+                this.launches[name], room = fitting, room - fitting
+            crowded += 0 if name in due else count - fitting
+        return crowded
+
+    def _keep_the_awaited(self, this: Round, endings: list[Any], awaiting: set[str]) -> list[Any]:
         """A machine to which work is about to move is not idle."""
         if idle := {ending.instance_id for ending in endings if messages.is_for_idleness(ending)}:
-            orphans = self._replacements.orphans()
-            homes = {m.id for m in this.machines if m.id in idle and m.room(this.node_types).take(orphans)}
-            kept = idle & (awaiting | homes)
+            rooms = [(machine, machine.room(this.node_types)) for machine in this.machines if machine.id in idle]
+            kept = idle & (awaiting | self._replacements.homes(rooms, this.now))
             return [ending for ending in endings if ending.instance_id not in kept]
         return endings
 
-    def _chooser(self, this: _Round) -> Chooser:
+    def _chooser(self, this: Round) -> Chooser:
         guidance = this.guidance
         tiers = {name: self._tier(this, name) for name in this.node_types}
         twins: dict[object, list[str]] = {}
@@ -167,15 +164,16 @@ class Steerer:
             for name in names
         }
         on_demand = frozenset(name for name in tiers if guidance[name].state == "fallback")
-        return Chooser(tiers, on_demand, turns, this.present.copy())
+        tried_at = {name: self._launches.tried_at(name) for name in tiers if tiers[name] == Tier.DUE}
+        return Chooser(tiers, on_demand, turns, this.present.copy(), tried_at)
 
-    def _tier(self, this: _Round, name: str) -> Tier:
+    def _tier(self, this: Round, name: str) -> Tier:
         advice = this.guidance[name]
         if advice.state == "blocked":
             return Tier.BLOCKED
         if advice.state == "resting":
             pause = _RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS
-            due = not this.hanging[name] and self._launches.untried_for(name, this.now) >= pause
+            due = this.now >= self._launches.tried_at(name) + pause
             if advice.too_dear:
                 return Tier.HELD if due else Tier.BLOCKED
             return Tier.DUE if due else Tier.RESTING
@@ -184,51 +182,41 @@ class Steerer:
             return Tier.HELD
         return Tier.FALLBACK if advice.state == "fallback" else Tier.OPEN
 
-    def _time_shortage(self, this: _Round, wanted: Counter[str]) -> None:
+    def _time_shortage(self, this: Round, wanted: Counter[str]) -> None:
         spot = [name for name in this.node_types if this.guidance[name].market == "spot"]
         if any(wanted[name] for name in spot) and self._spot_short_since is None:
             self._spot_short_since = this.now
         elif not wanted and not any(map(self._launches.is_awaited, spot)):
             self._spot_short_since = None
 
-    def _as_ray_is_to_see(self, this: _Round, chooser: Chooser) -> Any:
-        """The machines that a closed type lacks of its `min_workers` would otherwise soak up demand, and never come."""
-        node_types = {
-            name: config
-            if chooser.tiers[name].launches
-            else replace(config, min_worker_nodes=min(config.min_worker_nodes, this.present[name]))
-            for name, config in this.node_types.items()
-        }
-        instances = [machine.source for machine in this.machines] if this.hanging else this.request.current_instances
-        return replace(this.request, node_type_configs=node_types, current_instances=instances)
-
-    def _give_up(self, this: _Round, wanted: Counter[str]) -> list[Any]:
-        """A launch that hangs may still land first, so it is cancelled only once the work is provided for."""
-        if not this.hanging or this.launches or self._launches.any_coming:
+    def _give_up(self, this: Round, wanted: Counter[str], crowded: int) -> list[Any]:
+        """A launch that hangs may still land first. It is cancelled once the work is provided for, or to make room."""
+        most = crowded if this.launches or self._launches.any_coming else crowded or this.hanging.total()
+        if not (most and this.hanging):
             return []
         minimum = Counter({name: config.min_worker_nodes for name, config in this.node_types.items()}) - this.present
-        surplus, cancelled = this.hanging - (wanted | minimum), []
+        surplus = this.hanging - (wanted | minimum)
+        cancelled: list[Machine] = []
         for machine in self._launches.hanging:
             # Ray can cancel a request only while it is queued again.
-            if surplus[machine.node_type] > 0 and machine.status != "REQUESTED":
+            if surplus[machine.node_type] > 0 and machine.status != "REQUESTED" and len(cancelled) < most:
                 surplus[machine.node_type] -= 1
                 cancelled.append(machine)
         for name, count in Counter(machine.node_type for machine in cancelled).items():
             self._say(this, "gave_up", name, count, "The launch did not come, and its work no longer waits for it.")
         return [messages.cancellation(machine, "it did not come in time") for machine in cancelled]
 
-    def _return_to_spot(self, this: _Round) -> set[str]:
+    def _return_to_spot(self, this: Round) -> set[str]:
         """Adds its launches to the round's, and returns the machines that wait for work to move."""
-        guidance, plan, most = this.guidance, this.guidance.plan, this.request.max_num_nodes
+        guidance, plan = this.guidance, this.guidance.plan
         spot = frozenset(name for name in this.node_types if guidance[name].market == "spot")
         headroom = {
             name: this.node_types[name].max_worker_nodes - this.present[name]
             for name in sorted(spot)
             if guidance[name].state == "open" and not guidance[name].too_dear
         }
-        in_all = 2**31 if most is None else most - this.present.total() - this.hanging.total()
         back = plan_return(
-            Cluster(this.machines, this.node_types, headroom, in_all, spot),
+            Cluster(this.machines, this.node_types, headroom, this.room, spot),
             plan["returnable"],
             plan["return_at_once"],
             this.pending + this.warned + this.spare,
@@ -240,21 +228,22 @@ class Steerer:
             self._returned.update(back.ready)
         # Work that has no machine comes first.
         if (back.work or back.reserved) and not this.launches:
-            self._launch_for_return(this, back, headroom, in_all)
+            self._launch_for_return(this, back, headroom)
         return back.awaiting
 
-    def _launch_for_return(self, this: _Round, back: Return, headroom: Mapping[str, int], in_all: int) -> None:
+    def _launch_for_return(self, this: Round, back: Return, headroom: Mapping[str, int]) -> None:
         if any(self._launches.is_awaited(name) for name in headroom):
             return
+        for_gpus = any(need.uses_gpus for need in (*back.work, *back.reserved))
         node_types = {
             name: replace(this.node_types[name], min_worker_nodes=0, max_worker_nodes=count)
             for name, count in headroom.items()
-            if count > 0
+            if count > 0 and (for_gpus or not this.node_types[name].resources.get("GPU"))
         }
         alone = replace(
             this.request,
             node_type_configs=node_types,
-            max_num_nodes=in_all,
+            max_num_nodes=this.room,
             current_instances=[],
             resource_requests=messages.requests_for(back.work),
             gang_resource_requests=[],
@@ -269,5 +258,5 @@ class Steerer:
             else:
                 self._say(this, "probe", name, count, "One machine shows whether spot has capacity again.")
 
-    def _say(self, this: _Round, kind: str, node_type: str, count: int, reason: str) -> None:
+    def _say(self, this: Round, kind: str, node_type: str, count: int, reason: str) -> None:
         self._journal.add(kind, node_type, count, reason, applied=this.guidance.plan["acting"], now=this.now)

@@ -1,0 +1,58 @@
+"""One round of the autoscaler, as steering sees it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nodekeeper.adapter.steering import messages
+from nodekeeper.adapter.steering.advice import Guidance
+from nodekeeper.adapter.steering.choosing import Chooser, Tier
+from nodekeeper.adapter.steering.messages import Machine
+from nodekeeper.adapter.steering.needs import Need
+
+
+@dataclass
+class Round:
+    request: Any
+    guidance: Guidance
+    now: float
+    # Without the launches that have been given up on.
+    machines: list[Machine]
+    present: Counter[str]
+    hanging: Counter[str]
+    pending: Counter[Need]
+    warned: Counter[Need]
+    spare: Counter[Need]
+    launches: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def room(self) -> int:
+        """How many more machines `max_workers` allows. A launch that hangs may yet land."""
+        most: int | None = self.request.max_num_nodes
+        return 2**31 if most is None else max(0, most - self.present.total() - self.hanging.total())
+
+    @property
+    def node_types(self) -> Mapping[str, Any]:
+        configs: Mapping[str, Any] = self.request.node_type_configs
+        return configs
+
+    def as_ray_is_to_see(self, chooser: Chooser) -> Any:
+        """The machines that a closed type lacks of its `min_workers` would otherwise soak up demand, and never come."""
+        node_types = {
+            name: config
+            if chooser.tiers[name].launches and chooser.tiers[name] != Tier.DUE
+            else replace(config, min_worker_nodes=min(config.min_worker_nodes, self.present[name]))
+            for name, config in self.node_types.items()
+        }
+        instances = [machine.source for machine in self.machines] if self.hanging else self.request.current_instances
+        return replace(self.request, node_type_configs=node_types, current_instances=instances)
+
+    def is_crowded_out(self, reply: Any) -> bool:
+        """Whether work that some type could hold has found `max_workers` used up."""
+        if messages.launches_of(reply).total() < self.room:
+            return False
+        gangs = (bundle for gang in reply.infeasible_gang_resource_requests for bundle in messages.bundles_of(gang))
+        needs = {*map(messages.need_of, (*reply.infeasible_resource_requests, *gangs))}
+        needs.update(messages.constraint_needs(self.request) if reply.infeasible_cluster_resource_constraints else ())
+        return any(messages.empty_room(config).holds(need) for config in self.node_types.values() for need in needs)
