@@ -80,3 +80,11 @@ def test_the_commands_print_rows_and_draw_them(tmp_path):
     run("steering.plot", tmp_path / "plot.png", input=printed, check=True)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert run("steering.overhead", "--nodes=20", "--rounds=1", check=True).stdout.count(" x |") == 7
+
+
+def test_where_pools_fail_one_at_a_time_spare_capacity_closes_the_gap_only_if_it_is_spread():
+    pools = [Pool(600, [(1, 6 + 3 * index), (0, 1), (1, 30 - 3 * index)]) for index in range(5)]
+    scenario = scenarios.standard(Family("by turns", pools))[0]
+    first_boot = 180 / scenario.duration
+    together, spread = (replay(scenario, policy).unserved - first_boot for policy in ("spare-4", "spare-4-spread"))
+    assert 0 <= spread < together / 4

@@ -17,7 +17,7 @@ def _steered(work_stays_seconds: float = 0, **changes: Any) -> Policy:
 
 
 USUAL = ("ray", "nodekeeper")
-SPARE_GPUS = (2, 4, 8, 16)
+SPARE_GPUS = (4, 8, 16)
 POLICIES: dict[str, Policy] = {
     "ray": PlainRay,
     "nodekeeper": _steered(),

@@ -87,10 +87,17 @@ def rays_own_tools(cluster, _attached):
     }
 
 
-def second_ray_up(cluster, _attached):
+def second_ray_up(cluster, attached):
     stay = 'ray.remote(resources={"plain": 0.1})(type("Busy", (), {})).options(lifetime="detached").remote()'
     machine = cluster.job(stay + _RUN_A_TASK)
     before = cluster.ec2.launched()
+    # `ray stop` ends the head's raylet, and then the autoscaler. Ray's own terminates the head if it looks in between.
+    # The control is spared that chance, and the attached side is made to meet it.
+    if attached:
+        cluster.head.end("/raylet")
+        soon(lambda: "Its machine is not terminated" in cluster.autoscaler_log())
+    else:
+        cluster.head.end("/v2/monitor.py")
     said = cluster.shell("ray up --yes cluster.yaml")
     return {
         "ray up warns": "will not launch any workers" in said,

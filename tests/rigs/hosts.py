@@ -7,8 +7,10 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tests.rigs.sshd import find_sshd
 
@@ -93,6 +95,15 @@ class Host:
         children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children").read_text().split()
         command = ["nsenter", f"--target={children[0]}", "--mount", "bash", "-c", f"cat {path}"]
         return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+
+    def end(self, program):
+        """End the process on this machine that runs this file."""
+        processes = psutil.Process(self._process.pid).children(recursive=True)
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                if any(word.endswith(program) for word in process.cmdline()[:3]):
+                    return process.terminate()
+        raise LookupError(f"{program} does not run on {self.name}")
 
     def pull_the_plug(self):
         """The cable goes first: a machine that dies closes none of its connections."""

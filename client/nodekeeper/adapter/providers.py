@@ -46,6 +46,8 @@ class Machines:
 
     def __init__(self, provider: Any, active: Callable[[], bool]) -> None:
         self._cloud = provider.v1_provider
+        self._heads = set(self._cloud.non_terminated_nodes({"ray-node-type": "head"}))
+        self._terminate, provider.terminate = provider.terminate, self._terminate_workers
         if type(self._cloud).__name__ == "AWSNodeProvider":
             self._report_short_fills(provider._errors_queue, active)
 
@@ -62,6 +64,13 @@ class Machines:
 
     def unschedulable(self) -> dict[str, str] | None:
         return None
+
+    def _terminate_workers(self, ids: list[str], request_id: str) -> None:
+        """`ray stop` ends the head's raylet before the autoscaler, which may meanwhile take the head for a dead node."""
+        if self._heads.intersection(ids):
+            log.warning("The head's raylet has ended. Its machine is not terminated for that.")
+        if workers := [machine for machine in ids if machine not in self._heads]:
+            self._terminate(ids=workers, request_id=request_id)
 
     def _report_short_fills(self, errors: "queue.Queue[Exception]", active: Callable[[], bool]) -> None:
         """EC2 gives as many as it has, with no error. Ray would wait ten minutes for the rest."""
