@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from nodekeeper.adapter.markets import market_of
+from nodekeeper.adapter.steering.messages import protos
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -46,7 +47,8 @@ class Machines:
 
     def __init__(self, provider: Any, active: Callable[[], bool]) -> None:
         self._cloud = provider.v1_provider
-        self._heads = set(self._cloud.non_terminated_nodes({"ray-node-type": "head"}))
+        self._heads: set[str] = set()
+        self._list, provider.get_non_terminated = provider.get_non_terminated, self._note_heads
         self._terminate, provider.terminate = provider.terminate, self._terminate_workers
         if type(self._cloud).__name__ == "AWSNodeProvider":
             self._report_short_fills(provider._errors_queue, active)
@@ -65,8 +67,13 @@ class Machines:
     def unschedulable(self) -> dict[str, str] | None:
         return None
 
+    def _note_heads(self) -> Any:
+        machines = self._list()
+        self._heads = {key for key, machine in machines.items() if machine.node_kind == protos("instance_manager").HEAD}
+        return machines
+
     def _terminate_workers(self, ids: list[str], request_id: str) -> None:
-        """`ray stop` ends the head's raylet before the autoscaler, which may meanwhile take the head for a dead node."""
+        """`ray stop` ends the head's raylet before the autoscaler, which may then take the head for a dead node."""
         if self._heads.intersection(ids):
             log.warning("The head's raylet has ended. Its machine is not terminated for that.")
         if workers := [machine for machine in ids if machine not in self._heads]:
