@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import PercentFormatter
 
 from benchmarks.steering.policies import SPARE_GPUS
 
@@ -33,9 +33,10 @@ def main() -> None:
                 for gpus, point in points.items():
                     axes.annotate(gpus, point, (1, rise), textcoords="offset points", size=8, color=line.get_color())
             axes.axhline(0.001, color="grey", linestyle=":")
-            axes.set(title=f"{family}, {fleet}", yscale="log")
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share * 100:g}%"))
-            axes.yaxis.set_minor_formatter(NullFormatter())
+            if staying := rows.get((fleet, family, "no-return")):
+                axes.plot(staying["cost"], staying["unserved"], "k*", label="no return to spot")
+            axes.set(title=f"{family}, {fleet}", ylim=(0, 1.15 * max(row["unserved"] for row in rows.values())))
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     grid[0][0].legend(title="Numbers are spare GPUs", fontsize=8, title_fontsize=8)
     figure.supxlabel("Cost of a served GPU, over the floor")
     figure.supylabel("GPU time unserved")
