@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection
+from importlib import import_module
 from typing import Any
 
 from nodekeeper.adapter.link import Link
@@ -23,8 +24,11 @@ def graft_steerer(autoscaler: Any, link: Link, unschedulable: Callable[[], Colle
 
     around = Surroundings(link.decided, seconds_left, unschedulable, link.catch_up)
     steerer = Steerer(scheduler, type(scheduler)(), link.advice, around)
-    autoscaler._scheduler = _Announcer(steerer, scheduler._event_logger)
-    scheduler._event_logger = None
+    # An older reply lacks the cluster's size, so there the scheduler must go on announcing its own proposals.
+    if "cluster_resources" in import_module(type(scheduler).__module__).SchedulingReply.__dataclass_fields__:
+        autoscaler._scheduler, scheduler._event_logger = _Announcer(steerer, scheduler._event_logger), None
+    else:
+        autoscaler._scheduler = steerer
     return steerer
 
 
@@ -39,7 +43,7 @@ class _Announcer:
         if self._event_logger is not None:
             try:
                 self._event_logger.log_cluster_scheduling_update(
-                    cluster_resources=getattr(reply, "cluster_resources", {}),
+                    cluster_resources=reply.cluster_resources,
                     launch_requests=reply.to_launch,
                     terminate_requests=reply.to_terminate,
                     infeasible_requests=reply.infeasible_resource_requests,

@@ -155,7 +155,9 @@ class Steerer:
         twins: dict[object, list[str]] = {}
         for name, config in this.node_types.items():
             if guidance[name].market == "spot" and tiers[name] in (Tier.OPEN, Tier.DUE):
-                twins.setdefault((tiers[name], config.priority, Need.of(config.resources)), []).append(name)
+                twins.setdefault((tiers[name], getattr(config, "priority", 0), Need.of(config.resources)), []).append(
+                    name
+                )
         # Equal types take turns where that is asked for, and to find in one round which of several has capacity again.
         turns = {
             name: key
