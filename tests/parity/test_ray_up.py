@@ -92,7 +92,7 @@ def test_a_refused_launch_has_the_clouds_words_and_becomes_a_problem(cluster, at
     with client.reserve([{"rare": 1}] * 3):
         (problem,) = soon(lambda: [item for item in client.list_problems() if item["kind"] == "launches_failing"])
         assert "(quota)" in problem["detail"] and "Your limit is 0 vCPUs." in problem["detail"]
-        failed = next(client.list_instances(status="ALLOCATION_FAILED"))
+        failed = next(client.list_instances(status="ALLOCATION_FAILED", instance_type="scarce"))
         assert "VcpuLimitExceeded" in client.get_instance(failed["instance_id"])["history"][-1]["details"]
         assert "exit 4" in cluster.shell("nodekeeper status --check || echo exit $?")
     soon(lambda: not cluster.constraint() and client.get_cluster()["live_instances"] == 1)

@@ -40,7 +40,7 @@ export function render({ page, history, decisions }) {
         ]
       : h("div.panel", empty("No node types yet", "They come from the config file and from the autoscaler.")),
     pager(page.next_cursor),
-    decisions.length > 0 && panel("Steering's latest decisions", decisionTable(decisions)),
+    decisions.length > 0 && panel("Steering's latest decisions", null, decisionTable(decisions)),
   ];
 }
 
