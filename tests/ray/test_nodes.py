@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from api.demo.local_ray import processes_of
+from service.demand.plans import PushRecord
 from tests.rigs.ray_cluster import finish_job
 from tests.rigs.service import ProcessService
 from tests.rigs.updates import allocated, installing, joined, node_id, running, stop_requested, update
@@ -102,6 +103,8 @@ def test_a_jobs_own_request_is_told_from_ours_and_adds_to_it(ray, serve):
     service, call = serve(ray.cluster_config), "from ray.autoscaler.sdk import request_resources; request_resources({})"
     with service.client.reserve([{"GPU": 1}] * 2):
         eventually(lambda: ray.constraint() == [({"GPU": 1}, 2)])
+        # Until the service has seen that its signature was kept, an equal request would pass for its own.
+        eventually(lambda: service.write(PushRecord.load).ours == [])
         ray.job(call.format('bundles=[{"GPU": 1}] * 2'))
         eventually(lambda: ray.constraint() == [({"GPU": 1}, 4)])
     eventually(lambda: ray.constraint() == [({"GPU": 1}, 2)])
