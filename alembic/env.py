@@ -6,7 +6,7 @@ from alembic import context
 from sqlalchemy import Connection
 
 from service.database.engine import Database
-from service.database.schema import metadata
+from service.tables import metadata
 
 
 def run(connection: Connection) -> None:

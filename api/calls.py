@@ -14,9 +14,9 @@ from api.bodies import parse_body, read_body
 from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
-from service.clusters.idempotency import once
 from service.config.loading import token_digest
 from service.database.change import Change, View
+from service.database.idempotency import once
 from service.database.store import Priority
 from service.errors import ServiceError, invalid_field
 from service.runtime import Runtime

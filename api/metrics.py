@@ -12,9 +12,9 @@ from schemas.interruptions import NoticeKind
 from schemas.operations import Kind
 from schemas.steering import DecisionKind, SteeringState
 from service.clusters.facts import read_tally
-from service.clusters.summary import hourly_costs, summarize
 from service.database.change import DURATION_BUCKETS, View
-from service.demand.aggregate import read_demand
+from service.explanations.demand import read_demand
+from service.explanations.summary import hourly_costs, summarize
 from service.operations.queries import live_queues
 from service.steering.advice import Advice
 from service.steering.stand_ins import running_stand_ins

@@ -20,10 +20,10 @@ from api.settings import Settings
 from service.background import Tasks
 from service.config.loading import config_notes
 from service.config.model import Config
-from service.database.engine import Database, DatabaseUnavailable
+from service.database.engine import Database
 from service.database.migration import migrate
 from service.database.store import Store
-from service.errors import SetupError
+from service.errors import DatabaseUnavailable, SetupError
 from service.runtime import Runtime
 
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-from service.database.backup import back_up
+from service.backup import back_up
 from service.database.engine import Database
 from service.database.migration import migrate
 from tests.rigs.fake_gcs import FakeGcs

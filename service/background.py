@@ -2,14 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextlib import suppress
 from typing import Any
 
 import structlog
 
-from service.database.engine import DatabaseUnavailable
-from service.database.signals import Alarm
+from service.errors import DatabaseUnavailable
 
 log = structlog.get_logger()
+
+
+class Alarm(asyncio.Event):
+    async def sleep(self, seconds: float) -> None:
+        """Sleep until set or the time is up. A signal that came since the last sleep ends it at once."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(0.0, seconds)):
+                await self.wait()
+        self.clear()
 
 
 async def repeat(name: str, step: Callable[[], Awaitable[float]], alarm: Alarm | None = None) -> None:

@@ -59,3 +59,12 @@ def invalid(errors: list[ErrorDetails]) -> ServiceError:
 
 def invalid_field(field: str, message: str, code: Code = Code.INVALID_REQUEST) -> ServiceError:
     return ServiceError(code, f"{field}: {message}", errors=[{"field": field, "message": message}])
+
+
+class DatabaseUnavailable(ServiceError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            Code.DATABASE_UNAVAILABLE,
+            "The database is unavailable, busy or full. Send the request again, with the same Idempotency-Key.",
+        )
+        self.cause = cause

@@ -6,13 +6,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from service.background import Tasks, repeat
+from service.background import Alarm, Tasks, repeat
 from service.clusters.duties import WATCH, perform_duty
-from service.clusters.housekeeping import Chores, keep_house
-from service.clusters.presence import Presence
-from service.clusters.watcher import Watcher
 from service.config.model import Config
-from service.database.signals import Alarm
 from service.database.store import Store
 from service.events.feed import Feed
 from service.events.webhooks import Courier, hooks_for, start_cursors
@@ -21,6 +17,9 @@ from service.operations.install import install
 from service.operations.worker import Worker
 from service.ray.channel import protos
 from service.ray.gcs import GcsPool
+from service.upkeep.housekeeping import Chores, keep_house
+from service.upkeep.presence import Presence
+from service.upkeep.watcher import Watcher
 from service.worker_groups.driver import RayAccess
 from service.worker_groups.starting import start_group
 from service.worker_groups.stopping import stop_group

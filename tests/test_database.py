@@ -8,15 +8,15 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, select
 
-from service.clusters import retention
-from service.database.backup import copy_database
+from service.backup import copy_database
 from service.database.change import Counters
 from service.database.engine import Database
 from service.database.migration import migrate
-from service.database.schema import metadata
 from service.errors import SetupError
 from service.instances.rules import InstanceRecord
 from service.operations.rules import OperationRecord
+from service.tables import metadata
+from service.upkeep import retention
 from tests.rigs.service import COMMAND, ThreadService
 from tests.rigs.updates import allocated, installing, joined, launch_failed, launched, running, update
 

@@ -12,7 +12,8 @@ from schemas.demand import LabelSelector
 from service.database import statements
 from service.demand.capacity import Capacity
 from service.demand.planning import Item, Verdicts, make_plan
-from service.demand.rules import Shape, padding_cpus, to_units
+from service.demand.rules import padding_cpus
+from service.shapes import Shape, to_units
 from tests.rigs.updates import node_id
 from tests.rigs.waiting import eventually
 

@@ -3,7 +3,7 @@
 import pytest
 
 from schemas.fields import format_time
-from service.clusters import presence
+from service.upkeep import presence
 from tests.rigs.updates import node_id
 from tests.rigs.waiting import eventually
 

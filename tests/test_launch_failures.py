@@ -7,7 +7,7 @@ import pytest
 from nodekeeper import Client
 from service.availability.failures import read_cause
 from service.availability.overdue import count_overdue
-from service.clusters import housekeeping
+from service.upkeep import housekeeping
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import allocated, installing, joined, launched, node_id, requested, running, update
 from tests.rigs.waiting import eventually

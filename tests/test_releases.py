@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from service.database.backup import copy_database
+from service.backup import copy_database
 from service.database.engine import Database
 from service.database.migration import migrate
 from tests.rigs.updates import installing

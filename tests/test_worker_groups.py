@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from service.ray.gcs import GcsError
+from service.ray.channel import GcsError
 from service.ray.namespace import Actor, PlacementGroup
 from service.worker_groups.driver import DriverLost, RayAccess, RayRefused
 from service.worker_groups.rules import assign_seats

@@ -27,8 +27,7 @@ class Role(StrEnum):
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    from service.database.engine import DatabaseUnavailable
-    from service.errors import SetupError
+    from service.errors import DatabaseUnavailable, SetupError
 
     try:
         yield
@@ -157,7 +156,7 @@ def token(
 def backup(target: Annotated[Path, typer.Argument(help="A new file.")], database_url: DatabaseUrl = None) -> None:
     """Back up a SQLite database. Safe while the service runs."""
     from api.settings import read_settings
-    from service.database.backup import back_up
+    from service.backup import back_up
     from service.database.engine import Database
 
     with _plain_errors():
@@ -171,7 +170,7 @@ def copy(
 ) -> None:
     """Copy everything to another database, as from SQLite to PostgreSQL."""
     from api.settings import read_settings
-    from service.database.backup import copy_database
+    from service.backup import copy_database
     from service.database.engine import Database
 
     with _plain_errors():

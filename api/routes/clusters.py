@@ -5,9 +5,9 @@ from fastapi import Query, Response
 from api.calls import CLUSTER_PATH, Call, router_for
 from api.parameters import Ranked
 from schemas.clusters import AutoscalerReport, Caller, Cluster, ClusterPage, History
-from service.clusters.history import read_history
-from service.clusters.reports import record_report
-from service.clusters.summary import summarize
+from service.explanations.history import read_history
+from service.explanations.summary import summarize
+from service.updates.heartbeats import record_report
 
 router = router_for("clusters", prefix="")
 

@@ -19,7 +19,8 @@ from schemas.demand import (
 from schemas.errors import Code
 from schemas.fields import Name
 from service.clusters.facts import Totals
-from service.demand import aggregate, requests, sums
+from service.demand import requests, sums
+from service.explanations.demand import read_demand
 
 router = router_for("demand")
 ExecutionId = Annotated[Name, path_name("training-job")]
@@ -70,8 +71,8 @@ async def get_demand(
 ) -> Response:
     """Expiry is exact at every read, and sums are exact to Ray's 0.0001."""
     if not expand:
-        return await call.reply(lambda view: aggregate.read_demand(view, owners=owners))
-    demand = await call.read(lambda view: aggregate.read_demand(view, expand=True, owners=owners))
+        return await call.reply(lambda view: read_demand(view, owners=owners))
+    demand = await call.read(lambda view: read_demand(view, expand=True, owners=owners))
     return StreamingResponse(_expanded(demand), media_type="application/json")
 
 

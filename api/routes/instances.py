@@ -8,7 +8,7 @@ from schemas.errors import Code
 from schemas.fields import Name
 from schemas.instances import BatchResult, InstanceDetail, InstancePage, Snapshot, StatusInput, UpdateBatch
 from service.instances import queries
-from service.instances.updates import apply_snapshot, apply_updates
+from service.updates.instances import apply_snapshot, apply_updates
 
 router = router_for("instances")
 

@@ -9,7 +9,9 @@ from schemas.fields import Name
 from schemas.instances import Instance
 from schemas.interruptions import DrainInput, InterruptionPage, NoticeInput, NoticeResult, ProtectionInput
 from schemas.operations import Operation
-from service.interruptions import control, receiving, records
+from service.controls import instances as controls
+from service.interruptions import records
+from service.updates.notices import receive
 
 router = router_for("interruptions")
 _DEFAULT_DRAIN, _DEFAULT_PROTECTION = DrainInput.model_validate({}), ProtectionInput.model_validate({})
@@ -26,7 +28,7 @@ async def send_interruption(
     """Takes the neutral form, or a notice from AWS, Azure or GCP unchanged. A notice that is late, repeated
     or about someone else's machine is no error: its `outcome` says so.
     """
-    return await call.commit(lambda change: receiving.receive(change, notice.root, machine), priority="preemption")
+    return await call.commit(lambda change: receive(change, notice.root, machine), priority="preemption")
 
 
 @router.get("/interruptions", response_model=InterruptionPage, summary="List notices")
@@ -45,7 +47,7 @@ async def drain_instance(call: Call, instance_id: InstanceId, request: DrainInpu
     """The node takes no new work, and is stopped when its work ends or at the deadline. Its work sees a
     preemption. It waits for the drain budget. Asking again can only bring the deadline forward.
     """
-    return await call.commit(lambda change: control.drain_instance(change, instance_id, request))
+    return await call.commit(lambda change: controls.drain_instance(change, instance_id, request))
 
 
 @router.put(
@@ -58,7 +60,7 @@ async def protect_instance(
     call: Call, instance_id: InstanceId, request: ProtectionInput = _DEFAULT_PROTECTION
 ) -> Response:
     """Until it expires, the autoscaler's drains and stops are refused. A cloud's notice still drains it."""
-    return await call.commit(lambda change: control.protect_instance(change, instance_id, request))
+    return await call.commit(lambda change: controls.protect_instance(change, instance_id, request))
 
 
 @router.delete(
@@ -68,4 +70,4 @@ async def protect_instance(
     openapi_extra=rules(role="admin"),
 )
 async def unprotect_instance(call: Call, instance_id: InstanceId) -> Response:
-    return await call.commit(lambda change: control.unprotect_instance(change, instance_id))
+    return await call.commit(lambda change: controls.unprotect_instance(change, instance_id))

@@ -7,7 +7,8 @@ from api.parameters import LOWER_CASE, Paged, path_name
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.operations import Kind, Operation, OperationDetail, OperationPage, Origin, State
-from service.operations import control, queries
+from service.controls import operations as controls
+from service.operations import queries
 from service.runners import connecting
 
 router = router_for("operations")
@@ -43,7 +44,7 @@ async def cancel_operation(call: Call, operation_id: Annotated[Name, path_name("
     """A running command is ended. Ray cannot undo a drain that it has accepted: the node goes on draining,
     but is no longer stopped at the deadline.
     """
-    return await call.commit(lambda change: control.cancel_operation(change, operation_id))
+    return await call.commit(lambda change: controls.cancel_operation(change, operation_id))
 
 
 @router.post(
@@ -55,7 +56,7 @@ async def cancel_operation(call: Call, operation_id: Annotated[Name, path_name("
 )
 async def retry_operation(call: Call, operation_id: OperationId) -> Response:
     """Returns a new operation, whose `retry_of` is this one. The instance must still need it."""
-    return await call.commit(lambda change: control.retry_operation(change, operation_id))
+    return await call.commit(lambda change: controls.retry_operation(change, operation_id))
 
 
 @router.delete(

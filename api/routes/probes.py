@@ -7,7 +7,7 @@ from api.calls import Call, by_name, router_for, rules
 from api.metrics import cluster_samples, render
 from schemas.clusters import Probe
 from schemas.errors import Code
-from service.database.engine import DatabaseUnavailable
+from service.errors import DatabaseUnavailable
 
 router = APIRouter(tags=["service"], generate_unique_id_function=by_name)
 guarded = router_for("service", prefix="")

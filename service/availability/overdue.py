@@ -1,8 +1,8 @@
 """Launches that neither work nor fail. Ray waits ten minutes for a machine and an hour for a pod, in silence."""
 
 from schemas.instances import Status
-from service.availability.evidence import failed_launch
 from service.availability.failures import Cause
+from service.availability.outcomes import failed_launch
 from service.availability.recording import record_observations
 from service.clusters.facts import Heartbeat
 from service.database.change import Change, View

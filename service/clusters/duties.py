@@ -9,8 +9,8 @@ from typing import Any
 from service.background import Tasks
 from service.clusters.facts import Fact
 from service.database.change import Change, View
-from service.database.engine import DatabaseUnavailable
 from service.database.store import Store
+from service.errors import DatabaseUnavailable
 
 WATCH = "watch"
 _LEASE_SECONDS = 6

@@ -7,10 +7,11 @@ from sqlalchemy import bindparam, select
 
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.operations import Failure
-from service.clusters.tables import clusters, facts, tallies
+from service.clusters.tables import facts
 from service.database.bulk import upsert_rows
 from service.database.change import Change, Counters, View
 from service.database.statements import select_rows
+from service.database.tables import clusters, tallies
 
 _FACT = select(facts.c.value).where(facts.c.cluster == bindparam("cluster"), facts.c.name == bindparam("name"))
 _COUNTERS = select(clusters).where(clusters.c.name == bindparam("cluster"))

@@ -10,8 +10,8 @@ from service.clusters.facts import Totals
 from service.clusters.tables import ray_nodes
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
-from service.demand.rules import from_units, to_units
 from service.ray.gcs import ClusterState
+from service.shapes import from_units, to_units
 
 
 class NodeDetail(BaseModel):

@@ -12,9 +12,9 @@ from pydantic_core import ErrorDetails
 
 from service.config.exposure import refuse_exposure
 from service.config.model import ClusterConfig, Config, Token
+from service.config.ray_file import load_ray_file
 from service.config.yaml_text import read_yaml
 from service.errors import SetupError, explain, field_path
-from service.ray.cluster_file import load_ray_file
 
 
 def token_digest(token: str) -> str:

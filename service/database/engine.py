@@ -10,9 +10,8 @@ import psycopg
 import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
-from schemas.errors import Code
 from service.database.statements import run_sql
-from service.errors import ServiceError, SetupError
+from service.errors import DatabaseUnavailable, SetupError
 
 log = structlog.get_logger()
 
@@ -49,15 +48,6 @@ _POSTGRES_CONNECTION = {
     "tcp_user_timeout": 10_000,
     "application_name": "nodekeeper",
 }
-
-
-class DatabaseUnavailable(ServiceError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            Code.DATABASE_UNAVAILABLE,
-            "The database is unavailable, busy or full. Send the request again, with the same Idempotency-Key.",
-        )
-        self.cause = cause
 
 
 def parse_url(text: str) -> URL:

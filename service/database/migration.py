@@ -9,8 +9,8 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, exc
 
-from service.database.engine import Database, DatabaseUnavailable, lock
-from service.errors import SetupError
+from service.database.engine import Database, lock
+from service.errors import DatabaseUnavailable, SetupError
 
 _MIGRATION_LOCK = 1
 

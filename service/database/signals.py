@@ -5,13 +5,14 @@ import os
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Literal, cast
 
 import psycopg
 import structlog
 from sqlalchemy import Connection
 
+from service.background import Alarm
 from service.database.statements import run_sql
 
 log = structlog.get_logger()
@@ -19,15 +20,6 @@ log = structlog.get_logger()
 Topic = Literal["events", "operations", "cancellations", "demand"]
 _CHANNEL = "nodekeeper"
 _PROCESS = f"{os.getpid()}-{secrets.token_hex(4)}"
-
-
-class Alarm(asyncio.Event):
-    async def sleep(self, seconds: float) -> None:
-        """Sleep until set or the time is up. A signal that came since the last sleep ends it at once."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max(0.0, seconds)):
-                await self.wait()
-        self.clear()
 
 
 class Signals:

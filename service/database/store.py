@@ -11,13 +11,13 @@ from typing import Any, Literal, TypeVar, get_args
 from sqlalchemy import Connection, select
 
 from schemas.errors import Code
-from service.clusters.tables import clusters
 from service.config.model import Config
 from service.database.change import Change, View
 from service.database.commit import GaveWay, Write, commit_group
-from service.database.engine import POOL_SIZE, Database, DatabaseUnavailable
+from service.database.engine import POOL_SIZE, Database
 from service.database.signals import Signals
-from service.errors import ServiceError
+from service.database.tables import clusters
+from service.errors import DatabaseUnavailable, ServiceError
 
 Result = TypeVar("Result")
 # Urgent work goes ahead of what is queued. A preemption also interrupts a large batch that is being applied.

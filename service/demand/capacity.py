@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from schemas.clusters import AutoscalerReport
-from service.demand.rules import Shape, parse_selector, to_units
+from service.shapes import Shape, parse_selector, to_units
 
 # A node gets these when it starts, whatever its type declares.
 _UNDECLARED = ("memory", "object_store_memory", "node:", "accelerator_type:")

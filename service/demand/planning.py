@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from service.demand.capacity import Capacity
-from service.demand.rules import ONE_CPU, Shape
+from service.demand.rules import ONE_CPU
+from service.shapes import Shape
 
 REASONS = {
     "fits_no_node_type": "No node type that the autoscaler may launch can hold this bundle.",

@@ -9,9 +9,10 @@ from service.database.change import View
 from service.demand.capacity import Capacity
 from service.demand.planning import REASONS, Item, Plan, Verdicts, all_fits, make_plan
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
-from service.demand.rules import ONE_CPU, Shape, parse_shape
+from service.demand.rules import ONE_CPU, parse_shape
 from service.demand.slot import JOB_REQUEST, Claims
 from service.demand.sums import Sums
+from service.shapes import Shape
 
 _WITHHELD_SHOWN = 100
 _VERDICT_SECONDS = 3_600

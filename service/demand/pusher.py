@@ -9,11 +9,12 @@ from service.database.store import Store
 from service.demand.adoption import adopt, job_request_needs_renewal, set_job_request
 from service.demand.planning import Plan, as_ray_reports
 from service.demand.plans import PlanInputs, PushRecord, job_request, plan_push, read_plan_inputs, withheld_of
-from service.demand.rules import Shape
 from service.demand.slot import Slot, author, claims_after
 from service.demand.sums import read_sums
 from service.demand.verdicts import learn, remember
-from service.ray.gcs import ClusterState, Gcs, GcsError
+from service.ray.channel import GcsError
+from service.ray.gcs import ClusterState, Gcs
+from service.shapes import Shape
 
 _ASK_SECONDS = 1
 

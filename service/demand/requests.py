@@ -13,15 +13,16 @@ from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceReques
 from schemas.demand import Shape as ShapeReply
 from schemas.errors import Code
 from schemas.events import EventType
-from service.clusters.tables import clusters
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
 from service.database.statements import among_keys, select_in, select_rows
-from service.demand.rules import Shape, count_shapes, parse_shape, sum_amounts
+from service.database.tables import clusters
+from service.demand.rules import count_shapes, parse_shape, sum_amounts
 from service.demand.tables import demand_shapes
 from service.demand.tables import resource_requests as requests
 from service.errors import ServiceError, invalid_field
+from service.shapes import Shape
 
 _EXPIRY_BATCH = 500
 # After an outage a request gets its own time to live again, within these bounds. A client that was backing off

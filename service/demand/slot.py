@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from schemas.demand import ResourceRequestInput, ShapeInput
 from service.demand.planning import as_ray_reports
-from service.demand.rules import Shape, count_shapes
+from service.demand.rules import count_shapes
+from service.shapes import Shape
 
 # The requests that stand for what jobs ask of Ray itself.
 JOB_REQUEST = "ray-request-resources"

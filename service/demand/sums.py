@@ -10,8 +10,9 @@ from service.clusters.facts import Totals
 from service.database.change import Change, View
 from service.database.statements import select_rows
 from service.demand.requests import expired_requests, shapes_of
-from service.demand.rules import ONE_CPU, Shape, padding_cpus, parse_shape, sum_units
+from service.demand.rules import ONE_CPU, padding_cpus, parse_shape, sum_units
 from service.demand.tables import demand_shapes
+from service.shapes import Shape
 
 _SUMS = select(demand_shapes.c.shape, demand_shapes.c.bundles, demand_shapes.c.padded_bundles).where(
     demand_shapes.c.cluster == bindparam("cluster")

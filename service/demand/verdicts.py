@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from service.database.change import Change
 from service.demand.planning import Plan, as_ray_reports
 from service.demand.plans import PlanInputs, StoredVerdicts
-from service.demand.rules import Shape
+from service.shapes import Shape
 
 _VERDICTS_KEPT = 32
 

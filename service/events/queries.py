@@ -10,8 +10,8 @@ from schemas.events import Event, EventPage
 from service.clusters.facts import read_counters
 from service.database.change import View
 from service.database.statements import select_rows
+from service.database.tables import events
 from service.errors import ServiceError
-from service.events.tables import events
 
 Cursor = int | Literal["latest"] | None
 

@@ -9,14 +9,14 @@ from service.clusters.nodes import KnownNode, find_nodes
 from service.clusters.tables import ray_nodes
 from service.database.change import View
 from service.database.paging import Paging
-from service.demand.aggregate import read_demand
 from service.demand.capacity import Machine
 from service.demand.requests import live_requests, shapes_of
-from service.demand.rules import Shape
+from service.explanations.demand import read_demand
 from service.instances.queries import live_counts, require_instance
 from service.instances.rules import JOINED, InstanceRecord
 from service.operations.budget import Budget
 from service.operations.queries import OperationFilter, list_operations
+from service.shapes import Shape
 from service.timing import describe_span
 from service.worker_groups.records import groups_in
 from service.worker_groups.rules import describe_ranks

@@ -20,14 +20,14 @@ from service.clusters.tables import ray_nodes
 from service.database.change import View
 from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
-from service.demand.rules import Shape
 from service.demand.sums import read_sums
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
 from service.instances.rules import JOINED, InstanceRecord
 from service.instances.tables import instances
-from service.interruptions.receiving import HeadNotice
+from service.interruptions.records import HeadNotice
+from service.shapes import Shape
 from service.steering.advice import Advice
 from service.steering.rules import could_return
 from service.steering.stand_ins import movable, running_stand_ins

@@ -16,8 +16,8 @@ from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
 from service.database.statements import among_keys, select_in
+from service.database.tables import events
 from service.errors import ServiceError
-from service.events.tables import events
 from service.instances.rules import LIVE, InstanceRecord
 from service.instances.tables import instances
 

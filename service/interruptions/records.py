@@ -6,6 +6,7 @@ from dataclasses import astuple
 from sqlalchemy import bindparam, select
 
 from schemas.interruptions import Interruption, InterruptionPage
+from service.clusters.facts import Fact
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
@@ -19,6 +20,13 @@ _BY = {
     )
     for column in ("instance_id", "event_id")
 }
+
+
+class HeadNotice(Fact):
+    key = "head_notice"
+
+    cloud_instance_id: str | None = None
+    at: float = 0
 
 
 def load_notices(view: View, keys: Collection[str], by: str = "instance_id") -> list[NoticeRecord]:

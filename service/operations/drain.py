@@ -9,7 +9,8 @@ import time
 from schemas.fields import format_time
 from service.operations.job import Job
 from service.operations.rules import Done, Failed, Outcome, Refused, Retry, Wait, not_configured
-from service.ray.gcs import Gcs, GcsError, GcsPool
+from service.ray.channel import GcsError
+from service.ray.gcs import Gcs, GcsPool
 from service.timing import backoff
 
 _CONFIRM_SECONDS = 2

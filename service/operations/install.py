@@ -13,7 +13,8 @@ from service.instances.rules import InstanceRecord
 from service.operations.job import Job
 from service.operations.records import load_operations
 from service.operations.rules import Done, Failed, Outcome, Retry, Wait, not_configured
-from service.ray.gcs import ClusterState, GcsError, GcsPool
+from service.ray.channel import GcsError
+from service.ray.gcs import ClusterState, GcsPool
 from service.ray.updater import run_ray_updater
 from service.runners.connecting import connect
 from service.runners.node import CommandFailed, Node, RayletPresent

@@ -12,8 +12,8 @@ import structlog
 from schemas.operations import Kind
 from service.background import Tasks, repeat
 from service.database.change import View
-from service.database.engine import DatabaseUnavailable
 from service.database.store import Priority, Store
+from service.errors import DatabaseUnavailable
 from service.operations import progress
 from service.operations.claiming import Claim, claim_due, survey
 from service.operations.job import Handler, Job

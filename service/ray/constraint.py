@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from service.demand.rules import Shape, from_units, parse_selector, selector_text, to_units
 from service.demand.slot import Slot
 from service.ray.channel import protos
+from service.shapes import Shape, from_units, parse_selector, selector_text, to_units
 
 # Field 1000, set to 1. The GCS keeps a field that it does not know, and nothing of Ray's shows it.
 # The adapter's coordinator looks for the same bytes.

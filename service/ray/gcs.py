@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from service.config.model import ClusterConfig
-from service.demand.rules import Shape
 from service.demand.slot import FallbackNote, Slot
 from service.ray.channel import GcsChannel, GcsError, protos
 from service.ray.constraint import constraint_message, read_constraints, read_slot
 from service.ray.namespace import Namespace
+from service.shapes import Shape
 
 __all__ = ["ClusterState", "Gcs", "GcsError", "GcsPool", "RayNode"]
 

@@ -11,7 +11,7 @@ from schemas.worker_groups import Worker
 from service.database.change import Change
 from service.operations.job import Job
 from service.operations.rules import Done, Failed, Outcome, Retry, not_configured
-from service.ray.gcs import GcsError
+from service.ray.channel import GcsError
 from service.ray.namespace import Namespace, PlacementGroup
 from service.timing import backoff
 from service.worker_groups.driver import Driver, DriverLost, RayAccess, RayRefused

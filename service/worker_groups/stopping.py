@@ -7,7 +7,7 @@ from contextlib import suppress
 from service.database.change import Change
 from service.operations.job import Job
 from service.operations.rules import Done, Outcome, Retry, not_configured
-from service.ray.gcs import GcsError
+from service.ray.channel import GcsError
 from service.ray.namespace import Namespace
 from service.timing import backoff
 from service.worker_groups.driver import Driver, DriverLost, RayAccess, RayRefused

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import api
 from nodekeeper import Client
-from service.clusters.history import new_sample, save_sample
+from service.explanations.history import new_sample, save_sample
 from tests.rigs.updates import installing, running, update
 
 HOSTILE = """<img src=x onerror=alert(1)></td>"'/../%2F%#?a=b&c+ \\é"""

@@ -4,7 +4,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from service.clusters.retention import prune
+from service.upkeep.retention import prune
 from tests.rigs.updates import allocated, installing, launch_failed, launched, running
 from tests.rigs.waiting import eventually
 

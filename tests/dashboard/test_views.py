@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from service.clusters.history import new_sample, save_sample
+from service.explanations.history import new_sample, save_sample
 from tests.rigs.updates import allocated, installing, joined, launch_failed, requested, running, update
 
 

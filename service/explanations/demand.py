@@ -9,9 +9,10 @@ from service.clusters.facts import read_counters
 from service.database.change import View
 from service.demand.plans import PushRecord, plan_push, read_plan_inputs, withheld_of
 from service.demand.requests import live_requests, shape_reply, shapes_of
-from service.demand.rules import Shape, sum_amounts
+from service.demand.rules import sum_amounts
 from service.demand.sums import Sums, read_sums
 from service.errors import invalid_field
+from service.shapes import Shape
 from service.worker_groups.records import pending_demand
 
 # Up to this many requests, a read works out `withheld` itself. Beyond it, it shows the pusher's last plan.

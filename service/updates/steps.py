@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from functools import cached_property
 
 from schemas.instances import InstanceUpdate, Status
-from service.availability.evidence import Evidence
 from service.database.bulk import Values, save_differences
 from service.database.change import Change
 from service.instances.queries import ids_on_machines, instance_rows, values_of
@@ -16,6 +15,7 @@ from service.operations.following import follow_status, follow_supersession, pro
 from service.operations.records import OperationSet
 from service.steering.advice import announce_changes
 from service.steering.stand_ins import mark_stand_ins
+from service.updates.evidence import Evidence
 
 # Updates with no time of their own are spaced by this, so that their order can be told from their times.
 _TICK = 1e-6

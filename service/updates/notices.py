@@ -6,16 +6,15 @@ from sqlalchemy import select
 
 from schemas.fields import format_time
 from schemas.interruptions import NoticeOutcome, NoticeResult
-from service.availability.evidence import loss_of
+from service.availability.outcomes import loss_of
 from service.availability.recording import record_observations
 from service.availability.rules import Observation
-from service.clusters.facts import Fact
 from service.database.change import Change, View
 from service.instances.queries import load_instances, save_instance
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
 from service.instances.tables import instances
 from service.interruptions.notices import Irrelevant, Notice, Withdrawal, read_notices
-from service.interruptions.records import load_notices, save_notices
+from service.interruptions.records import HeadNotice, load_notices, save_notices
 from service.interruptions.rules import STALE_SECONDS, NoticeRecord, already_known, is_about
 from service.interruptions.standing import drain_obstacle, follow_notices, make_missing_drains, undrained_instances
 from service.operations.records import OperationSet
@@ -23,13 +22,6 @@ from service.operations.rules import OperationRecord
 from service.steering.advice import announce_changes
 
 _Outcome = Literal["accepted", "duplicate", "ignored"]
-
-
-class HeadNotice(Fact):
-    key = "head_notice"
-
-    cloud_instance_id: str | None = None
-    at: float = 0
 
 
 def receive(change: Change, body: Any, sender: str | None = None) -> NoticeResult:

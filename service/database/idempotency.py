@@ -5,10 +5,10 @@ from collections.abc import Callable
 from sqlalchemy import bindparam, select
 
 from schemas.errors import Code
-from service.clusters.tables import idempotency_keys as keys
 from service.database.bulk import insert_rows
 from service.database.change import Change
 from service.database.statements import select_rows
+from service.database.tables import idempotency_keys as keys
 from service.errors import ServiceError
 
 _FIND = select(keys.c.fingerprint, keys.c.reply).where(

@@ -6,8 +6,8 @@ from service.database.change import Change
 from service.errors import ServiceError, invalid_field
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE, Refusal, refuse_step, refuse_time
-from service.instances.steps import Steps
 from service.instances.tables import instances
+from service.updates.steps import Steps
 
 
 def apply_updates(change: Change, batch: UpdateBatch, partial: bool) -> BatchResult:

@@ -11,8 +11,8 @@ from sqlalchemy import func, select, tuple_
 from service.database.bulk import insert_rows
 from service.database.engine import Database
 from service.database.migration import migrate
-from service.database.schema import metadata
 from service.errors import SetupError
+from service.tables import metadata
 
 
 def _require_file(database: Database) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, Table, exists, func, select
 
 from service.availability.tables import failed_launches
-from service.clusters.tables import idempotency_keys, samples
+from service.clusters.tables import samples
 from service.database.change import Change
-from service.events.tables import events
+from service.database.tables import events, idempotency_keys
 from service.instances.rules import FINISHED
 from service.instances.tables import instances
 from service.interruptions.tables import interruptions

@@ -6,15 +6,15 @@ from functools import partial
 
 from service.availability.overdue import count_overdue, overdue_launches
 from service.background import Tasks, repeat
-from service.clusters.history import new_sample, save_sample
-from service.clusters.presence import Presence
-from service.clusters.retention import prune
 from service.database.change import Change
-from service.database.engine import DatabaseUnavailable
 from service.database.store import Store
 from service.demand.requests import LONGEST_GRACE_SECONDS, clusters_with_expired_requests, expire_requests, give_grace
+from service.errors import DatabaseUnavailable
+from service.explanations.history import new_sample, save_sample
 from service.interruptions.standing import make_missing_drains, undrained_instances
 from service.steering.advice import announce_changes, has_news
+from service.upkeep.presence import Presence
+from service.upkeep.retention import prune
 from service.worker_groups.lifecycle import lapsed_groups, stop_lapsed_groups
 
 _EXPIRY_SECONDS = 0.25

@@ -9,11 +9,12 @@ from schemas.operations import Failure
 from service.background import repeat
 from service.clusters.facts import GcsHealth, Totals
 from service.clusters.nodes import NodeTable
-from service.clusters.presence import Presence
 from service.database.change import Change
 from service.database.store import Store
 from service.demand.pusher import Pusher
-from service.ray.gcs import ClusterState, GcsError, GcsPool
+from service.ray.channel import GcsError
+from service.ray.gcs import ClusterState, GcsPool
+from service.upkeep.presence import Presence
 from service.worker_groups.rules import namespace_of
 from service.worker_groups.tending import Tender
 

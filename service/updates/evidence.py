@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, select
 
 from schemas.instances import InstanceUpdate, Status
 from service.availability.failures import Cause, read_cause
+from service.availability.outcomes import failed_launch, loss_of
 from service.availability.recording import record_observations
 from service.availability.rules import Observation
 from service.database.change import Change
@@ -30,17 +31,6 @@ _ENDED_BY_US = {
 }
 # The instances of one failed request all have the same text.
 _cause_of = lru_cache(maxsize=16)(read_cause)
-
-
-def loss_of(instance: InstanceRecord, at: float) -> Observation:
-    """It counts once, whether the cloud's notice comes, or the machine's disappearance, or both."""
-    once = f"lost {instance.instance_id} {instance.position}"
-    return Observation("preempted", instance.instance_type or "", at, once=once)
-
-
-def failed_launch(instance: InstanceRecord, cause: Cause, at: float) -> Observation:
-    once = (instance.launch_request_id or instance.instance_id) + " refused" * cause.is_own
-    return Observation("launch_failed", instance.instance_type or "", at, once=once, cause=cause)
 
 
 class Evidence:

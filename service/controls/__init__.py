@@ -1,0 +1,1 @@
+"""What an operator's command to a node or an operation sets off."""

@@ -1,0 +1,1 @@
+"""What a status update, a cloud's notice or a heartbeat sets off."""
