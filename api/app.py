@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from api import pages
 from api.errors import handle_errors
-from api.metrics import ProcessMetrics
+from api.metrics.process import ProcessMetrics
 from api.middleware import Observed, ReloadableCors
 from api.openapi import build_document
 from api.routes import (

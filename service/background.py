@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from service.errors import DatabaseUnavailable
+from service.errors import Unavailable
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ async def repeat(name: str, step: Callable[[], Awaitable[float]], alarm: Alarm |
     while True:
         try:
             pause = await step()
-        except DatabaseUnavailable:
+        except Unavailable:
             pause = 1
         except Exception:
             log.exception("background_step_failed", task=name)
@@ -43,6 +43,9 @@ class Tasks:
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._tasks and not self._tasks[key].done()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
 
     def start(self, work: Coroutine[Any, Any, Any], key: Hashable | None = None) -> None:
         task = asyncio.create_task(work)
@@ -67,5 +70,5 @@ class Tasks:
         if self._tasks.get(key) is task:
             del self._tasks[key]
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, DatabaseUnavailable):
+        if error and not isinstance(error, Unavailable):
             log.error("background_task_failed", exc_info=error)

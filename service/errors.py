@@ -61,7 +61,11 @@ def invalid_field(field: str, message: str, code: Code = Code.INVALID_REQUEST) -
     return ServiceError(code, f"{field}: {message}", errors=[{"field": field, "message": message}])
 
 
-class DatabaseUnavailable(ServiceError):
+class Unavailable(ServiceError):
+    """An outage. The same call may work later."""
+
+
+class DatabaseUnavailable(Unavailable):
     def __init__(self, cause: str) -> None:
         super().__init__(
             Code.DATABASE_UNAVAILABLE,

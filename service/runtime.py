@@ -1,30 +1,30 @@
 """The running service: the store, the feed and, unless they run elsewhere, the background workers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
 
-from service.background import Alarm, Tasks, repeat
-from service.clusters.duties import WATCH, perform_duty
-from service.config.model import Config
+from service.background import Tasks
+from service.clusters.capabilities import watches_ray
+from service.clusters.replicas import Duty
+from service.config.model import Config, Webhook
+from service.database.change import Change
 from service.database.store import Store
+from service.dispatch.access import AccessBook
+from service.dispatch.claims import Claimer
+from service.dispatch.desk import DirectDesk
 from service.events.feed import Feed
-from service.events.webhooks import Courier, hooks_for, start_cursors
-from service.operations.drain import drain_or_stop
-from service.operations.install import install
-from service.operations.worker import Worker
-from service.ray.channel import protos
-from service.ray.gcs import GcsPool
-from service.upkeep.housekeeping import Chores, keep_house
-from service.upkeep.presence import Presence
-from service.upkeep.watcher import Watcher
-from service.worker_groups.driver import RayAccess
-from service.worker_groups.starting import start_group
-from service.worker_groups.stopping import stop_group
-
-_STAFFING_SECONDS = 1
+from service.events.webhooks import start_cursors
+from service.executor.kit import Kit
+from service.executor.ray.channel import protos
+from service.executor.watch import Watch
+from service.executor.worker import Worker
+from service.upkeep.agenda import Agenda
+from service.upkeep.courier import Courier
+from service.upkeep.deadlines import Deadlines
+from service.upkeep.duties import Duties, Offer
+from service.upkeep.outages import Presence
 
 
 class Runtime:
@@ -32,76 +32,66 @@ class Runtime:
         self.store = store
         self.feed = Feed(store)
         self._with_workers = workers
-        self._pool = GcsPool()
-        self._presence = Presence()
-        self._access = RayAccess(store, self._pool)
-        self._worker = Worker(
-            store,
-            {
-                "install": partial(install, self._pool),
-                "drain": partial(drain_or_stop, self._pool),
-                "stop": partial(drain_or_stop, self._pool),
-                "start_group": partial(start_group, self._access),
-                "stop_group": partial(stop_group, self._access),
-            },
-        )
-        self._loops = Tasks()
-        self._cluster_tasks = Tasks()
-        self._reconfigured = Alarm()
+        self._presence = Presence(store.clock, store.timers.outage_gap)
+        self._duties = Duties(store)
+        self._kit = Kit(DirectDesk(store, self._presence.back_for), AccessBook(store), store.clock, store.timers)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        store = self.store
+        store, loops, worker = self.store, Tasks(), Worker(self._kit)
+        claimer = Claimer(store, worker.start)
         await self.configure(store.settings)
         if store.database.is_postgres:
-            self._loops.start(store.signals.relay_peers(store.database.postgres_arguments()))
-        if self._with_workers:
-            chores = Chores(store, self._presence)
-            await chores.come_back()
-            self._loops.start(self._worker.run())
-            self._loops.start(chores.run())
-            self._loops.start(repeat("staffing", self._staff_clusters, self._reconfigured))
-        try:
-            yield
-        finally:
-            self.feed.close()
-            await self._loops.cancel()
-            await asyncio.gather(self._worker.hand_back(), self._cluster_tasks.cancel())
-            await self._access.close()
-            await self._pool.close()
-            await store.close()
+            loops.start(store.signals.relay_peers(store.database.postgres_arguments()))
+        with store.signals.listen("cancellations") as cancelled:
+            if self._with_workers:
+                deadlines, agenda = Deadlines(store, self._presence), Agenda(store, self._presence)
+                await deadlines.come_back()
+                for loop in (claimer.run(), worker.run(cancelled), deadlines.run(), agenda.run(), self._duties.run()):
+                    loops.start(loop)
+            try:
+                yield
+            finally:
+                self.feed.close()
+                await loops.cancel()
+                await claimer.finish()
+                await worker.hand_back()
+                await self._kit.close()
+                await store.close()
 
     async def configure(self, settings: Config) -> None:
         """Take up a config, at the start or on a reload. Jobs under way keep the one they began with."""
-        if self._with_workers and any(cluster.gcs_address for cluster in settings.clusters.values()):
+        store, watched = self.store, [name for name, cluster in settings.clusters.items() if watches_ray(cluster)]
+        if self._with_workers and watched:
             await asyncio.to_thread(protos)
-        before, self.store.settings = self.store.settings, settings
+        before, store.settings = store.settings, settings
         try:
-            names = {*settings.clusters, *(await self.store.cluster_names() if settings.webhooks else ())}
+            names = {*settings.clusters, *(await store.cluster_names() if settings.webhooks else ())}
             # The first write to a cluster also creates it.
-            await asyncio.gather(*(self.store.write(name, start_cursors) for name in names))
+            await asyncio.gather(*(store.write(name, _meet_config) for name in names))
         except BaseException:
-            self.store.settings = before
+            store.settings = before
             raise
-        self._reconfigured.set()
-
-    async def _staff_clusters(self) -> float:
-        """Keep a set of tasks running for each cluster, as the config and the database have them now."""
-        store, wanted = self.store, dict[Hashable, Callable[[], Coroutine[Any, Any, None]]]()
-        for name in await store.cluster_names():
-            wanted["house", name] = partial(keep_house, store, self._presence, name)
-            if address := store.settings.cluster(name).gcs_address:
-                wanted["watch", name, address] = partial(perform_duty, store, name, WATCH, partial(self._watch, name))
-            for hook in hooks_for(store.settings.webhooks, name):
-                deliver = Courier(store, name, hook).run
-                wanted["webhook", name, hook.model_dump_json()] = partial(
-                    perform_duty, store, name, f"webhook:{hook.name}", deliver
-                )
-        self._cluster_tasks.keep_only(set(wanted))
-        for key, work in wanted.items():
-            if key not in self._cluster_tasks:
-                self._cluster_tasks.start(work(), key)
-        return _STAFFING_SECONDS
+        offers = {Duty("watch", name): Offer(partial(self._watch, name)) for name in watched}
+        for hook in settings.webhooks:
+            offers[Duty("webhook", hook.name)] = Offer(partial(self._deliver, hook), hook.model_dump_json())
+        self._duties.offer(offers)
+        store.signals.publish_everywhere()
 
     async def _watch(self, cluster: str) -> None:
-        await Watcher(self.store, self._pool, self._presence, cluster).run()
+        watch, signals = Watch(self._kit, cluster), self.store.signals
+        with (
+            signals.subscribe(lambda _: watch.wake(), "demand", cluster),
+            signals.subscribe(lambda _: watch.stir(), "stirred", cluster),
+        ):
+            await watch.run()
+
+    async def _deliver(self, hook: Webhook) -> None:
+        await Courier(self.store, hook).run()
+
+
+def _meet_config(change: Change) -> None:
+    start_cursors(change)
+    if change.cluster in change.settings.clusters:
+        # Its node types, or their markets and prices, may be others now.
+        change.visit_by(change.now)

@@ -7,12 +7,11 @@ from sqlmodel import SQLModel
 _FEATURES = (
     "availability",
     "clusters",
+    "database",
     "demand",
-    "events",
     "instances",
     "interruptions",
     "operations",
-    "runners",
     "worker_groups",
 )
 for _feature in _FEATURES:

@@ -12,10 +12,11 @@ from service.updates.heartbeats import record_report
 router = router_for("clusters", prefix="")
 
 
-@router.get("/v1/clusters", summary="List the clusters that this token may see")
-async def list_clusters(call: Call, paging: Ranked) -> ClusterPage:
+@router.get("/v1/clusters", response_model=ClusterPage, summary="List the clusters that this token may see")
+async def list_clusters(call: Call, paging: Ranked) -> Response:
     names, cursor = paging.cut(await call.visible_clusters())
-    return ClusterPage(items=[await call.runtime.store.read(name, summarize) for name in names], next_cursor=cursor)
+    page = ClusterPage(items=await call.runtime.store.read_each(names, summarize), next_cursor=cursor)
+    return Response(page.model_dump_json(), media_type="application/json")
 
 
 @router.get(CLUSTER_PATH, response_model=Cluster, summary="Get a cluster at a glance")
@@ -25,7 +26,7 @@ async def get_cluster(call: Call) -> Response:
 
 @router.get(f"{CLUSTER_PATH}/history", response_model=History, summary="Get counts, scores and demand over time")
 async def get_history(call: Call, seconds: Annotated[float, Query(ge=1, le=366 * 86_400)] = 3_600) -> Response:
-    """Sampled every 10 s when something has changed, and thinned to about 240 points."""
+    """Sampled within 10 s of a change, and whenever a score has drifted by 0.05. Thinned to about 240 points."""
     return await call.reply(lambda view: read_history(view, seconds))
 
 

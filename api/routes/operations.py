@@ -8,8 +8,8 @@ from schemas.errors import Code
 from schemas.fields import Name
 from schemas.operations import Kind, Operation, OperationDetail, OperationPage, Origin, State
 from service.controls import operations as controls
+from service.instances import host_keys
 from service.operations import queries
-from service.runners import connecting
 
 router = router_for("operations")
 OperationId = Annotated[Name, path_name("op-1")]
@@ -67,4 +67,4 @@ async def retry_operation(call: Call, operation_id: OperationId) -> Response:
 )
 async def forget_host_key(call: Call, cloud_instance_id: Annotated[Name, path_name("vm-3")]) -> Response:
     """For a machine that was rebuilt under the same id. The next connection pins the key that it finds."""
-    return await call.commit(lambda change: connecting.forget_host_key(change, cloud_instance_id))
+    return await call.commit(lambda change: host_keys.forget_host_key(change, cloud_instance_id))

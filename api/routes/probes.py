@@ -2,9 +2,11 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
 
 from api.calls import Call, by_name, router_for, rules
-from api.metrics import cluster_samples, render
+from api.metrics.clusters import cluster_lines
+from api.metrics.scrape import render
 from schemas.clusters import Probe
 from schemas.errors import Code
 from service.errors import DatabaseUnavailable
@@ -35,7 +37,6 @@ async def get_readiness(request: Request) -> Probe:
 @guarded.get("/metrics", response_class=PlainTextResponse, summary="Get metrics for Prometheus")
 async def get_metrics(call: Call, request: Request) -> Response:
     """Only for the clusters that this token may see."""
-    store = call.runtime.store
-    samples = [sample for name in await call.visible_clusters() for sample in await store.read(name, cluster_samples)]
-    text = await asyncio.to_thread(render, samples, request.app.state.metrics)
+    clusters = await call.runtime.store.read_each(await call.visible_clusters(), cluster_lines)
+    text = await asyncio.to_thread(lambda: render(clusters) + generate_latest(request.app.state.metrics.registry))
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

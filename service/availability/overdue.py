@@ -1,12 +1,15 @@
 """Launches that neither work nor fail. Ray waits ten minutes for a machine and an hour for a pod, in silence."""
 
+import math
+from collections.abc import Iterator
+
 from schemas.instances import Status
 from service.availability.failures import Cause
 from service.availability.outcomes import failed_launch
 from service.availability.recording import record_observations
 from service.clusters.facts import Heartbeat
 from service.database.change import Change, View
-from service.instances.queries import find_instances, load_instances, save_instance
+from service.instances.queries import find_instances, live_counts, load_instances, save_instance
 from service.instances.rules import InstanceRecord
 from service.instances.tables import instances
 from service.timing import describe_span
@@ -17,26 +20,41 @@ _OVERDUE_AFTER: dict[Status, tuple[int, str]] = {
     "ALLOCATED": (600, "The machine or pod has not come up in"),
 }
 _FRESH_HEARTBEAT_SECONDS = 30
+_UNCOUNTED = (
+    instances.c.overdue_at.is_(None),
+    instances.c.node_kind.is_distinct_from("HEAD"),
+    instances.c.instance_type.is_not(None),
+)
+# The oldest so many are looked at. If all of them are overdue, the rest are next time.
+_AT_ONCE = 1_000
 
 
-def overdue_launches(view: View) -> list[tuple[InstanceRecord, Cause]]:
+def _awaited_launches(view: View, most: int = _AT_ONCE) -> Iterator[tuple[float, InstanceRecord, Cause]]:
+    """Each with the time after which it is overdue."""
     heartbeat = Heartbeat.load(view)
-    if heartbeat.at is not None and view.now - heartbeat.at > _FRESH_HEARTBEAT_SECONDS:
+    if is_stale(heartbeat, view.now):
         # The news may be waiting in the adapter's outbox.
-        return []
-    found = []
+        return
+    present = {row.status for row in live_counts(view)}
     for status, (seconds, words) in _OVERDUE_AFTER.items():
         # An adapter that sees its pods can tell a shortage from a slow start.
-        if status == "ALLOCATED" and heartbeat.report.unschedulable is not None:
+        if status not in present or (status == "ALLOCATED" and heartbeat.report.unschedulable is not None):
             continue
-        waiting = [instances.c.status == status, instances.c.status_since < view.now - seconds]
         cause = Cause("capacity", f"{words} {describe_span(seconds)}.")
-        found += [(record, cause) for record in find_instances(view, *waiting) if _is_uncounted(record)]
-    return found
+        for record in find_instances(view, instances.c.status == status, *_UNCOUNTED, limit=most):
+            yield record.status_since + seconds, record, cause
+
+
+def is_stale(heartbeat: Heartbeat, now: float) -> bool:
+    return heartbeat.at is not None and now - heartbeat.at > _FRESH_HEARTBEAT_SECONDS
 
 
 def count_overdue(change: Change) -> None:
-    _count(change, overdue_launches(change))
+    _count(change, [(record, cause) for due, record, cause in _awaited_launches(change) if due < change.now])
+
+
+def next_overdue(view: View) -> float:
+    return min((due for due, _, _ in _awaited_launches(view, most=1)), default=math.inf)
 
 
 def count_unschedulable(change: Change, pods: dict[str, str]) -> None:

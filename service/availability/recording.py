@@ -3,22 +3,26 @@
 import hashlib
 from collections.abc import Collection
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from service.availability.rules import Observation, PoolState, TypeState
 from service.availability.tables import failed_launches, node_types, pools
+from service.database.batches import PerCluster
 from service.database.bulk import insert_rows, upsert_rows
-from service.database.change import Change, View
+from service.database.change import Change, View, once_per_read
 from service.database.engine import lock
-from service.database.statements import among_keys, select_in
+from service.database.statements import among_keys, select_in, select_rows
 
 PoolKey = tuple[str, str]
 
-_SHARED_POOLS_LOCK = 2
 _POOLS, _TYPES = (
     select(table).where(table.c.cluster == bindparam("cluster"), among_keys(table.c.name))
     for table in (pools, node_types)
 )
+_OWN_POOLS, _ALL_TYPES = (
+    PerCluster(select(table.c.name, table.c.state), table.c.cluster) for table in (pools, node_types)
+)
+_SHARED_POOLS = select(pools.c.name, pools.c.state).where(pools.c.cluster == "")
 _COUNTED = select(failed_launches.c.digest).where(
     failed_launches.c.cluster == bindparam("cluster"),
     among_keys(failed_launches.c.digest),
@@ -45,10 +49,24 @@ def load_types(view: View, names: Collection[str]) -> dict[str, TypeState]:
     return {name: stored.get(name) or TypeState() for name in names}
 
 
+def own_pools(view: View) -> dict[PoolKey, PoolState]:
+    return {(view.cluster, name): PoolState.model_validate_json(state) for name, state in view.rows(_OWN_POOLS)}
+
+
+@once_per_read
+def stored_types(view: View) -> dict[str, TypeState]:
+    return {name: TypeState.model_validate_json(state) for name, state in view.rows(_ALL_TYPES)}
+
+
+def shared_pools(db: Connection) -> dict[str, str]:
+    """Each one's state as text, to tell that it has changed."""
+    return dict(select_rows(db, _SHARED_POOLS))
+
+
 def lock_pools(change: Change, keys: Collection[PoolKey]) -> None:
     """The cluster's own lock does not cover a pool that others share."""
     if any(not owner for owner, _ in keys):
-        lock(change.db, _SHARED_POOLS_LOCK)
+        lock(change.db, "shared pools")
 
 
 def save_pools(change: Change, states: dict[PoolKey, PoolState]) -> None:

@@ -191,6 +191,17 @@ class TypeState(BaseModel):
         return self.blocked_until is not None and at < self.blocked_until
 
 
+def score_at(pool: PoolState, own: TypeState, at: float) -> float:
+    return (
+        0.0 if own.is_blocked(at) else pool.estimate.probability(at) * own.install_factor(at) * own.refusal_factor(at)
+    )
+
+
+def recovery_at(pool: PoolState, own: TypeState, at: float) -> float:
+    # Ray's scheduler looks at this first, so a block must show here too.
+    return 0.0 if own.is_blocked(at) else min(pool.recovery(at), _recovery(own.refusals_in_a_row, own.refused_at, at))
+
+
 def assess(
     name: str,
     pool_name: str | None,
@@ -199,16 +210,13 @@ def assess(
     latest_timeout: float,
     at: float,
 ) -> Score:
-    blocked = own.is_blocked(at)
-    score = 0.0 if blocked else pool.estimate.probability(at) * own.install_factor(at) * own.refusal_factor(at)
     failure = _last_failure(pool, own)
     cause, reason = _explain(pool, own, at)
     return Score(
         node_type=name,
         pool=pool_name,
-        score=score,
-        # Ray's scheduler looks at `recovery` first, so a block must show there too.
-        recovery=0.0 if blocked else min(pool.recovery(at), _recovery(own.refusals_in_a_row, own.refused_at, at)),
+        score=score_at(pool, own, at),
+        recovery=recovery_at(pool, own, at),
         recency=1 - own.timed_out_at / latest_timeout if own.timed_out_at else 1.0,
         reason=reason,
         cause=cause,
@@ -225,7 +233,7 @@ def assess(
         last_preemption_at=pool.last_preemption_at,
         last_rebalance_at=pool.last_rebalance_at,
         last_install_failure_at=own.last_install_failure_at,
-        blocked_until=own.blocked_until if blocked else None,
+        blocked_until=own.blocked_until if own.is_blocked(at) else None,
     )
 
 

@@ -7,17 +7,20 @@ from service.availability.recording import (
     load_pools,
     load_types,
     lock_pools,
+    own_pools,
     pool_key,
     save_pools,
     save_types,
+    stored_types,
 )
 from service.availability.rules import PoolState, TypeState, assess
 from service.clusters.facts import cluster_limits, read_tally
-from service.database.change import Change, View
+from service.database.change import Change, View, once_per_read
 from service.errors import ServiceError
 from service.timing import end_of
 
 
+@once_per_read
 def known_types(view: View) -> set[str]:
     seen = {name for name, _ in read_tally(view, "instances") if name}
     if isinstance(view, Change):
@@ -29,8 +32,10 @@ def known_types(view: View) -> set[str]:
 def read_states(view: View) -> dict[str, tuple[PoolState, TypeState]]:
     names = known_types(view)
     keys = {name: pool_key(view, name) for name in names}
-    pools, types = load_pools(view, set(keys.values())), load_types(view, names)
-    return {name: (pools[keys[name]], types[name]) for name in names}
+    pools, types = own_pools(view), stored_types(view)
+    if shared := {key for key in keys.values() if key[0] != view.cluster}:
+        pools |= load_pools(view, shared)
+    return {name: (pools.get(keys[name]) or PoolState(), types.get(name) or TypeState()) for name in names}
 
 
 def scores_of(view: View, states: dict[str, tuple[PoolState, TypeState]], at: float) -> list[Score]:
@@ -38,10 +43,6 @@ def scores_of(view: View, states: dict[str, tuple[PoolState, TypeState]], at: fl
     latest_timeout = max((own.timed_out_at or 0 for _, own in states.values()), default=0)
     scores = [assess(name, view.config.node_type(name).pool, *states[name], latest_timeout, at) for name in states]
     return sorted(scores, key=lambda item: (-item.score, -item.recovery, item.node_type))
-
-
-def read_scores(view: View) -> list[Score]:
-    return scores_of(view, read_states(view), view.now)
 
 
 def block_type(change: Change, name: str, block: BlockInput | None) -> None:

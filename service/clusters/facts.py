@@ -2,21 +2,22 @@
 
 from typing import ClassVar, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy import bindparam, select
 
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.operations import Failure
 from service.clusters.tables import facts
+from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
-from service.database.change import Change, Counters, View
-from service.database.statements import select_rows
+from service.database.change import Change, Counters, View, once_per_read
 from service.database.tables import clusters, tallies
 
-_FACT = select(facts.c.value).where(facts.c.cluster == bindparam("cluster"), facts.c.name == bindparam("name"))
-_COUNTERS = select(clusters).where(clusters.c.name == bindparam("cluster"))
-_TALLY = select(tallies.c.label, tallies.c.detail, tallies.c.value).where(
-    tallies.c.cluster == bindparam("cluster"), tallies.c.name == bindparam("name")
+_FACT = PerCluster(select(facts.c.value).where(facts.c.name == bindparam("name")), facts.c.cluster)
+_COUNTERS = PerCluster(select(clusters), clusters.c.name)
+_TALLY = PerCluster(
+    select(tallies.c.label, tallies.c.detail, tallies.c.value).where(tallies.c.name == bindparam("name")),
+    tallies.c.cluster,
 )
 
 
@@ -27,8 +28,13 @@ class Fact(BaseModel):
 
     @classmethod
     def load(cls, view: View, suffix: str = "") -> Self:
-        rows = select_rows(view.db, _FACT, cluster=view.cluster, name=cls.key + suffix)
-        return cls.model_validate_json(rows[0][0] if rows else "{}")
+        """Within one read, its callers share the result."""
+        name, remembered = cls.key + suffix, {} if view.remembered is None else view.remembered
+        fact: Self | None = remembered.get(name)
+        if fact is None:
+            rows = view.rows(_FACT, name=name)
+            fact = remembered[name] = cls.model_validate_json(rows[0][0] if rows else "{}")
+        return fact
 
     def save(self, change: Change, suffix: str = "") -> None:
         # Without the defaults, so that an older replica is not shown fields that nobody has set.
@@ -54,16 +60,20 @@ class GcsHealth(Fact):
     session_since: float | None = None
 
 
+_NO_REPORT = AutoscalerReport()
+
+
 class Heartbeat(Fact):
     key = "autoscaler"
 
     at: float | None = None
-    report: AutoscalerReport = AutoscalerReport()
+    report: AutoscalerReport = Field(default_factory=lambda: _NO_REPORT)
     # Since when the head has had its present address, and where it was before.
     head_since: float | None = None
     former_hosts: list[str] = []
 
 
+@once_per_read
 def cluster_limits(view: View) -> AutoscalerReport:
     """What the autoscaler can launch: as it reported, else as its `ray up` file says, else as configured."""
     config = view.config
@@ -72,6 +82,8 @@ def cluster_limits(view: View) -> AutoscalerReport:
         return reported
     if config.ray_file:
         return config.ray_file.limits
+    if not config.node_types and config.max_workers is None:
+        return _NO_REPORT
     node_types = {
         name: NodeTypeLimits.model_construct(resources=kind.resources, labels=kind.labels, max_workers=kind.max_workers)
         for name, kind in config.node_types.items()
@@ -79,10 +91,10 @@ def cluster_limits(view: View) -> AutoscalerReport:
     return AutoscalerReport.model_construct(node_types=node_types, max_workers=config.max_workers)
 
 
+@once_per_read
 def read_counters(view: View) -> Counters:
-    return Counters(*select_rows(view.db, _COUNTERS, cluster=view.cluster)[0])
+    return Counters(*view.rows(_COUNTERS)[0])
 
 
 def read_tally(view: View, name: str) -> dict[tuple[str, str], float]:
-    rows = select_rows(view.db, _TALLY, cluster=view.cluster, name=name)
-    return {(label, detail): value for label, detail, value in rows}
+    return {(label, detail): value for label, detail, value in view.rows(_TALLY, name=name)}

@@ -1,17 +1,24 @@
 """Our copy of the GCS's node table."""
 
-from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import bindparam, select
 
-from service.clusters.facts import Totals
 from service.clusters.tables import ray_nodes
+from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
-from service.ray.gcs import ClusterState
-from service.shapes import from_units, to_units
+from service.database.statements import among_keys, select_in
+from service.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
+
+_NODES = select(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since, ray_nodes.c.detail)
+_BY_ID = _NODES.where(ray_nodes.c.cluster == bindparam("cluster"), among_keys(ray_nodes.c.node_id))
+_IDS = PerCluster(select(ray_nodes.c.node_id), ray_nodes.c.cluster)
+_IDLE = PerCluster(
+    _NODES.where(ray_nodes.c.status == "IDLE", ray_nodes.c.since < bindparam("before")), ray_nodes.c.cluster
+)
 
 
 class NodeDetail(BaseModel):
@@ -32,57 +39,45 @@ class KnownNode:
     detail: NodeDetail
 
 
-def find_nodes(view: View, *conditions: ColumnElement[bool]) -> list[KnownNode]:
-    rows = view.db.execute(select(ray_nodes).where(ray_nodes.c.cluster == view.cluster, *conditions)).all()
-    return [KnownNode(row.node_id, row.status, row.since, NodeDetail.model_validate_json(row.detail)) for row in rows]
+def _known(node_id: str, status: str, since: float, detail: str) -> KnownNode:
+    return KnownNode(node_id, status, since, NodeDetail.model_validate_json(detail))
 
 
-class NodeTable:
-    """Remembers what is stored, so that only the differences are written."""
+def load_nodes(view: View, node_ids: Collection[str]) -> list[KnownNode]:
+    return [_known(*row) for row in select_in(view.db, _BY_ID, view.cluster, node_ids)]
 
-    def __init__(self, view: View) -> None:
-        self._nodes = {node.node_id: node for node in find_nodes(view)}
-        self._totals = Totals.load(view)
-        self._changed: list[KnownNode] = []
-        self._gone: list[str] = []
 
-    def __len__(self) -> int:
-        return len(self._nodes)
+def idle_nodes(view: View, before: float) -> list[KnownNode]:
+    return [_known(*row) for row in view.rows(_IDLE, before=before)]
 
-    def compare(self, state: ClusterState, now: float, stored_totals: Totals) -> bool:
-        """Take in a new state. Returns whether `save` has anything to write."""
-        before, self._nodes = self._nodes, {}
-        units: Counter[str] = Counter()
-        head: dict[str, float] = {}
-        for node in state.live_nodes():
-            old, status, total = before.get(node.node_id), node.status, node.total
-            detail = NodeDetail(
-                cloud_instance_id=node.cloud_instance_id,
-                is_head=node.is_head,
-                first_seen_at=old.detail.first_seen_at if old else now,
-                total=total,
-                used=node.used,
-                labels=node.labels,
-                activity=node.activity,
-            )
-            since = now - node.idle_seconds if status == "IDLE" else now
-            # A node that worked and fell idle again between two looks has been idle for less time.
-            if old and old.status == status and (status != "IDLE" or since - old.since < 10):
-                since = old.since
-            self._nodes[node.node_id] = KnownNode(node.node_id, status, since, detail)
-            units.update({name: to_units(amount) for name, amount in total.items() if not name.startswith("node:")})
-            head = total if node.is_head else head
-        self._changed = [node for key, node in self._nodes.items() if before.get(key) != node]
-        self._gone = [key for key in before if key not in self._nodes]
-        self._totals = Totals(resources={name: from_units(n) for name, n in sorted(units.items())}, head=head)
-        return bool(self._changed or self._gone) or self._totals != stored_totals
 
-    def save(self, change: Change) -> None:
-        rows = [(change.cluster, n.node_id, n.status, n.since, n.detail.model_dump_json()) for n in self._changed]
-        upsert_rows(change.db, ray_nodes, rows)
-        for start in range(0, len(self._gone), 1_000):
-            gone = ray_nodes.c.node_id.in_(self._gone[start : start + 1_000])
-            change.db.execute(ray_nodes.delete().where(ray_nodes.c.cluster == change.cluster, gone))
-        if self._totals != Totals.load(change):
-            self._totals.save(change)
-            change.emit("resources.updated", {"total": self._totals.resources})
+def record_nodes(change: Change, changes: NodeChanges) -> None:
+    ids, gone = {node.node_id for node in changes.changed}, changes.gone
+    if gone is None:
+        gone = [key for (key,) in change.rows(_IDS) if key not in ids]
+    stored, rows = {node.node_id: node for node in load_nodes(change, ids)}, []
+    for seen in changes.changed:
+        old = stored.get(seen.node_id)
+        if (node := _updated(old, seen, change.now)) != old:
+            rows.append((change.cluster, node.node_id, node.status, node.since, node.detail.model_dump_json()))
+    upsert_rows(change.db, ray_nodes, rows)
+    for start in range(0, len(gone), 1_000):
+        some = ray_nodes.c.node_id.in_(gone[start : start + 1_000])
+        change.db.execute(ray_nodes.delete().where(ray_nodes.c.cluster == change.cluster, some))
+
+
+def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:
+    since = now - seen.idle_seconds if seen.status == "IDLE" else now
+    # A node that worked and fell idle again between two looks has been idle for less time.
+    if old and old.status == seen.status and (seen.status != "IDLE" or since - old.since < IDLE_SLACK_SECONDS):
+        since = old.since
+    detail = NodeDetail(
+        cloud_instance_id=seen.cloud_instance_id,
+        is_head=seen.is_head,
+        first_seen_at=old.detail.first_seen_at if old else now,
+        total=seen.total,
+        used=seen.used,
+        labels=seen.labels,
+        activity=seen.activity,
+    )
+    return KnownNode(seen.node_id, seen.status, since, detail)

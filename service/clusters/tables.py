@@ -1,6 +1,6 @@
 from sqlalchemy import Index
 
-from service.database.columns import Stored, double, string
+from service.database.columns import Stored, double, integer, string
 
 
 class FactRow(Stored, table=True):
@@ -34,6 +34,30 @@ class SampleRow(Stored, table=True):
     value: str = string()
 
 
+class ReplicaRow(Stored, table=True):
+    """A process that runs workers. Its one lease covers all of its duties."""
+
+    __tablename__ = "replicas"
+
+    id: str = string(key=True)
+    until: float = double()
+    # It goes up whenever the replica's offers change.
+    edition: int = integer()
+
+
+class OfferRow(Stored, table=True):
+    """A duty that a replica's config lets it take."""
+
+    __tablename__ = "offers"
+    __table_args__ = (Index("offers_by_replica", "replica"),)
+
+    kind: str = string(key=True)
+    name: str = string(key=True)
+    replica: str = string(key=True)
+
+
+replicas = ReplicaRow.__table__
+offers = OfferRow.__table__
 facts = FactRow.__table__
 ray_nodes = RayNodeRow.__table__
 samples = SampleRow.__table__

@@ -3,6 +3,7 @@
 import fnmatch
 import ipaddress
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -216,15 +217,12 @@ class ClusterConfig(Section):
 
     @property
     def ray_file(self) -> RayFile | None:
-        return self._ray_file
+        # Pydantic is slow to find a private attribute, and most clusters have no file.
+        return self._ray_file if self.ray_config else None
 
     @property
     def active(self) -> bool:
         return self.mode == "active"
-
-    @property
-    def pushes_demand(self) -> bool:
-        return self.active and self.gcs_address is not None
 
     @property
     def can_install(self) -> bool:
@@ -239,10 +237,6 @@ class ClusterConfig(Section):
 
     def commands_for(self, node_type: str | None) -> list[str]:
         return self.node_type(node_type).commands or self.install.commands
-
-    def ray_token(self) -> str | None:
-        """Read on each use, so that a rotated token needs no reload."""
-        return read_secret(self.ray_token_file) if self.ray_token_file else None
 
 
 class Webhook(Section):
@@ -295,6 +289,14 @@ class Config(Section):
     def tokens_by_digest(self) -> dict[str, Token]:
         return {token.sha256: token for token in self.tokens}
 
+    @cached_property
+    def clusters_by_pool(self) -> dict[str, set[str]]:
+        users = defaultdict(set)
+        for name, cluster in self.clusters.items():
+            for pool in filter(None, (kind.pool for kind in cluster.node_types.values())):
+                users[pool].add(name)
+        return dict(users)
+
     def serves(self, name: str) -> bool:
         return self.open_clusters or name in self.clusters
 
@@ -304,7 +306,3 @@ class Config(Section):
 
 _PLAIN_NODE_TYPE = NodeType()
 _PLAIN_CLUSTER = ClusterConfig()
-
-
-def read_secret(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace").strip()

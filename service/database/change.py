@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
 import orjson
 from sqlalchemy import Connection
@@ -12,9 +13,12 @@ from sqlalchemy import Connection
 from schemas.errors import Code
 from schemas.events import EventType
 from service.config.model import ClusterConfig, Config
+from service.database.batches import Batch, PerCluster
 from service.database.signals import Topic
+from service.database.statements import select_rows
 from service.errors import ServiceError
 
+Result = TypeVar("Result")
 DURATION_BUCKETS = (0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
@@ -32,6 +36,10 @@ class Counters:
     stored_requests: int = 0
     stored_shapes: int = 0
     updated_at: float | None = None
+    # Its place in the queue of upkeep, the time of its latest news, and when retention last went through it.
+    due_at: float = 0
+    stirred_at: float = 0
+    pruned_at: float = 0
 
 
 @dataclass
@@ -40,10 +48,33 @@ class View:
     cluster: str
     settings: Config
     now: float
+    batch: Batch | None = field(default=None, kw_only=True)
+    # None in a write, where what was read may change.
+    remembered: dict[Hashable, Any] | None = field(default=None, kw_only=True)
 
     @property
     def config(self) -> ClusterConfig:
         return self.settings.cluster(self.cluster)
+
+    def rows(self, query: PerCluster, **values: object) -> Sequence[Any]:
+        if self.batch is None:
+            return select_rows(self.db, query.for_one, cluster=self.cluster, **values)
+        return self.batch.rows(query, self.cluster, values)
+
+
+def once_per_read(load: Callable[[View], Result]) -> Callable[[View], Result]:
+    """Its callers share the result, so they must not change it."""
+
+    @wraps(load)
+    def remembering(view: View) -> Result:
+        if view.remembered is None:
+            return load(view)
+        result: Result | None = view.remembered.get(load)
+        if result is None:
+            result = view.remembered[load] = load(view)
+        return result
+
+    return remembering
 
 
 @dataclass
@@ -86,6 +117,9 @@ class Change(View):
         if not self.config.active:
             detail = f"Nothing is done to nodes in observe mode; set clusters.{self.cluster}.mode: active."
             raise ServiceError(Code.OBSERVE_MODE, detail)
+
+    def visit_by(self, time: float) -> None:
+        self.counters.due_at = min(self.counters.due_at, time)
 
     def wake(self, topic: Topic) -> None:
         self.topics.add(topic)

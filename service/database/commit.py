@@ -18,6 +18,7 @@ from service.database.engine import UNAVAILABLE, Database
 from service.database.signals import Topic, notify_peers
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
+from service.timing import Timers
 
 # A group stops taking writes after this long, so that an urgent one never waits behind several large ones.
 _GROUP_SECONDS = 0.02
@@ -58,7 +59,7 @@ class _ClusterLedger:
         if not rows:
             dialect = sqlite if db.dialect.name == "sqlite" else postgresql
             uid = secrets.token_hex(8)
-            fresh = _counter_values(Counters(name, uid, now))
+            fresh = _counter_values(Counters(name, uid, now, pruned_at=now))
             db.execute(dialect.insert(clusters).values(fresh).on_conflict_do_nothing())
             rows = select_rows(db, _LOCK_CLUSTER, name=name)
             self.created = Counters(*rows[0]).uid == uid
@@ -69,7 +70,7 @@ class _ClusterLedger:
         self.counters = change.counters
         self.changes.append(change)
 
-    def flush(self) -> set[Topic]:
+    def flush(self, now: float, review_seconds: float) -> set[Topic]:
         name = self.counters.name
         if self.created and not self.changes:
             self.db.execute(delete(clusters).where(clusters.c.name == name))
@@ -83,13 +84,15 @@ class _ClusterLedger:
             insert_rows(self.db, events, new_events)
             topics.add("events")
         add_to_rows(self.db, tallies, [(name, *key, amount) for key, amount in totals.items() if amount], "value")
+        if topics & {"events", "demand"}:
+            self.counters.stirred_at, self.counters.due_at = now, min(self.counters.due_at, now + review_seconds)
         if self.counters != self.stored:
             upsert_rows(self.db, clusters, [_counter_values(self.counters)])
         return topics
 
 
 def commit_group(
-    database: Database, writes: list[Write], settings: Config, clock: Callable[[], float]
+    database: Database, writes: list[Write], settings: Config, clock: Callable[[], float], timers: Timers
 ) -> tuple[int, list[tuple[Topic, str]]]:
     """Commit the first few writes. Returns how many were taken, and whom to wake.
 
@@ -114,7 +117,7 @@ def commit_group(
             taken += 1
             if time.monotonic() - started > _GROUP_SECONDS:
                 break
-        wakes = [(topic, name) for name, ledger in ledgers.items() for topic in ledger.flush()]
+        wakes = [(topic, name) for name, ledger in ledgers.items() for topic in ledger.flush(clock(), timers.review)]
         if database.is_postgres:
             notify_peers(db, wakes)
     return taken, wakes

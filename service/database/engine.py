@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 import structlog
@@ -16,6 +16,7 @@ from service.errors import DatabaseUnavailable, SetupError
 log = structlog.get_logger()
 
 POOL_SIZE = 12
+_LOCKS = {"migration": 1, "shared pools": 2, "replicas": 3}
 UNAVAILABLE = (
     exc.OperationalError,
     exc.InterfaceError,
@@ -154,10 +155,10 @@ class Database:
         self._write_engine.dispose()
 
 
-def lock(connection: Connection, number: int) -> None:
+def lock(connection: Connection, name: Literal["migration", "shared pools", "replicas"]) -> None:
     """Hold a database-wide lock until the transaction ends. SQLite's single writer has one already."""
     if connection.dialect.name == "postgresql":
-        run_sql(connection, f"SELECT pg_advisory_xact_lock({0x6E6B}, {number})")
+        run_sql(connection, f"SELECT pg_advisory_xact_lock({0x6E6B}, {_LOCKS[name]})")
 
 
 def _first_line(error: Exception) -> str:

@@ -12,8 +12,6 @@ from sqlalchemy import Connection, exc
 from service.database.engine import Database, lock
 from service.errors import DatabaseUnavailable, SetupError
 
-_MIGRATION_LOCK = 1
-
 
 def alembic_config() -> AlembicConfig:
     package = Path(__file__).parent.parent
@@ -45,7 +43,7 @@ def _upgrade(db: Connection) -> str:
     scripts = ScriptDirectory.from_config(config)
     if db.dialect.name == "postgresql":
         db.exec_driver_sql("SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '60s'")
-    lock(db, _MIGRATION_LOCK)
+    lock(db, "migration")
     current = MigrationContext.configure(db).get_current_revision()
     head = str(scripts.get_current_head())
     if current is not None and current not in {script.revision for script in scripts.walk_revisions()}:

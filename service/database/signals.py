@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, cast
 
@@ -17,35 +17,44 @@ from service.database.statements import run_sql
 
 log = structlog.get_logger()
 
-Topic = Literal["events", "operations", "cancellations", "demand"]
+# "stirred" comes from polling: within a second of any cluster's news, from whichever process.
+Topic = Literal["events", "operations", "cancellations", "demand", "stirred"]
+# It is given the cluster, or None if wake-ups may have been missed for any.
+Listener = Callable[[str | None], None]
 _CHANNEL = "nodekeeper"
 _PROCESS = f"{os.getpid()}-{secrets.token_hex(4)}"
 
 
 class Signals:
     def __init__(self) -> None:
-        self._alarms: defaultdict[tuple[Topic, str | None], set[Alarm]] = defaultdict(set)
+        self._listeners: defaultdict[tuple[Topic, str | None], set[Listener]] = defaultdict(set)
+
+    @contextmanager
+    def subscribe(self, listener: Listener, topic: Topic, cluster: str | None = None) -> Iterator[None]:
+        key = (topic, cluster)
+        self._listeners[key].add(listener)
+        try:
+            yield
+        finally:
+            self._listeners[key].discard(listener)
+            if not self._listeners[key]:
+                del self._listeners[key]
 
     @contextmanager
     def listen(self, topic: Topic, cluster: str | None = None) -> Iterator[Alarm]:
-        alarm, key = Alarm(), (topic, cluster)
-        self._alarms[key].add(alarm)
-        try:
+        alarm = Alarm()
+        with self.subscribe(lambda _: alarm.set(), topic, cluster):
             yield alarm
-        finally:
-            self._alarms[key].discard(alarm)
-            if not self._alarms[key]:
-                del self._alarms[key]
 
     def publish(self, topic: Topic, cluster: str) -> None:
         for key in ((topic, cluster), (topic, None)):
-            for alarm in self._alarms.get(key, ()):
-                alarm.set()
+            for listener in self._listeners.get(key, ()):
+                listener(cluster)
 
     def publish_everywhere(self) -> None:
-        for alarms in self._alarms.values():
-            for alarm in alarms:
-                alarm.set()
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener(None)
 
     async def relay_peers(self, arguments: dict[str, Any]) -> None:
         """Pass on the notifications of other replicas, reconnecting for as long as it takes."""

@@ -68,9 +68,10 @@ def among_keys(column: ColumnElement[Any]) -> ColumnElement[bool]:
     return _AmongKeys(column, bindparam("keys"))
 
 
+def as_keys(db: Connection, keys: Collection[str]) -> object:
+    return orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else list(keys)
+
+
 def select_in(db: Connection, query: ClauseElement, cluster: str, keys: Collection[str]) -> list[Any]:
     """Run a query whose parameters are `cluster` and that of `among_keys`."""
-    if not keys:
-        return []
-    listed = orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else list(keys)
-    return select_rows(db, query, cluster=cluster, keys=listed)
+    return select_rows(db, query, cluster=cluster, keys=as_keys(db, keys)) if keys else []

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar, get_args
 
@@ -12,12 +13,14 @@ from sqlalchemy import Connection, select
 
 from schemas.errors import Code
 from service.config.model import Config
+from service.database.batches import Batch
 from service.database.change import Change, View
 from service.database.commit import GaveWay, Write, commit_group
 from service.database.engine import POOL_SIZE, Database
 from service.database.signals import Signals
 from service.database.tables import clusters
 from service.errors import DatabaseUnavailable, ServiceError
+from service.timing import Timers
 
 Result = TypeVar("Result")
 # Urgent work goes ahead of what is queued. A preemption also interrupts a large batch that is being applied.
@@ -28,6 +31,7 @@ _READERS = 4
 # PostgreSQL slows down for every connection when one transaction has more savepoints than this.
 _GROUP_SIZE = 60
 _QUEUE_LIMIT = 10_000
+_BATCH_SIZE = 250
 
 
 class _Lane:
@@ -39,10 +43,13 @@ class _Lane:
 class Store:
     """Writes queue in a lane: one for each cluster on PostgreSQL, one in all on SQLite."""
 
-    def __init__(self, database: Database, settings: Config, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, database: Database, settings: Config, clock: Callable[[], float] = time.time, timers: Timers | None = None
+    ) -> None:
         self.database = database
         self.settings = settings
         self.clock = clock
+        self.timers = timers or Timers()
         self.signals = Signals()
         self._readers = ThreadPoolExecutor(_READERS, "read")
         self._writers = ThreadPoolExecutor(POOL_SIZE - _READERS if database.is_postgres else 1, "write")
@@ -65,9 +72,32 @@ class Store:
                         f"cluster: {cluster!r} has not been written to yet; GET /v1/clusters lists the others.",
                     )
                 self._known_clusters.add(cluster)
-            return work(View(db, cluster, self.settings, self.clock()))
+            return work(View(db, cluster, self.settings, self.clock(), remembered={}))
 
         return await self.query(run)
+
+    async def read_each(self, names: list[str], work: Callable[[View], Result]) -> list[Result]:
+        """For clusters that are known to be stored."""
+
+        def run(db: Connection, some: list[str]) -> list[Result]:
+            settings, now, batch = self.settings, self.clock(), Batch(db, some)
+            return [work(View(db, name, settings, now, batch=batch, remembered={})) for name in some]
+
+        results = []
+        for start in range(0, len(names), _BATCH_SIZE):
+            results += await self.query(partial(run, some=names[start : start + _BATCH_SIZE]))
+        return results
+
+    async def write_shared(self, work: Callable[[Connection], Result]) -> Result:
+        """For rows that belong to no cluster."""
+
+        def run() -> Result:
+            with self.database.transaction(write=True) as db:
+                return work(db)
+
+        # On PostgreSQL every writer's thread may be waiting for some cluster's lock.
+        threads = self._readers if self.database.is_postgres else self._writers
+        return await asyncio.get_running_loop().run_in_executor(threads, run)
 
     async def write(
         self,
@@ -95,7 +125,7 @@ class Store:
             writes = [write for write, _ in islice(queue, _GROUP_SIZE)]
             try:
                 taken, wakes = await loop.run_in_executor(
-                    self._writers, commit_group, self.database, writes, self.settings, self.clock
+                    self._writers, commit_group, self.database, writes, self.settings, self.clock, self.timers
                 )
             except GaveWay:
                 for write in writes:

@@ -9,6 +9,7 @@ class ClusterRow(Stored, table=True):
     """The columns of `Counters`, in the same order."""
 
     __tablename__ = "clusters"
+    __table_args__ = (Index("clusters_by_due_time", "due_at"),)
 
     name: str = string(key=True)
     uid: str = string()
@@ -20,6 +21,9 @@ class ClusterRow(Stored, table=True):
     stored_requests: int = integer()
     stored_shapes: int = integer()
     updated_at: float | None = double()
+    due_at: float = double(default="0")
+    stirred_at: float = double(default="0")
+    pruned_at: float = double(default="0")
 
 
 class TallyRow(Stored, table=True):

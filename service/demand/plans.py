@@ -30,7 +30,6 @@ class StoredVerdicts(Fact):
 class PushRecord(Fact, Claims):
     key = "demand_push"
 
-    session_name: str = ""
     withheld: list[Withheld] = []
     withheld_count: int = 0
     # Since when, by execution id.

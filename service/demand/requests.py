@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ClauseElement, Connection, bindparam, exists, select
+from sqlalchemy import ClauseElement, Connection, bindparam, select
 
 from schemas import limits
 from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceRequestPage
 from schemas.demand import Shape as ShapeReply
 from schemas.errors import Code
 from schemas.events import EventType
+from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
 from service.database.statements import among_keys, select_in, select_rows
-from service.database.tables import clusters
 from service.demand.rules import count_shapes, parse_shape, sum_amounts
 from service.demand.tables import demand_shapes
 from service.demand.tables import resource_requests as requests
@@ -33,9 +33,8 @@ _ONE = _IN_CLUSTER.where(requests.c.execution_id == bindparam("execution_id"))
 _LIVE = _IN_CLUSTER.where(requests.c.expires_at > bindparam("now")).order_by(requests.c.position)
 _EXPIRED = _IN_CLUSTER.where(requests.c.expires_at <= bindparam("now"))
 _SOME_EXPIRED = _EXPIRED.limit(_EXPIRY_BATCH)
-_ANY_EXPIRED = select(clusters.c.name).where(
-    exists().where(requests.c.cluster == clusters.c.name, requests.c.expires_at <= bindparam("now"))
-)
+_ANY_EXPIRED = select(requests.c.cluster).where(requests.c.expires_at <= bindparam("now"))
+_ALL_EXPIRED = PerCluster(select(requests).where(requests.c.expires_at <= bindparam("now")), requests.c.cluster)
 _SUMS = select(demand_shapes).where(
     demand_shapes.c.cluster == bindparam("cluster"),
     among_keys(demand_shapes.c.digest),
@@ -140,11 +139,11 @@ def live_requests(view: View) -> list[StoredRequest]:
 
 def expired_requests(view: View) -> list[StoredRequest]:
     """Those that the stored sums still count."""
-    return _load(view, _EXPIRED, now=view.now)
+    return [StoredRequest(*row) for row in view.rows(_ALL_EXPIRED, now=view.now)]
 
 
-def clusters_with_expired_requests(db: Connection, now: float) -> Sequence[str]:
-    return db.execute(_ANY_EXPIRED, {"now": now}).scalars().all()
+def clusters_with_expired_requests(db: Connection, now: float) -> set[str]:
+    return {cluster for (cluster,) in select_rows(db, _ANY_EXPIRED, now=now)}
 
 
 def expire_requests(change: Change) -> None:

@@ -2,28 +2,20 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
+from enum import Enum
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from schemas.demand import ResourceRequestInput, ShapeInput
 from service.demand.planning import as_ray_reports
 from service.demand.rules import count_shapes
+from service.seam.exchange import Slot
 from service.shapes import Shape
 
 # The requests that stand for what jobs ask of Ray itself.
 JOB_REQUEST = "ray-request-resources"
 COORDINATOR_REQUEST = "ray-autoscaling-coordinator"
-
-
-@dataclass(frozen=True)
-class Slot:
-    counts: Counter[Shape]
-    # False on a new head. A job that clears its request leaves it true.
-    written: bool
-    # Whether it carries our signature, without which a job's equal request would pass for ours.
-    signed: bool
 
 
 class Claims(BaseModel):
@@ -32,6 +24,19 @@ class Claims(BaseModel):
     # Ours: written by release 1.0.0, or not yet seen to have kept its signature.
     ours: list[str] = []
     adopted: str | None = None
+    # The life of the head on which they were seen.
+    session_name: str = ""
+
+
+class Move(Enum):
+    """What to do about the slot next."""
+
+    MEET_NEW_HEAD = "What was known of the slot went with the head before."
+    ADOPT = "A job has written it, so its bundles become a request."
+    REWRITE = "It is accounted for, and is not what we want."
+    KEEP = "It is what we want."
+    HAND_BACK = "We want nothing any more, and it is still ours."
+    LET_GO = "We want nothing any more, and it is as if we had never written it."
 
 
 class FallbackNote(BaseModel):
@@ -41,6 +46,14 @@ class FallbackNote(BaseModel):
     own: list[ShapeInput]
     # None if no job wrote the slot in that time.
     job: list[ShapeInput] | None
+
+
+def read_note(text: str | None) -> FallbackNote | None:
+    """Anyone who can reach the GCS can write anything there."""
+    try:
+        return FallbackNote.model_validate_json(text or "")
+    except ValidationError:
+        return None
 
 
 def counts_of(shapes: list[ShapeInput]) -> Counter[Shape]:
@@ -61,10 +74,25 @@ def author(slot: Slot, claims: Claims) -> Literal["nobody", "us", "known job", "
     return "us" if digest(slot.counts) in claims.ours else "stranger"
 
 
+def next_move(wanted: Counter[Shape], claims: Claims, found: Slot, session_name: str) -> Move:
+    if claims.session_name != session_name:
+        return Move.MEET_NEW_HEAD
+    if author(found, claims) == "stranger":
+        return Move.ADOPT
+    return Move.KEEP if wanted == found.counts else Move.REWRITE
+
+
+def parting_move(jobs_own: Counter[Shape], claims: Claims, found: Slot) -> Move:
+    """In observe mode."""
+    handed_back = not found.signed and found.counts == jobs_own
+    return Move.HAND_BACK if author(found, claims) == "us" and not handed_back else Move.LET_GO
+
+
 def claims_after(slot: Slot, claims: Claims, writing: Counter[Shape] | None) -> Claims:
     """What to remember, given what is in the slot and what is about to replace it."""
     ours = [] if slot.signed else [known for known in claims.ours if known == digest(slot.counts)]
     return Claims(
         ours=ours if writing is None else [*ours, digest(writing)],
         adopted=claims.adopted if author(slot, claims) == "known job" else None,
+        session_name=claims.session_name,
     )

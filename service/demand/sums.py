@@ -3,19 +3,19 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from schemas.demand import ClusterResources
 from service.clusters.facts import Totals
+from service.database.batches import PerCluster
 from service.database.change import Change, View
-from service.database.statements import select_rows
 from service.demand.requests import expired_requests, shapes_of
 from service.demand.rules import ONE_CPU, padding_cpus, parse_shape, sum_units
 from service.demand.tables import demand_shapes
 from service.shapes import Shape
 
-_SUMS = select(demand_shapes.c.shape, demand_shapes.c.bundles, demand_shapes.c.padded_bundles).where(
-    demand_shapes.c.cluster == bindparam("cluster")
+_SUMS = PerCluster(
+    select(demand_shapes.c.shape, demand_shapes.c.bundles, demand_shapes.c.padded_bundles), demand_shapes.c.cluster
 )
 
 
@@ -33,9 +33,9 @@ class Sums:
 def read_sums(view: View) -> Sums:
     counts: Counter[Shape] = Counter()
     padded: Counter[Shape] = Counter()
-    for text, bundles, padded_bundles in select_rows(view.db, _SUMS, cluster=view.cluster):
+    for text, bundles, padded_bundles in view.rows(_SUMS):
         counts[parse_shape(text)], padded[parse_shape(text)] = bundles, padded_bundles
-    for row in expired_requests(view):
+    for row in expired_requests(view) if counts else ():
         counts.subtract(shapes := shapes_of(row))
         padded.subtract(shapes if row.pad else {})
     totals, settings, padding = Totals.load(view), view.config.demand, 0

@@ -8,6 +8,7 @@ class ResourceRequestRow(Stored, table=True):
     __table_args__ = (
         Index("resource_requests_in_order", "cluster", "position"),
         Index("resource_requests_by_expiry", "cluster", "expires_at"),
+        Index("resource_requests_due", "expires_at"),
     )
 
     cluster: str = string(key=True)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from schemas import limits
 from schemas.demand import Demand, DemandShape, Withheld
 from schemas.errors import Code
+from service.clusters.capabilities import Capabilities
 from service.clusters.facts import read_counters
 from service.database.change import View
 from service.demand.plans import PushRecord, plan_push, read_plan_inputs, withheld_of
@@ -23,7 +24,7 @@ def read_demand(view: View, *, expand: bool = False, owners: bool = False) -> De
     sums = read_sums(view)
     counts = dict(sorted(sums.with_padding.items()))
     owned = _owners(view) if owners else None
-    withheld, withheld_count = _withheld(view, sums)
+    withheld, withheld_count = read_withheld(view, sums)
     demand = Demand(
         shapes=[
             DemandShape(**shape_reply(shape, count), owners=None if owned is None else owned[shape])
@@ -42,8 +43,8 @@ def read_demand(view: View, *, expand: bool = False, owners: bool = False) -> De
     return demand
 
 
-def _withheld(view: View, sums: Sums) -> tuple[list[Withheld], int]:
-    if not view.config.pushes_demand:
+def read_withheld(view: View, sums: Sums) -> tuple[list[Withheld], int]:
+    if not (sums.counts and Capabilities(view).acts_on_ray):
         return [], 0
     if read_counters(view).stored_requests <= _PLANNED_ON_READ:
         plan = plan_push(view, read_plan_inputs(view, sums))

@@ -1,18 +1,28 @@
 """Samples of a cluster over time, for charts."""
 
+import math
+from collections.abc import Iterable
+
 import orjson
-from sqlalchemy import BigInteger, cast, func, select
+from sqlalchemy import BigInteger, bindparam, cast, func, select
 
 from schemas.clusters import History, Sample
-from service.availability.scores import read_scores
+from service.availability.rules import PoolState, TypeState, score_at
+from service.availability.scores import read_states
 from service.clusters.tables import samples
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
+from service.database.statements import select_rows
 from service.demand.rules import sum_amounts
 from service.demand.sums import read_sums
 from service.instances.queries import live_counts
 
 _POINTS = 240
+_DRIFT = 0.05
+_DRIFT_HORIZONS = (30, 60, 120, 300, 600, 1_200, 2_400)
+_LATEST = (
+    select(samples.c.value).where(samples.c.cluster == bindparam("cluster")).order_by(samples.c.at.desc()).limit(1)
+)
 
 
 def _current(view: View) -> Sample:
@@ -21,21 +31,26 @@ def _current(view: View) -> Sample:
         at=view.now,
         instances=live_counts(view),
         # Rounded, so that the slow drift of a score does not make every sample new.
-        scores=dict(sorted((item.node_type, round(item.score, 2)) for item in read_scores(view))),
+        scores={name: round(score_at(*state, view.now), 2) for name, state in sorted(read_states(view).items())},
         requested=sum_amounts(sums.counts),
         total=sums.totals.resources,
     )
 
 
-def new_sample(view: View) -> str | None:
-    """The present, unless the latest sample says the same."""
-    value = _current(view).model_dump_json(exclude={"at"})
-    latest = select(samples.c.value).where(samples.c.cluster == view.cluster).order_by(samples.c.at.desc())
-    return None if view.db.execute(latest.limit(1)).scalar() == value else value
+def take_sample(change: Change) -> None:
+    """Unless the latest says the same."""
+    value = _current(change).model_dump_json(exclude={"at"})
+    if select_rows(change.db, _LATEST, cluster=change.cluster) != [(value,)]:
+        upsert_rows(change.db, samples, [(change.cluster, change.now, value)])
 
 
-def save_sample(change: Change, value: str) -> None:
-    upsert_rows(change.db, samples, [(change.cluster, change.now, value)])
+def next_drift(view: View, states: Iterable[tuple[PoolState, TypeState]]) -> float:
+    """About when the mere passing of time will have moved a score enough for another sample."""
+    scores = [(pool, own, score_at(pool, own, view.now)) for pool, own in states]
+    for at in (view.now + seconds for seconds in _DRIFT_HORIZONS):
+        if any(abs(score_at(pool, own, at) - score) >= _DRIFT for pool, own, score in scores):
+            return at
+    return math.inf
 
 
 def read_history(view: View, seconds: float) -> History:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from schemas.explanations import Hold, Holds
-from service.clusters.facts import GcsHealth, cluster_limits
-from service.clusters.nodes import KnownNode, find_nodes
-from service.clusters.tables import ray_nodes
+from service.clusters.capabilities import Capabilities
+from service.clusters.facts import cluster_limits
+from service.clusters.nodes import KnownNode, load_nodes
 from service.database.change import View
 from service.database.paging import Paging
 from service.demand.capacity import Machine
@@ -16,10 +16,10 @@ from service.instances.queries import live_counts, require_instance
 from service.instances.rules import JOINED, InstanceRecord
 from service.operations.budget import Budget
 from service.operations.queries import OperationFilter, list_operations
+from service.seam.groups import describe_ranks
 from service.shapes import Shape
 from service.timing import describe_span
 from service.worker_groups.records import groups_in
-from service.worker_groups.rules import describe_ranks
 
 _REQUESTS_SHOWN = 50
 
@@ -29,7 +29,8 @@ def read_holds(view: View, instance_id: str) -> Holds:
     if not instance.live:
         state = f"superseded by {instance.superseded_by}" if instance.superseded_by else instance.status
         return Holds(items=[], summary=f"The instance is {state}.")
-    nodes = find_nodes(view, ray_nodes.c.node_id == instance.ray_node_id) if view.config.gcs_address else []
+    can = Capabilities(view)
+    nodes = load_nodes(view, [instance.ray_node_id]) if can.watches_ray and instance.ray_node_id else []
     node = nodes[0] if nodes else None
     holds = [*_by_operators(view, instance), *_by_drains(view, instance)]
     if instance.status in JOINED:
@@ -41,9 +42,9 @@ def read_holds(view: View, instance_id: str) -> Holds:
         summary = "Nothing that Nodekeeper can see holds it. Stopping it is up to the autoscaler."
     else:
         summary = f"It has been {instance.status} for {describe_span(view.now - instance.status_since)}."
-    if view.config.gcs_address is None:
+    if not can.watches_ray:
         summary += " Running work is unknown, as the cluster has no gcs_address."
-    elif GcsHealth.load(view).error:
+    elif can.health and can.health.error:
         summary += " The GCS does not answer, so running work is as it was last seen."
     return Holds(items=holds, summary=summary)
 

@@ -4,20 +4,21 @@ import math
 from collections import Counter
 from typing import get_args
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
 from schemas.instances import Status
 from service.availability.failures import REMEDIES
-from service.availability.recording import load_types
+from service.availability.recording import stored_types
 from service.availability.scores import known_types
-from service.clusters.capabilities import moved_head, types_that_differ
-from service.clusters.duties import WATCH, Lease
+from service.clusters.capabilities import Capabilities
 from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits, read_counters
-from service.clusters.nodes import KnownNode, find_nodes
-from service.clusters.tables import ray_nodes
+from service.clusters.nodes import KnownNode, idle_nodes
+from service.clusters.replicas import last_watched
+from service.database.batches import PerCluster
 from service.database.change import View
+from service.database.statements import select_rows
 from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
 from service.demand.sums import read_sums
@@ -51,11 +52,26 @@ _LEAKING_AFTER: dict[Status, int] = {
     "TERMINATING": 300,
     "TERMINATION_FAILED": 0,
 }
+_OVERDUE_AFTER = _STUCK_AFTER | _LEAKING_AFTER
+_NEVER = 1e18
+_OVERDUE = select(instances).where(
+    instances.c.status == bindparam("status"),
+    instances.c.status_since <= bindparam("before"),
+    func.coalesce(instances.c.interruption_deadline, 0) < bindparam("deadline"),
+    instances.c.superseded_by.is_(None),
+)
+_OVERDUE_COUNT = PerCluster(_OVERDUE.with_only_columns(func.count()), instances.c.cluster, grouped=True)
+_OLDEST_OVERDUE = (
+    _OVERDUE.where(instances.c.cluster == bindparam("cluster"))
+    .order_by(instances.c.status_since, instances.c.position)
+    .limit(bindparam("limit"))
+)
 _IDLE_LEAK_SECONDS = 3_600
 _HEARTBEAT_SILENCE_SECONDS = 120
 _UPDATE_SILENCE_SECONDS = 1_800
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
+_ORDER = get_args(ProblemKind)
 _LINGERING_SECONDS = 1_800
 _LAUNCH_FAILING_SECONDS = 900
 _INSTALL_FAILING_SECONDS = 86_400
@@ -73,29 +89,28 @@ def survey_problems(view: View, limit: int) -> Survey:
     _lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
-    if view.config.gcs_address:
+    if Capabilities(view).watches_ray:
         _gcs(survey)
         _withheld_demand(survey)
-    order = get_args(ProblemKind)
-    survey.items.sort(key=lambda problem: (order.index(problem.kind), problem.since))
+    survey.items.sort(key=lambda problem: (_ORDER.index(problem.kind), problem.since))
     return survey
 
 
 def _overdue_instances(survey: Survey) -> None:
     view = survey.view
     present = {row.status for row in live_counts(view)}
-    for status, seconds in (_STUCK_AFTER | _LEAKING_AFTER).items():
+    for status, seconds in _OVERDUE_AFTER.items():
         if status not in present:
             continue
         kind: ProblemKind = "stuck_instance" if status in _STUCK_AFTER else "suspected_leak"
-        overdue = [instances.c.status == status, instances.c.status_since <= view.now - seconds]
-        if status == "RAY_STOPPING":
-            overdue.append(func.coalesce(instances.c.interruption_deadline, 0) < view.now)
-        shown = find_instances(view, *overdue, limit=survey.limit) if survey.limit else []
-        if len(shown) == survey.limit:
-            count = select(func.count()).where(instances.c.cluster == view.cluster, instances.c.superseded_by.is_(None))
-            survey.count_only(kind, view.db.execute(count.where(*overdue)).scalar_one() - len(shown))
-        for instance in shown:
+        # A node that is draining toward a deadline is not stuck before it.
+        deadline = view.now if status == "RAY_STOPPING" else _NEVER
+        values = {"status": status, "before": view.now - seconds, "deadline": deadline}
+        count = sum(found for (found,) in view.rows(_OVERDUE_COUNT, **values))
+        limit = min(count, survey.limit)
+        shown = select_rows(view.db, _OLDEST_OVERDUE, cluster=view.cluster, limit=limit, **values) if limit else []
+        survey.count_only(kind, count - len(shown))
+        for instance in (InstanceRecord(*row) for row in shown):
             span = describe_span(view.now - instance.status_since)
             if kind == "stuck_instance":
                 detail = f"{instance.instance_id} has been {status} for {span}, past its {describe_span(seconds)}."
@@ -130,9 +145,9 @@ def _silent_autoscaler(survey: Survey) -> None:
 def _interrupted_head(survey: Survey) -> None:
     view = survey.view
     notice = HeadNotice.load(view)
-    for head in load_instances(
-        view, [notice.cloud_instance_id] if notice.cloud_instance_id else [], by="cloud_instance_id"
-    ):
+    if not notice.cloud_instance_id:
+        return
+    for head in load_instances(view, [notice.cloud_instance_id], by="cloud_instance_id"):
         since, deadline = notice.at, head.interruption_deadline
         if head.live and head.interruption_kind and view.now < (deadline or since) + 3_600:
             when = f", at {format_time(deadline)}" if deadline else ""
@@ -147,21 +162,23 @@ def _interrupted_head(survey: Survey) -> None:
 
 
 def _stale_config(survey: Survey) -> None:
-    view, heartbeat = survey.view, Heartbeat.load(survey.view)
-    if moved := moved_head(view.config, heartbeat, GcsHealth.load(view)):
+    view, can = survey.view, Capabilities(survey.view)
+    if moved := can.moved_head:
         remedy = f"Set {moved.key}: {moved.new} and reload. Until then Ray's own parts stand in for Nodekeeper."
         survey.add("head_moved", moved.since, moved.describe(view.cluster), remedy)
-    if names := types_that_differ(view.config, heartbeat):
+    if names := can.types_that_differ:
         detail = (
             f"The head installs {', '.join(names[:5])} by other steps than ray_config has, so Ray does that itself."
         )
         remedy = "Give Nodekeeper the file that `ray up` last ran with, and reload."
-        survey.add("ray_config_differs", heartbeat.head_since or view.now, detail, remedy)
+        survey.add("ray_config_differs", Heartbeat.load(view).head_since or view.now, detail, remedy)
 
 
 def _failing_types(survey: Survey) -> None:
     view = survey.view
-    for name, state in load_types(view, known_types(view)).items():
+    for name, state in stored_types(view).items():
+        if not (state.failed_in_a_row or state.install_failures_in_a_row) or name not in known_types(view):
+            continue
         recent = view.now - (state.failed_at or 0) < _LAUNCH_FAILING_SECONDS
         count = state.failed_in_a_row
         if (count >= _FAILURES and recent) or (count and _has_overdue_launch(view, name)):
@@ -220,7 +237,7 @@ def _failing_webhooks(survey: Survey) -> None:
 
 def _gcs(survey: Survey) -> None:
     view = survey.view
-    watched_until = Lease.load(view, WATCH).until
+    watched_until = last_watched(view)
     if watched_until and view.now - watched_until > _WORKER_SILENCE_SECONDS:
         detail = "No Nodekeeper worker is watching this cluster, so nothing is installed, drained or pushed."
         survey.add("workers_silent", watched_until, detail, "Start `nodekeeper worker`, or serve without --no-workers.")
@@ -230,7 +247,7 @@ def _gcs(survey: Survey) -> None:
         remedy = "Check the head, gcs_address and ray_token_file. Drains and demand wait until it answers."
         survey.add("gcs_unreachable", health.since or view.now, health.error.message, remedy)
         return
-    idle = find_nodes(view, ray_nodes.c.status == "IDLE", ray_nodes.c.since < view.now - _IDLE_LEAK_SECONDS)
+    idle = idle_nodes(view, before=view.now - _IDLE_LEAK_SECONDS)
     idle = [node for node in idle if not node.detail.is_head and node.detail.cloud_instance_id]
     if not idle:
         return

@@ -1,8 +1,8 @@
 """A cluster at a glance."""
 
 from schemas.clusters import Cluster, GcsStatus, InstanceCount
-from service.clusters.capabilities import capabilities, installs_left_to_ray
-from service.clusters.facts import GcsHealth, Heartbeat, read_counters
+from service.clusters.capabilities import Capabilities
+from service.clusters.facts import Heartbeat, read_counters
 from service.database.change import View
 from service.explanations.problems import survey_problems
 from service.instances.queries import live_counts
@@ -21,9 +21,9 @@ def hourly_costs(view: View, counts: list[InstanceCount]) -> dict[str, float]:
 
 def summarize(view: View) -> Cluster:
     config, counters, counts = view.config, read_counters(view), live_counts(view)
-    heartbeat, health, problems = Heartbeat.load(view), GcsHealth.load(view), survey_problems(view, limit=0)
+    heartbeat, can, problems = Heartbeat.load(view), Capabilities(view), survey_problems(view, limit=0)
     gcs = None
-    if config.gcs_address and health.since is not None:
+    if health := can.health:
         gcs = GcsStatus(reachable=health.error is None, since=health.since, error=health.error)
     return Cluster(
         name=view.cluster,
@@ -31,8 +31,8 @@ def summarize(view: View) -> Cluster:
         time=view.now,
         version=counters.version,
         event_cursor=str(counters.last_event),
-        capabilities=capabilities(view, heartbeat, health),
-        installs_left_to_ray=installs_left_to_ray(config, heartbeat),
+        capabilities=can.offered,
+        installs_left_to_ray=can.installs_left_to_ray,
         gcs=gcs,
         autoscaler_seen_at=max(heartbeat.at or 0, counters.updated_at or 0) or None,
         live_instances=sum(row.count for row in counts),

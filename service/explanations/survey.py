@@ -1,6 +1,5 @@
 """A cluster's problems, as they are gathered."""
 
-from collections import Counter
 from typing import Any
 
 from schemas.explanations import Problem, ProblemKind
@@ -23,21 +22,18 @@ class Survey:
         self.view = view
         self.limit = limit
         self.items: list[Problem] = []
-        self._counts: Counter[str] = Counter()
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(+self._counts)
+        self.counts: dict[str, int] = {}
 
     @property
     def critical(self) -> bool:
-        return any(self._counts[kind] for kind in _CRITICAL)
+        return any(kind in _CRITICAL for kind in self.counts)
 
     def count_only(self, kind: ProblemKind, amount: int) -> None:
-        self._counts[kind] += amount
+        if amount:
+            self.counts[kind] = self.counts.get(kind, 0) + amount
 
     def add(self, kind: ProblemKind, since: float, detail: str, remedy: str, **more: Any) -> None:
-        self._counts[kind] += 1
+        self.count_only(kind, 1)
         age = max(0.0, self.view.now - since)
         price = more.get("hourly_cost")
         self.items.append(

@@ -13,12 +13,12 @@ from schemas.errors import Code
 from schemas.instances import HistoryEntry, Instance, InstanceDetail, InstancePage, Status
 from service.clusters.facts import read_tally
 from service.database.bulk import upsert_rows
-from service.database.change import Change, View
+from service.database.change import Change, View, once_per_read
 from service.database.paging import Paging
 from service.database.statements import among_keys, select_in
 from service.database.tables import events
 from service.errors import ServiceError
-from service.instances.rules import LIVE, InstanceRecord
+from service.instances.rules import FINISHED, LIVE, InstanceRecord
 from service.instances.tables import instances
 
 _HISTORY_LENGTH = 10_000
@@ -68,6 +68,7 @@ def save_instance(change: Change, record: InstanceRecord) -> None:
     upsert_rows(change.db, instances, [values_of(record)])
 
 
+@once_per_read
 def live_counts(view: View) -> list[InstanceCount]:
     return [
         InstanceCount(instance_type=instance_type, status=status, count=int(count))
@@ -86,20 +87,17 @@ class InstanceFilter:
 
 
 def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> InstancePage:
-    query = select(instances).where(instances.c.cluster == view.cluster)
+    query, position = select(instances).where(instances.c.cluster == view.cluster), instances.c.position
     for column in ("status", "instance_type", "cloud_instance_id"):
         if (value := getattr(wanted, column)) is not None:
             query = query.where(instances.c[column] == value)
     if wanted.live or not wanted.include_superseded:
         query = query.where(instances.c.superseded_by.is_(None))
-    position: ColumnElement[Any] = instances.c.position
-    if wanted.live:
-        query = query.where(instances.c.status.concat("").in_(LIVE))
-    if wanted.cloud_instance_id is not None:
-        # Adding zero keeps the planner off the index that is in order, which would scan for the one machine.
-        position = (position + 0).label("place")
-        query = query.add_columns(position)
-    elif wanted.live and wanted.status is None:
+    if wanted.live and wanted.status in FINISHED:
+        return InstancePage(items=[], next_cursor=None)
+    if wanted.live and (wanted.status or wanted.cloud_instance_id):
+        query = query.where(instances.c.status.not_in(FINISHED))
+    elif wanted.live:
         # Most rows have ended. The next page of each live status is found in its index, and those are merged.
         candidates = [
             place
@@ -110,7 +108,7 @@ def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> Instan
         ]
         query = query.where(position.in_(sorted(candidates, reverse=paging.newest_first)[: paging.limit + 1]))
     rows, cursor = paging.fetch(view.db, query, position)
-    items = [Instance.model_validate(dict(zip(_FIELDS, row, strict=False))) for row in rows]
+    items = [Instance.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
     return InstancePage(items=items, next_cursor=cursor)
 
 

@@ -13,7 +13,9 @@ class InstanceRow(Stored, table=True):
         Index("instances_by_status", "cluster", "status", "position"),
         Index("instances_by_age", "cluster", "status", "status_since"),
         Index("instances_by_type", "cluster", "instance_type", "position"),
-        partial_index("instances_by_machine", "cluster", "cloud_instance_id", where="cloud_instance_id IS NOT NULL"),
+        partial_index(
+            "instances_by_machine", "cluster", "cloud_instance_id", "position", where="cloud_instance_id IS NOT NULL"
+        ),
         partial_index("instances_by_host", "cluster", "host_id", where="host_id IS NOT NULL"),
         partial_index(
             "instances_by_host_instance", "cluster", "host_instance_id", where="host_instance_id IS NOT NULL"
@@ -48,4 +50,16 @@ class InstanceRow(Stored, table=True):
     stand_in: bool = Field(sa_column_kwargs={"server_default": false()})
 
 
+class HostKeyRow(Stored, table=True):
+    """Pinned by cloud instance, not by address, because clouds reuse addresses."""
+
+    __tablename__ = "host_keys"
+
+    cluster: str = string(key=True)
+    cloud_instance_id: str = string(key=True)
+    public_key: str = string()
+    pinned_at: float = double()
+
+
 instances = InstanceRow.__table__
+host_keys = HostKeyRow.__table__

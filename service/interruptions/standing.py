@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, and_, bindparam, or_, select
 
-from service.clusters.facts import GcsHealth
+from service.clusters.capabilities import Capabilities
 from service.config.model import Config
 from service.database.change import Change, View
 from service.instances.queries import load_instances, save_instance
@@ -129,16 +129,6 @@ def restore_notices(
     return follow_notices(operations, instance, fresh=next((n for n in served if n.deadline is not None), None))
 
 
-def drain_obstacle(view: View) -> str | None:
-    """Why no node of this cluster can be drained at the moment, if none can."""
-    if not view.config.active:
-        return "the cluster is in observe mode"
-    if view.config.gcs_address is None:
-        return f"Nodekeeper has no way to Ray without clusters.{view.cluster}.gcs_address"
-    error = GcsHealth.load(view).error
-    return error.message.rstrip(".") if error else None
-
-
 def undrained_instances(db: Connection, settings: Config, now: float) -> dict[str, set[str]]:
     """By cluster, the nodes whose drain could not be made earlier, and can be now."""
     notices: defaultdict[str, list[NoticeRecord]] = defaultdict(list)
@@ -148,7 +138,7 @@ def undrained_instances(db: Connection, settings: Config, now: float) -> dict[st
     for cluster, waiting in notices.items():
         view = View(db, cluster, settings, now)
         ids = {n.instance_id for n in waiting if n.deadline is not None or _wants_rebalance(view, n)}
-        if ids and settings.serves(cluster) and not drain_obstacle(view):
+        if ids and settings.serves(cluster) and not Capabilities(view).drain_obstacle:
             found[cluster] = ids
     return found
 

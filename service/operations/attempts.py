@@ -5,8 +5,9 @@ from sqlalchemy import and_, bindparam, select
 from service.database.bulk import insert_rows
 from service.database.change import Change
 from service.operations.records import OperationSet
-from service.operations.rules import Failed, OperationRecord, Retry
+from service.operations.rules import OperationRecord
 from service.operations.tables import attempts
+from service.seam.claims import Failed, Retry
 
 _THIS = and_(
     attempts.c.cluster == bindparam("of_cluster"),

@@ -1,7 +1,5 @@
 """Hand due operations to a worker. Counting and claiming happen under the cluster's lock, so caps hold."""
 
-from dataclasses import dataclass
-
 from sqlalchemy import Connection, and_, bindparam, case, func, or_, select
 
 from service.clusters.facts import cluster_limits
@@ -10,13 +8,7 @@ from service.instances.queries import load_instances
 from service.instances.rules import InstanceRecord
 from service.operations.gate import Gate
 from service.operations.records import OperationSet
-from service.operations.rules import (
-    LANE_CAPS,
-    LEASE_SECONDS,
-    Lane,
-    OperationRecord,
-    give_up,
-)
+from service.operations.rules import LANE_CAPS, Lane, OperationRecord, give_up
 from service.operations.tables import operations
 
 # One claim stays short, and leaves work for other replicas.
@@ -49,13 +41,6 @@ _DUE = (
 )
 
 
-@dataclass(frozen=True)
-class Claim:
-    operation: OperationRecord
-    instance: InstanceRecord | None
-    cluster_uid: str
-
-
 def lane_cap(view: View, lane: Lane) -> int:
     # Groups made before a switch to observe mode must still be cleaned up.
     if not view.config.active and lane != "stop_group":
@@ -82,10 +67,10 @@ def survey(db: Connection, like: View) -> dict[tuple[str, bool], float]:
     return next_times
 
 
-def claim_due(change: Change) -> list[Claim]:
+def lease_due(change: Change, seconds: float) -> list[tuple[OperationRecord, InstanceRecord | None]]:
     here = {"cluster": change.cluster, "now": change.now}
     lanes = {row.lane: row for row in change.db.execute(_CLUSTER_LANES, here).all()}
-    claims: list[Claim] = []
+    claims: list[tuple[OperationRecord, InstanceRecord | None]] = []
     with OperationSet(change) as changed:
         gate = Gate(changed)
         if any(row.give_up_at is not None and row.give_up_at <= change.now for row in lanes.values()):
@@ -103,12 +88,12 @@ def claim_due(change: Change) -> list[Claim]:
             for operation in due:
                 instance = instances.get(operation.instance_id or "")
                 if gate.passes(operation, instance):
-                    _lease(changed, operation)
-                    claims.append(Claim(operation, instance, change.counters.uid))
+                    _lease(changed, operation, seconds)
+                    claims.append((operation, instance))
     return claims
 
 
-def _lease(changed: OperationSet, operation: OperationRecord) -> None:
-    operation.state, operation.due_at = "running", changed.change.now + LEASE_SECONDS
+def _lease(changed: OperationSet, operation: OperationRecord, seconds: float) -> None:
+    operation.state, operation.due_at = "running", changed.change.now + seconds
     operation.claims += 1
     changed.touch(operation)

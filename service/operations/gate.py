@@ -11,14 +11,9 @@ from service.instances.rules import InstanceRecord
 from service.operations.attempts import close_attempt
 from service.operations.budget import Budget
 from service.operations.records import OperationSet
-from service.operations.rules import (
-    STOP_SECONDS,
-    Failed,
-    OperationRecord,
-    Refused,
-    give_up,
-)
+from service.operations.rules import STOP_SECONDS, OperationRecord, give_up
 from service.operations.tables import operations
+from service.seam.claims import Failed, refused
 
 _LOOK_AGAIN_SECONDS = 1
 _REPEATED_REFUSAL_SECONDS = 240
@@ -89,7 +84,7 @@ class Gate:
         if operation.origin == "autoscaler" and early and self._change.db.execute(refusals.limit(1)).first():
             self._postpone(operation, message)
         else:
-            self._changed.fail(operation, Refused("protected", message))
+            self._changed.fail(operation, refused("protected", message))
 
     def _postpone(self, operation: OperationRecord, why: str) -> None:
         operation.state, operation.waiting = "pending", why

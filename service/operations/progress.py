@@ -1,88 +1,70 @@
 """What a worker writes about the operations that it holds. Each write is fenced by the claim number."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from service.database.change import Change
 from service.operations.attempts import close_attempt, open_attempt, update_attempt
 from service.operations.gate import installs_held
 from service.operations.records import OperationSet, load_operations
-from service.operations.rules import LEASE_SECONDS, Done, Failed, OperationRecord, Outcome, Retry, Wait
+from service.operations.rules import OperationRecord
+from service.seam.claims import Begun, ClaimLost, Done, Failed, Outcome, Report, Retry, Ticket, Wait
 
 
-class ClaimLost(Exception):
-    """The operation was cancelled, or another worker has taken it over."""
+def still_held(stored: OperationRecord, ticket: Ticket) -> bool:
+    return stored.state == "running" and stored.claims == ticket.number
 
 
-@dataclass(frozen=True)
-class Report:
-    outcome: Outcome
-    # None leaves the stored output as it is.
-    output: str | None = None
-    exit_code: int | None = None
-    # Runs in the same transaction, if the outcome is accepted.
-    then: Callable[[Change], None] | None = None
-
-
-def still_held(stored: OperationRecord, claimed: OperationRecord) -> bool:
-    return stored.state == "running" and stored.claims == claimed.claims
-
-
-def require_claim(change: Change, claimed: OperationRecord) -> OperationRecord:
-    for stored in load_operations(change, [claimed.id]):
-        if still_held(stored, claimed):
+def require_claim(change: Change, ticket: Ticket) -> OperationRecord:
+    for stored in load_operations(change, [ticket.operation_id]):
+        if still_held(stored, ticket):
             return stored
     raise ClaimLost
 
 
-def begin(change: Change, claimed: OperationRecord, calling_ray: bool) -> tuple[int, str]:
-    """Returns the attempt's number and its output so far."""
+def begin(change: Change, ticket: Ticket, calling_ray: bool) -> Begun:
     with OperationSet(change) as changed:
-        operation = require_claim(change, claimed)
+        operation = require_claim(change, ticket)
         operation.call_sent = operation.call_sent or calling_ray
         changed.touch(operation)
         output = open_attempt(changed, operation)
-    return operation.attempt_count, output
+    return Begun(operation.attempt_count, output)
 
 
-def renew(change: Change, held: dict[str, OperationRecord], outputs: dict[str, str]) -> set[str]:
-    """Extend leases and save new output. Returns the ids that the worker may go on with."""
-    kept = set()
-    no_installs = any(operation.kind == "install" for operation in held.values()) and installs_held(change)
+def renew(change: Change, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
+    """Extend leases and save new output. Returns the claims that the worker may go on with."""
+    held, kept = {ticket.operation_id: ticket for ticket in tickets}, []
+    stored = load_operations(change, held)
+    no_installs = any(operation.kind == "install" for operation in stored) and installs_held(change)
     with OperationSet(change) as changed:
-        for operation in load_operations(change, held):
+        for operation in stored:
             if not still_held(operation, held[operation.id]):
                 continue
             if operation.id in outputs:
                 update_attempt(change, operation, output=outputs[operation.id])
-            operation.due_at = change.now + LEASE_SECONDS
+            operation.due_at = change.now + seconds
             changed.touch(operation)
             if not (no_installs and operation.kind == "install" and not operation.last_chance):
-                kept.add(operation.id)
+                kept.append(held[operation.id])
     return kept
 
 
-def finish(change: Change, claimed: OperationRecord, report: Report) -> bool:
-    """Returns False if the result came too late to count."""
+def finish(change: Change, ticket: Ticket, report: Report) -> OperationRecord | None:
+    """Returns None if the result came too late to count."""
     kept: dict[str, object] = {} if report.output is None else {"output": report.output}
-    for operation in load_operations(change, [claimed.id]):
-        if still_held(operation, claimed):
+    for operation in load_operations(change, [ticket.operation_id]):
+        if still_held(operation, ticket):
             with OperationSet(change) as changed:
                 _record_attempt(changed, operation, report, kept)
-                _apply(changed, operation, claimed, report.outcome)
+                _apply(changed, operation, ticket, report.outcome)
             change.topics.discard("cancellations")
-            if report.then:
-                report.then(change)
-            return True
-        if operation.claims == claimed.claims and operation.lingers_until is not None:
+            return operation
+        if operation.claims == ticket.number and operation.lingers_until is not None:
             with OperationSet(change) as changed:
                 operation.lingers_until = None
                 changed.touch(operation)
             change.wake("operations")
-        if kept and operation.claims == claimed.claims and operation.attempt_open:
+        if kept and operation.claims == ticket.number and operation.attempt_open:
             # It was cancelled under us. What the command printed is still worth having.
             update_attempt(change, operation, exit_code=report.exit_code, **kept)
-    return False
+    return None
 
 
 def _record_attempt(changed: OperationSet, operation: OperationRecord, report: Report, kept: dict[str, object]) -> None:
@@ -97,7 +79,7 @@ def _record_attempt(changed: OperationSet, operation: OperationRecord, report: R
     close_attempt(changed.change, operation, error, exit_code=report.exit_code, **kept)
 
 
-def _apply(changed: OperationSet, operation: OperationRecord, claimed: OperationRecord, outcome: Outcome) -> None:
+def _apply(changed: OperationSet, operation: OperationRecord, ticket: Ticket, outcome: Outcome) -> None:
     now = changed.change.now
     match outcome:
         case Done():
@@ -113,7 +95,7 @@ def _apply(changed: OperationSet, operation: OperationRecord, claimed: Operation
             changed.announce("operation.retrying", operation, error={"code": outcome.code, "message": outcome.message})
         case Wait():
             # A deadline that moved up while the handler ran has yet to be acted on.
-            pause = outcome.seconds if operation.deadline == claimed.deadline else 0
+            pause = outcome.seconds if operation.deadline == ticket.deadline else 0
             operation.state, operation.due_at, operation.waiting = "pending", now + pause, outcome.reason
             operation.announced_deadline = outcome.announced_deadline or operation.announced_deadline
             changed.touch(operation)

@@ -3,16 +3,30 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import case, func, select
+from sqlalchemy import bindparam, case, func, select
 
 from schemas.operations import Attempt, Failure, Kind, Operation, OperationDetail, OperationPage, Origin, State
-from service.database.change import View
+from service.database.batches import PerCluster
+from service.database.change import View, once_per_read
 from service.database.paging import Paging
 from service.operations.records import require_operation
 from service.operations.rules import OperationRecord
 from service.operations.tables import attempts, operations
 
 _ATTEMPTS_SHOWN = 100
+_QUEUES = PerCluster(
+    select(
+        operations.c.kind,
+        operations.c.state,
+        func.count(),
+        # A running operation is due when its lease has lapsed.
+        func.min(case((operations.c.due_at <= bindparam("now"), operations.c.due_at))),
+    )
+    .where(operations.c.due_at.is_not(None))
+    .group_by(operations.c.kind, operations.c.state),
+    operations.c.cluster,
+    grouped=True,
+)
 _COPIED = [name for name in Operation.model_fields if name != "error"]
 
 
@@ -65,17 +79,6 @@ def describe_operation(view: View, operation_id: str) -> OperationDetail:
     return OperationDetail(**dict(present(record)), attempts=shown)
 
 
+@once_per_read
 def live_queues(view: View) -> list[Queue]:
-    # A running operation is due when its lease has lapsed.
-    waiting = operations.c.due_at <= view.now
-    query = (
-        select(
-            operations.c.kind,
-            operations.c.state,
-            func.count(),
-            func.min(case((waiting, operations.c.due_at))),
-        )
-        .where(operations.c.cluster == view.cluster, operations.c.due_at.is_not(None))
-        .group_by(operations.c.kind, operations.c.state)
-    )
-    return [Queue(*row) for row in view.db.execute(query)]
+    return [Queue(*row) for row in view.rows(_QUEUES, now=view.now)]

@@ -16,8 +16,9 @@ from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.statements import among_keys, select_in
 from service.errors import ServiceError
-from service.operations.rules import Failed, Lane, OperationRecord
+from service.operations.rules import Lane, OperationRecord
 from service.operations.tables import operations
+from service.seam.claims import Failed
 
 _FIELDS = tuple(field.name for field in fields(OperationRecord))
 _CHANGING = _FIELDS[_FIELDS.index("origin") :]

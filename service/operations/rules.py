@@ -1,4 +1,4 @@
-"""What an operation is, what its handler may answer, and when it may start."""
+"""What an operation is, and what its instance's status does to it."""
 
 import math
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import Literal
 from schemas.instances import Status
 from schemas.operations import Kind, Origin, State
 from service.instances.rules import BOOTING, JOINED
+from service.seam.claims import Failed, Ticket, refused
 
 # Ray fails an install after 1,800 s and takes back a stop after 300 s. We answer first, with the reason.
 INSTALL_SECONDS = 1_700
 STOP_SECONDS = 280
 # How long past its deadline we go on trying to stop a draining node, as through an outage.
 OVERTIME_SECONDS = 6 * 3_600
-LEASE_SECONDS = 10
 TAKEN_OVER = "The autoscaler is doing this itself."
 
 # Each lane has its own concurrency. They are claimed in this order.
@@ -73,6 +73,10 @@ class OperationRecord:
         return self.state in ("pending", "running")
 
     @property
+    def ticket(self) -> Ticket:
+        return Ticket(self.cluster, self.id, self.claims, self.deadline, urgent=self.lane == "forced")
+
+    @property
     def voluntary(self) -> bool:
         return self.lane in ("drain", "stop")
 
@@ -94,43 +98,7 @@ class DrainPlan:
     reason: str
 
 
-@dataclass(frozen=True)
-class Done:
-    pass
-
-
-@dataclass(frozen=True)
-class Wait:
-    """Look again later. Spends no attempt, and leaves open one that has begun."""
-
-    seconds: float
-    reason: str
-    announced_deadline: float | None = None
-
-
-@dataclass(frozen=True)
-class Retry:
-    seconds: float
-    code: str
-    message: str
-
-
-@dataclass(frozen=True)
-class Failed:
-    code: str
-    message: str
-
-
-class Refused(Failed):
-    """Nothing went wrong: the node, or a rule, said no."""
-
-
-Outcome = Done | Wait | Retry | Failed
 Reaction = Literal["go_on", "last_chance", "succeed", "cancel"]
-
-
-def not_configured(cluster: str, key: str) -> Failed:
-    return Failed("not_configured", f"Set clusters.{cluster}.{key} in the config file.")
 
 
 def react(operation: OperationRecord, status: Status) -> Reaction:
@@ -156,7 +124,7 @@ def budget_size(budget: str, nodes: int) -> int:
 def give_up(operation: OperationRecord) -> Failed:
     """Why an operation that ran out of time did so."""
     if operation.voluntary and not operation.admitted and operation.waiting:
-        return Refused("budget_exhausted", f"It could not start in time. {operation.waiting}")
+        return refused("budget_exhausted", f"It could not start in time. {operation.waiting}")
     if operation.kind != "install" and operation.error_code and not operation.waiting:
         return Failed(operation.error_code, f"Gave up at the deadline. {operation.error_message}")
     cause = operation.waiting or operation.error_message or "It was still queued."

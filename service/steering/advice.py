@@ -17,8 +17,8 @@ _UNKNOWN_TYPE = NodeTypeLimits()
 class Advice:
     def __init__(self, view: View, at: float | None = None) -> None:
         self._view, self._at = view, view.now if at is None else at
-        self._states, self.limits = read_states(view), cluster_limits(view)
-        self.candidates = {name: self._candidate(name) for name in sorted(self._states)}
+        self.states, self.limits = read_states(view), cluster_limits(view)
+        self.candidates = {name: self._candidate(name) for name in sorted(self.states)}
 
     def _candidate(self, name: str) -> Candidate:
         config, limits = self._view.config, self.limits.node_types.get(name, _UNKNOWN_TYPE)
@@ -26,7 +26,7 @@ class Advice:
         retired = bool(self.limits.node_types) and name not in self.limits.node_types
         return Candidate(
             name,
-            *self._states[name],
+            *self.states[name],
             market=config.node_type(name).market or limits.market or in_file.market,
             priority=limits.priority,
             resources=limits.resources,
@@ -44,7 +44,7 @@ class Advice:
             NodeTypeAvailability(
                 **dict(score), market=self.candidates[score.node_type].market, steering=self.steering[score.node_type]
             )
-            for score in scores_of(self._view, self._states, self._at)
+            for score in scores_of(self._view, self.states, self._at)
         ]
 
     def item(self, node_type: str) -> NodeTypeAvailability:
@@ -66,10 +66,6 @@ class Announced(Fact):
             states={name: item.state for name, item in advice.steering.items() if item.state != "open"},
             on_demand=[candidate.name for candidate in candidates if preferred_to(candidate, candidates)],
         )
-
-
-def has_news(view: View) -> bool:
-    return Announced.of(Advice(view)) != Announced.load(view)
 
 
 def announce_changes(change: Change) -> Advice:

@@ -5,8 +5,10 @@ from collections import Counter
 from sqlalchemy import literal_column, select
 
 from schemas.steering import SteeringPlan
-from service.database.change import Change, View
-from service.instances.queries import find_instances, live_counts
+from service.clusters.capabilities import Capabilities
+from service.database.batches import PerCluster
+from service.database.change import Change, View, once_per_read
+from service.instances.queries import live_counts
 from service.instances.rules import InstanceRecord
 from service.instances.tables import instances
 from service.operations.budget import Budget
@@ -16,6 +18,13 @@ from service.operations.tables import operations
 from service.steering.advice import Advice, Announced
 from service.steering.rules import MOST_RETURNS_AT_ONCE, plan_settings, stands_in
 
+_RUNNING = PerCluster(
+    # Spelled as in the index, or SQLite would not use it.
+    select(instances).where(
+        literal_column("stand_in"), instances.c.status == "RAY_RUNNING", instances.c.superseded_by.is_(None)
+    ),
+    instances.c.cluster,
+)
 _LISTED = 1_000
 
 # A drain that failed or was cancelled is not made again sooner than this.
@@ -32,10 +41,10 @@ def mark_stand_ins(change: Change, launches: list[InstanceRecord]) -> None:
             record.stand_in = record.stand_in or record.instance_type in marked
 
 
+@once_per_read
 def running_stand_ins(view: View) -> list[InstanceRecord]:
     """Oldest first."""
-    # Spelled as in the index, or SQLite would not use it.
-    found = find_instances(view, literal_column("stand_in"), instances.c.status == "RAY_RUNNING")
+    found = [InstanceRecord(*row) for row in view.rows(_RUNNING)]
     return sorted(found, key=lambda record: (record.status_since, record.position))
 
 
@@ -54,7 +63,8 @@ def movable(view: View, advice: Advice, stand_ins: list[InstanceRecord], seconds
 
 def _returnable(view: View, advice: Advice | None = None) -> list[InstanceRecord]:
     config, settings = view.config, view.config.steering
-    can_drain = config.gcs_address is not None or not config.active
+    # In observe mode it is shown what would be done.
+    can_drain = Capabilities(view).acts_on_ray or not config.active
     if not (settings.enabled and settings.return_to_spot and can_drain and (stand_ins := running_stand_ins(view))):
         return []
     return movable(view, advice or Advice(view), stand_ins, settings.return_after_seconds)[:_LISTED]

@@ -1,13 +1,14 @@
 """The autoscaler's heartbeat."""
 
 from schemas.clusters import AutoscalerReport
-from service.availability.overdue import count_unschedulable
+from service.availability.overdue import count_unschedulable, is_stale
 from service.clusters.facts import Heartbeat
 from service.database.change import Change
 from service.steering.advice import announce_changes
 from service.steering.stand_ins import drain_replaced
 
 _FORMER_HOSTS_KEPT = 16
+_CATCH_UP_SECONDS = 10
 
 
 def record_report(change: Change, report: AutoscalerReport) -> None:
@@ -23,6 +24,11 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
     drain_replaced(change, report.replaced)
     if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
         announce_changes(change)
+        change.wake("demand")
+    if is_stale(earlier, change.now):
+        # Launches were not counted as overdue while it was silent.
+        change.visit_by(change.now + _CATCH_UP_SECONDS)
+    if before.session_name != report.session_name:
         change.wake("demand")
     if before.install_lease_until is not None and before.install_lease_until < change.now:
         change.wake("operations")

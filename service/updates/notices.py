@@ -9,6 +9,7 @@ from schemas.interruptions import NoticeOutcome, NoticeResult
 from service.availability.outcomes import loss_of
 from service.availability.recording import record_observations
 from service.availability.rules import Observation
+from service.clusters.capabilities import Capabilities
 from service.database.change import Change, View
 from service.instances.queries import load_instances, save_instance
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
@@ -16,7 +17,7 @@ from service.instances.tables import instances
 from service.interruptions.notices import Irrelevant, Notice, Withdrawal, read_notices
 from service.interruptions.records import HeadNotice, load_notices, save_notices
 from service.interruptions.rules import STALE_SECONDS, NoticeRecord, already_known, is_about
-from service.interruptions.standing import drain_obstacle, follow_notices, make_missing_drains, undrained_instances
+from service.interruptions.standing import follow_notices, make_missing_drains, undrained_instances
 from service.operations.records import OperationSet
 from service.operations.rules import OperationRecord
 from service.steering.advice import announce_changes
@@ -173,7 +174,7 @@ def _effect(view: View, notice: NoticeRecord, instance: InstanceRecord, drain: O
         if starts_at > view.now:
             return f"The node has not joined yet. Its drain starts at {format_time(starts_at)}."
         return "The node has not joined yet, so Nodekeeper does not install Ray on it."
-    if (obstacle := drain_obstacle(view)) or drain is None:
+    if (obstacle := Capabilities(view).drain_obstacle) or drain is None:
         return f"Recorded only: {obstacle}. The drain is made if that changes before the deadline."
     if notice.kind == "rebalance":
         return "The score is lowered, and the node is drained within the budget."

@@ -6,17 +6,22 @@ from sqlalchemy import ColumnElement, Select, Table, exists, func, select
 
 from service.availability.tables import failed_launches
 from service.clusters.tables import samples
+from service.config.model import Retention
 from service.database.change import Change
 from service.database.tables import events, idempotency_keys
 from service.instances.rules import FINISHED
-from service.instances.tables import instances
+from service.instances.tables import host_keys, instances
 from service.interruptions.tables import interruptions
 from service.operations.tables import attempts, operations
-from service.runners.tables import host_keys
 from service.worker_groups.tables import worker_groups
 
 BATCH = 500
 _DAY = 86_400
+
+
+def pruning_pause(retention: Retention) -> float:
+    """An hour by default."""
+    return min(3_600, max(1, min(retention.days, retention.idempotency_key_days) * _DAY / 24))
 
 
 def prune(change: Change) -> bool:

@@ -5,17 +5,20 @@ from sqlalchemy import bindparam, func, select
 from schemas.demand import GroupDemand
 from schemas.errors import Code
 from schemas.worker_groups import GroupState, WorkerGroup, WorkerGroupPage
+from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
-from service.database.statements import select_rows
 from service.errors import ServiceError
-from service.worker_groups.rules import Group, namespace_of
+from service.seam.groups import namespace_of
+from service.worker_groups.rules import Group
 from service.worker_groups.tables import worker_groups
 
 _IN_CLUSTER = select(worker_groups.c.record).where(worker_groups.c.cluster == bindparam("cluster"))
 _BY_NAME = _IN_CLUSTER.where(worker_groups.c.name == bindparam("name"))
-_BY_STATE = _IN_CLUSTER.where(worker_groups.c.state == bindparam("state"))
+_in_state = worker_groups.c.state == bindparam("state")
+_BY_STATE = PerCluster(select(worker_groups.c.record).where(_in_state), worker_groups.c.cluster)
+_COUNT = PerCluster(select(func.count()).where(_in_state), worker_groups.c.cluster, grouped=True)
 
 
 def find_group(view: View, name: str) -> Group | None:
@@ -31,17 +34,11 @@ def require_group(view: View, name: str, group_id: str | None = None) -> Group:
 
 
 def groups_in(view: View, *states: GroupState) -> list[Group]:
-    return [
-        Group.model_validate_json(record)
-        for state in states
-        for (record,) in select_rows(view.db, _BY_STATE, cluster=view.cluster, state=state)
-    ]
+    return [Group.model_validate_json(record) for state in states for (record,) in view.rows(_BY_STATE, state=state)]
 
 
 def count_groups(view: View, states: tuple[GroupState, ...]) -> dict[str, int]:
-    query = select(worker_groups.c.state, func.count()).group_by(worker_groups.c.state)
-    rows = view.db.execute(query.where(worker_groups.c.cluster == view.cluster, worker_groups.c.state.in_(states)))
-    return {row[0]: row[1] for row in rows}
+    return {state: count for state in states for (count,) in view.rows(_COUNT, state=state)}
 
 
 def save_group(change: Change, group: Group) -> None:
@@ -51,7 +48,7 @@ def save_group(change: Change, group: Group) -> None:
 
 
 def present_group(view: View, group: Group) -> WorkerGroup:
-    names = {"namespace": namespace_of(view.cluster), "sync_actor_name": group.sync_actor_name}
+    names = {"namespace": namespace_of(view.cluster), "sync_actor_name": group.parts.sync_actor}
     return WorkerGroup.model_validate({**dict(group), **dict(group.spec), **names})
 
 

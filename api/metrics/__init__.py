@@ -1,0 +1,1 @@
+"""Prometheus metrics. Those with a `cluster` label come from the database, and are the same on every replica."""

@@ -1,0 +1,67 @@
+"""Which replicas are alive, and which duties each could take."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, bindparam, exists, func, select
+
+from service.clusters.tables import offers, replicas
+from service.database.batches import PerCluster
+from service.database.bulk import insert_rows, upsert_rows
+from service.database.change import View
+from service.database.engine import lock
+from service.database.statements import select_rows
+
+
+class Duty(NamedTuple):
+    """Work that one replica at a time should do: watching a cluster's GCS, or delivering to a webhook."""
+
+    kind: Literal["watch", "webhook"]
+    name: str
+
+
+_RENEW = replicas.update().where(replicas.c.id == bindparam("replica"), replicas.c.until > bindparam("now"))
+_LIVE = select(replicas.c.id, replicas.c.edition).where(replicas.c.until > bindparam("now"))
+_WATCHED = PerCluster(
+    select(func.max(replicas.c.until))
+    .join_from(offers, replicas, offers.c.replica == replicas.c.id)
+    .where(offers.c.kind == "watch"),
+    offers.c.name,
+    grouped=True,
+)
+
+
+def join(db: Connection, replica: str, edition: int, duties: Collection[Duty], now: float, until: float) -> None:
+    lock(db, "replicas")
+    upsert_rows(db, replicas, [(replica, until, edition)])
+    # A dead replica's offer stays until another makes it, as the record of when that duty was last done.
+    dead = select(replicas.c.id).where(replicas.c.until <= now)
+    stale = db.execute(select(offers).where(offers.c.replica.in_(dead))).all()
+    replaced = [dict(row._mapping) for row in stale if (row.kind, row.name) in duties]
+    if replaced:
+        db.execute(offers.delete().where(*(column == bindparam(column.name) for column in offers.c)), replaced)
+    db.execute(offers.delete().where(offers.c.replica == replica))
+    insert_rows(db, offers, [(*duty, replica) for duty in duties])
+    db.execute(replicas.delete().where(replicas.c.until <= now, ~exists().where(offers.c.replica == replicas.c.id)))
+
+
+def renew(db: Connection, replica: str, now: float, until: float) -> bool:
+    """False if the lease has lapsed, so that the replica must join again."""
+    return bool(db.execute(_RENEW, {"replica": replica, "now": now, "until": until}).rowcount)
+
+
+def live_editions(db: Connection, now: float) -> dict[str, int]:
+    return dict(select_rows(db, _LIVE, now=now))
+
+
+def offers_of(db: Connection, replica_ids: Collection[str]) -> dict[Duty, list[str]]:
+    offered = defaultdict(list)
+    for kind, name, replica in db.execute(select(offers).where(offers.c.replica.in_(replica_ids))):
+        offered[Duty(kind, name)].append(replica)
+    return offered
+
+
+def last_watched(view: View) -> float | None:
+    """Until when some replica has been, or will be, there to watch the cluster."""
+    return next((until for (until,) in view.rows(_WATCHED)), None)

@@ -1,0 +1,68 @@
+"""From the operator's config to the plain values with which the executor reaches a cluster."""
+
+from pathlib import Path
+
+from service.config.model import ClusterConfig, Config, RayFile
+from service.database.store import Store
+from service.executor.access import Access, GcsAccess, InstallSteps, RaySteps, SshAccess, Tls
+
+
+class AccessBook:
+    """Gives the same values until a reload, so that the executor keeps its connections."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._settings = store, store.settings
+        self._known: dict[str, Access] = {}
+
+    def __call__(self, cluster: str) -> Access:
+        if self._settings is not self._store.settings:
+            self._settings, self._known = self._store.settings, {}
+        if cluster not in self._known:
+            self._known[cluster] = access_to(self._settings, cluster, self._store.database.url.password)
+        return self._known[cluster]
+
+
+def access_to(settings: Config, cluster: str, database_password: str | None = None) -> Access:
+    config = settings.cluster(cluster)
+    ssh = _ssh(config)
+    files = [config.ray_token_file, config.ssh.key_file, *(hook.secret_file for hook in settings.webhooks)]
+    return Access(
+        cluster=cluster,
+        gcs=_gcs(config),
+        head_address=config.head_address,
+        ssh=ssh if config.runner == "ssh" else None,
+        python=config.python,
+        install=InstallSteps(
+            commands=config.install.commands,
+            commands_by_type={name: kind.commands for name, kind in config.node_types.items()},
+            ray=_ray_steps(config.ray_file, ssh) if config.ray_file else None,
+            max_attempts=config.install.max_attempts,
+            retry_interval_seconds=config.install.retry_interval_seconds,
+            timeout_seconds=config.install.timeout_seconds,
+            join_timeout_seconds=config.install.join_timeout_seconds,
+        ),
+        secrets=[database_password] if database_password else [],
+        secret_files=[path for path in files if path],
+    )
+
+
+def _gcs(config: ClusterConfig) -> GcsAccess | None:
+    tls = Tls(**dict(config.gcs_tls)) if config.gcs_tls else None
+    return GcsAccess(config.gcs_address, config.ray_token_file, tls) if config.gcs_address else None
+
+
+def _ssh(config: ClusterConfig) -> SshAccess:
+    auth = config.ray_file.auth if config.ray_file else {}
+    return SshAccess(
+        user=config.ssh.user or auth.get("ssh_user"),
+        key_file=config.ssh.key_file or (Path(auth["ssh_private_key"]) if "ssh_private_key" in auth else None),
+        port=config.ssh.port,
+        allowed_networks=config.ssh.allowed_networks,
+        proxy_command=auth.get("ssh_proxy_command"),
+        by_machine_id=bool(auth.get("ssh_proxy_use_node_id")),
+    )
+
+
+def _ray_steps(file: RayFile, ssh: SshAccess) -> RaySteps:
+    impossible = {name: file.left_to_ray[name] for name in file.tpu_types}
+    return RaySteps(file.autoscaling_config, ssh.user or "root", frozenset(file.limits.node_types), impossible)

@@ -1,0 +1,1 @@
+"""Making, checking and removing the parts of worker groups in Ray."""

@@ -1,0 +1,31 @@
+"""The SSH host key that each machine had when it was first reached."""
+
+from sqlalchemy import ColumnElement, select
+
+from schemas.errors import Code
+from service.database.bulk import insert_rows
+from service.database.change import Change, View
+from service.errors import ServiceError
+from service.instances.tables import host_keys
+
+
+def forget_host_key(change: Change, machine: str) -> None:
+    if not change.db.execute(host_keys.delete().where(_entry(change, machine))).rowcount:
+        raise ServiceError(Code.NOT_FOUND, f"cloud_instance_id: no host key is pinned for {machine!r}.")
+    change.emit("host_key.forgotten", {"cloud_instance_id": machine})
+
+
+def _entry(view: View, machine: str) -> ColumnElement[bool]:
+    return (host_keys.c.cluster == view.cluster) & (host_keys.c.cloud_instance_id == machine)
+
+
+def pinned_key(view: View, machine: str) -> str | None:
+    return view.db.execute(select(host_keys.c.public_key).where(_entry(view, machine))).scalar()
+
+
+def pin_key(change: Change, machine: str, key: str) -> bool:
+    """False if another worker pinned a different key first."""
+    earlier = pinned_key(change, machine)
+    if earlier is None:
+        insert_rows(change.db, host_keys, [(change.cluster, machine, key, change.now)])
+    return earlier in (None, key)

@@ -1,0 +1,46 @@
+"""The names of a worker group's parts in Ray."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GroupParts:
+    """Every part is named after `id`, so all can be found again even if no step of the start was recorded."""
+
+    id: str
+    num_workers: int
+
+    @property
+    def placement_group(self) -> str:
+        return f"{self.id}/placement-group"
+
+    @property
+    def sync_actor(self) -> str:
+        return f"{self.id}/sync"
+
+    def worker(self, rank: int) -> str:
+        return f"{self.id}/worker-{rank}"
+
+    def ranks_among(self, actor_names: set[str]) -> list[int]:
+        return [rank for rank in range(self.num_workers) if self.worker(rank) in actor_names]
+
+
+@dataclass(frozen=True)
+class SeatedWorker:
+    rank: int
+    local_rank: int
+    actor_name: str
+    node_id: str
+
+
+def namespace_of(cluster: str) -> str:
+    return f"nodekeeper.{cluster}"
+
+
+def owner_of(part_name: str) -> str:
+    return part_name.partition("/")[0]
+
+
+def describe_ranks(ranks: list[int]) -> str:
+    shown = ", ".join(map(str, ranks[:10])) + (f" and {len(ranks) - 10} more" if len(ranks) > 10 else "")
+    return f"worker {shown}" if len(ranks) == 1 else f"workers {shown}"

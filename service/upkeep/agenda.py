@@ -1,0 +1,77 @@
+"""The one queue of clusters that are due a visit. A cluster in which nothing happens is far down it, and costs nothing.
+
+Any write with news brings its cluster forward. So the head of the queue also tells a replica which clusters have news.
+"""
+
+import asyncio
+from functools import partial
+
+from sqlalchemy import bindparam, select
+
+from service.availability.recording import shared_pools
+from service.background import Tasks, repeat
+from service.database.statements import select_rows
+from service.database.store import Store
+from service.database.tables import clusters
+from service.upkeep.outages import Presence
+from service.upkeep.visits import visit
+
+_SOON = (
+    select(clusters.c.name, clusters.c.due_at, clusters.c.stirred_at)
+    .where(clusters.c.due_at <= bindparam("until"))
+    .order_by(clusters.c.due_at)
+)
+_VISITS_AT_ONCE = 3
+# After an outage, the news of a launch may still be on its way for this long.
+_CATCH_UP_SECONDS = 30
+
+
+class Agenda:
+    def __init__(self, store: Store, presence: Presence) -> None:
+        self._store, self._presence = store, presence
+        self._stirred_at: dict[str, float] = {}
+        self._pools: dict[str, str] = {}
+        self._visits, self._turns = Tasks(), asyncio.Semaphore(_VISITS_AT_ONCE)
+
+    async def run(self) -> None:
+        try:
+            await asyncio.gather(repeat("agenda", self._poll), repeat("pools", self._follow_shared_pools))
+        finally:
+            await self._visits.cancel()
+
+    async def _poll(self) -> float:
+        store, now = self._store, self._store.clock()
+        # Twice the time by which news brings a cluster forward, as replicas' clocks differ a little.
+        reach = 2 * store.timers.review
+        rows = await store.query(lambda db: select_rows(db, _SOON, until=now + reach))
+        for name, due_at, stirred_at in rows:
+            if stirred_at > now - reach and stirred_at != self._stirred_at.get(name):
+                store.signals.publish("stirred", name)
+            if due_at <= now and name not in self._visits and store.settings.serves(name):
+                self._visits.start(self._visit(name), name)
+        self._stirred_at = {name: stirred_at for name, _, stirred_at in rows}
+        return store.timers.poll
+
+    async def _visit(self, cluster: str) -> None:
+        review = self._store.timers.review
+        try:
+            async with self._turns:
+                caught_up = self._presence.back_for(_CATCH_UP_SECONDS)
+                await self._store.write(cluster, partial(visit, review_seconds=review, caught_up=caught_up))
+        except Exception:
+            # It is still due, and must not be tried at every poll.
+            await asyncio.sleep(review)
+            raise
+
+    async def _follow_shared_pools(self) -> float:
+        """What one cluster learns of a shared pool is news for all that name it."""
+        store = self._store
+        if users := store.settings.clusters_by_pool:
+            pools = await store.query(shared_pools)
+            stirred = {
+                name for pool, state in pools.items() if state != self._pools.get(pool) for name in users.get(pool, ())
+            }
+            for name in stirred:
+                self._visits.start(store.write(name, lambda change: change.visit_by(change.now)))
+            self._pools = pools
+        return store.timers.review

@@ -1,0 +1,127 @@
+"""Deliver chosen events to a webhook: in each cluster's order, at least once, from a cursor in the database."""
+
+import asyncio
+import fnmatch
+
+import httpx
+import structlog
+
+from schemas.errors import Code
+from schemas.events import Event, EventPage
+from service.background import Alarm, Tasks, repeat
+from service.clusters.facts import read_counters
+from service.config.model import Webhook
+from service.database.change import View
+from service.database.store import Store
+from service.errors import ServiceError
+from service.events.queries import events_after
+from service.events.webhooks import Delivery, clusters_behind, hooks_for, message
+from service.timing import backoff
+
+log = structlog.get_logger()
+_PAGE = 500
+_TIMEOUT_SECONDS = 10
+# These say that the one message is at fault. Any other failure is retried for as long as the event is kept.
+_REFUSALS = (400, 413, 422)
+_TRIES_WHEN_REFUSED = 5
+_CALLS_AT_ONCE = 20
+_IDLE_SECONDS = 60
+# News that comes within this time of a delivery is read in one go.
+_GATHER_SECONDS = 0.2
+
+
+class Courier:
+    """A cluster has a task only while it has events to deliver."""
+
+    def __init__(self, store: Store, hook: Webhook) -> None:
+        self._store, self._hook = store, hook
+        # Clusters that have had news since their feed was last read. None stands for any.
+        self._news: set[str | None] = {None}
+        self._alarm, self._rounds, self._calls = Alarm(), Tasks(), asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    async def run(self) -> None:
+        # A proxy variable meant for the internet cannot reach this machine's loopback.
+        local = (self._hook.url.host or "").startswith(("localhost", "127.", "[::1]"))
+        signals = self._store.signals
+        async with httpx.AsyncClient(timeout=_TIMEOUT_SECONDS, trust_env=not local) as self._http:
+            with signals.subscribe(self._hear, "events"), signals.subscribe(self._hear, "stirred"):
+                try:
+                    await repeat("webhook", self._start_rounds, self._alarm)
+                finally:
+                    await self._rounds.cancel()
+
+    def _hear(self, cluster: str | None) -> None:
+        self._news.add(cluster)
+        self._alarm.set()
+
+    async def _start_rounds(self) -> float:
+        if None in self._news:
+            self._news.update(await self._store.query(lambda db: clusters_behind(db, self._hook)))
+            self._news.discard(None)
+        for cluster in list(filter(None, self._news)):
+            if not (self._store.settings.serves(cluster) and hooks_for([self._hook], cluster)):
+                self._news.discard(cluster)
+            elif cluster not in self._rounds:
+                self._rounds.start(self._catch_up(cluster), cluster)
+        await asyncio.sleep(_GATHER_SECONDS)
+        return _IDLE_SECONDS
+
+    async def _catch_up(self, cluster: str) -> None:
+        while cluster in self._news:
+            self._news.discard(cluster)
+            try:
+                more = await self._deliver_page(cluster)
+            except Exception:
+                await asyncio.sleep(1)
+                self._hear(cluster)
+                raise
+            if more:
+                self._news.add(cluster)
+            else:
+                await asyncio.sleep(_GATHER_SECONDS)
+
+    def _next_page(self, view: View) -> tuple[Delivery, EventPage, str]:
+        delivery, uid = Delivery.load(view, self._hook.name), read_counters(view).uid
+        try:
+            return delivery, events_after(view, delivery.cursor, _PAGE), uid
+        except ServiceError as error:
+            if error.code is not Code.CURSOR_EXPIRED:
+                raise
+            log.error("webhook_missed_events", webhook=self._hook.name, cluster=view.cluster)
+            return delivery, events_after(view, None, _PAGE), uid
+
+    async def _deliver_page(self, cluster: str) -> bool:
+        """Returns whether there may be more."""
+        delivery, page, uid = await self._store.read(cluster, self._next_page)
+        for event in page.items:
+            if any(fnmatch.fnmatchcase(event.type, pattern) for pattern in self._hook.events):
+                while not await self._try(cluster, delivery, event, f"{uid}-{event.id}"):
+                    await asyncio.sleep(backoff(self._store.timers.webhook_retry, delivery.failures - 1, 60))
+                await self._save(cluster, delivery := Delivery(cursor=int(event.id)))
+        if delivery.cursor != int(page.next_cursor):
+            await self._save(cluster, Delivery(cursor=int(page.next_cursor)))
+        return len(page.items) == _PAGE
+
+    async def _try(self, cluster: str, delivery: Delivery, event: Event, message_id: str) -> bool:
+        """Returns whether we are done with the event."""
+        status = None
+        try:
+            async with self._calls, asyncio.timeout(_TIMEOUT_SECONDS):
+                body, headers = message(self._hook, cluster, event, message_id, self._store.clock())
+                async with self._http.stream("POST", str(self._hook.url), content=body, headers=headers) as response:
+                    if response.is_success:
+                        return True
+                    status = response.status_code
+            delivery.error = f"it answered {status}"
+        except (httpx.HTTPError, OSError) as error:
+            # Only the kind of error: its text may hold the URL, which for Slack is the secret.
+            delivery.error = type(error).__name__
+        delivery.failures += 1
+        delivery.failing_since = delivery.failing_since or self._store.clock()
+        skip = status in _REFUSALS and delivery.failures >= _TRIES_WHEN_REFUSED
+        log.warning("webhook_failed", webhook=self._hook.name, event_id=event.id, error=delivery.error, skipped=skip)
+        await self._save(cluster, delivery)
+        return skip
+
+    async def _save(self, cluster: str, delivery: Delivery) -> None:
+        await self._store.write(cluster, lambda change: delivery.save(change, self._hook.name))

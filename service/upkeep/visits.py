@@ -1,0 +1,30 @@
+"""A visit to a cluster: what is done for it by the clock, and when the next visit is due."""
+
+from service.availability.overdue import count_overdue, next_overdue
+from service.database.change import Change
+from service.explanations.history import next_drift, take_sample
+from service.steering.advice import announce_changes
+from service.upkeep.retention import prune, pruning_pause
+
+
+def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
+    counters, now = change.counters, change.now
+    if counters.due_at > now:
+        # Another replica came first.
+        return
+    if caught_up:
+        count_overdue(change)
+    advice = announce_changes(change)
+    take_sample(change)
+    reviews = [
+        next_overdue(change),
+        next_drift(change, advice.states.values()),
+        *(steering.until for steering in advice.steering.values() if steering.until is not None),
+    ]
+    # Replicas learn of news by polling for clusters that are soon due, so one with recent news stays among them.
+    if now - counters.stirred_at < review_seconds:
+        reviews.append(now)
+    pause = pruning_pause(change.settings.retention)
+    if now >= counters.pruned_at + pause and not prune(change):
+        counters.pruned_at = now
+    counters.due_at = min(max(min(reviews), now + review_seconds), counters.pruned_at + pause)
