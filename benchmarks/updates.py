@@ -12,8 +12,8 @@ from functools import partial
 
 import uvloop
 
-from api.demo.local_ray import free_port
 from benchmarks.measuring import Bench, Wire, batch, lives, seconds
+from tests.rigs.ports import free_port
 from tests.rigs.waiting import eventually, listening
 
 _ROUNDS = 5

@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import structlog
@@ -10,8 +11,9 @@ from hypothesis import HealthCheck, settings
 from service.database.engine import Database
 from service.database.migration import migrate
 from tests.rigs.postgres import Postgres, find_binaries
-from tests.rigs.service import CLUSTER, ProcessService, ThreadService
+from tests.rigs.service import CLUSTER, QUICK_COMMAND, ProcessService, ThreadService
 from tests.rigs.sshd import Sshd, find_sshd
+from tests.rigs.timers import QUICK
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -103,13 +105,23 @@ def _starter(kind, tmp_path, database_url):
 
 
 @pytest.fixture
-def serve(tmp_path, database_url):
-    yield from _starter(ThreadService, tmp_path, database_url)
+def timers():
+    return QUICK
 
 
 @pytest.fixture
-def spawn(tmp_path, database_url):
-    yield from _starter(ProcessService, tmp_path, database_url)
+def command():
+    return (*QUICK_COMMAND, "serve")
+
+
+@pytest.fixture
+def serve(tmp_path, database_url, timers):
+    yield from _starter(partial(ThreadService, timers=timers), tmp_path, database_url)
+
+
+@pytest.fixture
+def spawn(tmp_path, database_url, command):
+    yield from _starter(partial(ProcessService, command=command), tmp_path, database_url)
 
 
 @pytest.fixture

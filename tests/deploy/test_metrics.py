@@ -5,7 +5,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from api.metrics import MOST_LABEL_VALUES
+from api.metrics.clusters import MOST_LABEL_VALUES
 from tests.deploy.files import ALERTS, DEPLOY, ROOT, read
 from tests.rigs.service import token_entry
 from tests.rigs.updates import launched, running

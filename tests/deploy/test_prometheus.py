@@ -12,11 +12,11 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from api.demo.local_ray import free_port
 from nodekeeper import Client
 from service.availability.overdue import count_overdue
 from tests.deploy.files import ALERTS, DASHBOARD, DEPLOY, PANELS, ROOT, read
 from tests.rigs.fake_gcs import FakeGcs
+from tests.rigs.ports import free_port
 from tests.rigs.service import ThreadService, token_entry
 from tests.rigs.updates import allocated, launch_failed, launched, node_id, requested, running, stop_requested
 from tests.rigs.waiting import eventually, listening

@@ -11,18 +11,19 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from service.operations.rules import LEASE_SECONDS
+from service.timing import Timers
 from tests.rigs.postgres import Postgres
-from tests.rigs.service import COMMAND, ProcessService
+from tests.rigs.service import COMMAND, QUICK_COMMAND, ProcessService
 from tests.rigs.storm import Storm, cluster_config
+from tests.rigs.timers import QUICK
 from tests.rigs.waiting import eventually
 
 # The service, but a worker's result is accepted whatever has become of its claim.
 _UNFENCED = """
 from service.operations import progress
-progress.still_held = lambda stored, claimed: True
-from api.cli.main import main
-main()
+progress.still_held = lambda stored, ticket: True
+import runpy
+runpy.run_module("tests.rigs.timers", run_name="__main__")
 """
 _CHECKPOINT = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA wal_checkpoint(TRUNCATE)')"
 
@@ -30,8 +31,8 @@ _CHECKPOINT = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA
 class Replica:
     """Faults overlap: each is lifted when its time comes, while others are being injected."""
 
-    def __init__(self, service):
-        self.service, self._thaw_at = service, None
+    def __init__(self, service, lease):
+        self.service, self._lease, self._thaw_at = service, lease, None
 
     def healthy(self):
         if self._thaw_at and time.monotonic() > self._thaw_at:
@@ -52,7 +53,7 @@ class Replica:
 
     def freeze(self):
         self.service.process.send_signal(signal.SIGSTOP)
-        self._thaw_at = time.monotonic() + LEASE_SECONDS + 2
+        self._thaw_at = time.monotonic() + self._lease + 2
 
 
 def weather(storm, replicas, faults, inject, folder):
@@ -74,14 +75,14 @@ def weather(storm, replicas, faults, inject, folder):
     return storm.violations(folder)
 
 
-def on_postgres(folder, gcs, faults, command=(COMMAND, "serve")):
+def on_postgres(folder, gcs, faults, command, lease):
     with ExitStack() as stack:
         postgres = stack.enter_context(closing(Postgres(durable=True)))
         url, config = postgres.new_database(), {"clusters": {"prod": cluster_config(gcs, folder)}}
         services = [
             stack.enter_context(closing(ProcessService(folder, url, config, command=command))) for _ in range(3)
         ]
-        replicas = [Replica(service.start(wait=False)) for service in services]
+        replicas = [Replica(service.start(wait=False), lease) for service in services]
         inject = {
             "kill": Replica.kill,
             "freeze": Replica.freeze,
@@ -90,6 +91,11 @@ def on_postgres(folder, gcs, faults, command=(COMMAND, "serve")):
         }
         storm = stack.enter_context(closing(Storm([service.url for service in services], gcs)))
         return weather(storm, replicas, faults, inject, folder)
+
+
+def build(long):
+    """The command, and its lease. The long form runs the service as it is shipped."""
+    return ((COMMAND, "serve"), Timers.operation_lease) if long else ((*QUICK_COMMAND, "serve"), QUICK.operation_lease)
 
 
 def shuffled(**counts):
@@ -102,12 +108,12 @@ def test_nothing_is_lost_or_repeated_on_postgresql(needs_postgres, tmp_path, gcs
     faults = (
         shuffled(kill=70, freeze=40, postgres=40, gcs=50) if long else shuffled(kill=2, freeze=2, postgres=2, gcs=2)
     )
-    assert on_postgres(tmp_path, gcs, faults) == []
+    assert on_postgres(tmp_path, gcs, faults, *build(long)) == []
 
 
 def test_the_run_fails_when_fencing_is_removed(needs_postgres, tmp_path, gcs):
     violations = on_postgres(
-        tmp_path, gcs, shuffled(freeze=3, gcs=3), command=(sys.executable, "-c", _UNFENCED, "serve")
+        tmp_path, gcs, shuffled(freeze=3, gcs=3), (sys.executable, "-c", _UNFENCED, "serve"), QUICK.operation_lease
     )
     assert any(violation.startswith("not ended once") for violation in violations), violations
 
@@ -124,7 +130,8 @@ def small_disk(tmp_path):
 
 def test_nothing_is_lost_or_repeated_on_sqlite(small_disk, tmp_path, gcs, long):
     config = {"clusters": {"prod": cluster_config(gcs, tmp_path)}}
-    service = ProcessService(tmp_path, f"sqlite:///{small_disk}/nodekeeper.db", config)
+    command, lease = build(long)
+    service = ProcessService(tmp_path, f"sqlite:///{small_disk}/nodekeeper.db", config, command=command)
 
     def fill_the_disk(_):
         # The log is emptied first, or writes would go on in the room that it already has.
@@ -136,4 +143,7 @@ def test_nothing_is_lost_or_repeated_on_sqlite(small_disk, tmp_path, gcs, long):
 
     with closing(service.start()), closing(Storm([service.url], gcs)) as storm:
         faults = shuffled(kill=15, disk=15) if long else shuffled(kill=1, disk=2)
-        assert weather(storm, [Replica(service)], faults, {"kill": Replica.kill, "disk": fill_the_disk}, tmp_path) == []
+        assert (
+            weather(storm, [Replica(service, lease)], faults, {"kill": Replica.kill, "disk": fill_the_disk}, tmp_path)
+            == []
+        )

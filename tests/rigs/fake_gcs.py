@@ -4,8 +4,8 @@ import asyncio
 import threading
 import time
 
-from api.demo.local_ray import free_port
-from service.ray.channel import protos
+from service.executor.ray.channel import protos
+from tests.rigs.ports import free_port
 
 grpc, pb = protos().grpc, protos().autoscaler_pb2
 

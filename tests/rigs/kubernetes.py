@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import yaml
 
-from api.demo.local_ray import free_port
+from tests.rigs.ports import free_port
 from tests.rigs.waiting import eventually
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from api.demo.local_ray import free_port
+from tests.rigs.ports import free_port
 from tests.rigs.waiting import eventually
 
 

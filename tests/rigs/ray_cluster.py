@@ -7,9 +7,9 @@ import textwrap
 from pathlib import Path
 
 from api.demo.local_ray import LocalRay, end_processes, processes_of
-from service.config.model import ClusterConfig
-from service.ray.gcs import Gcs
-from service.worker_groups.rules import namespace_of
+from service.executor.access import GcsAccess
+from service.executor.ray.gcs import Gcs
+from service.seam.groups import namespace_of
 from tests.rigs.service import CLUSTER
 from tests.rigs.waiting import eventually
 
@@ -28,7 +28,7 @@ class RayCluster(LocalRay):
 
     def ask(self, question):
         async def run():
-            gcs = Gcs(ClusterConfig(**self.cluster_config))
+            gcs = Gcs(GcsAccess(self.cluster_config["gcs_address"], Path(self.cluster_config["ray_token_file"])))
             try:
                 return await question(gcs)
             finally:

@@ -17,8 +17,8 @@ from types import SimpleNamespace
 import yaml
 
 from api.demo.local_ray import QUIET_RAY
-from service.config.model import ClusterConfig
-from service.ray.gcs import Gcs
+from service.executor.access import GcsAccess
+from service.executor.ray.gcs import Gcs
 from tests.rigs.ec2 import GATEWAY, PREFIX, REGION, Ec2
 from tests.rigs.hosts import USER, private_network
 from tests.rigs.ray_cluster import PRELUDE, finish_job
@@ -72,7 +72,7 @@ def cluster_file():
 
 def _ask_gcs(address, token_file, node_id, deadline):
     async def ask():
-        gcs = Gcs(ClusterConfig(gcs_address=address, ray_token_file=token_file))
+        gcs = Gcs(GcsAccess(address, Path(token_file)))
         try:
             if node_id:
                 await gcs.drain(node_id, "A spot warning.", deadline)

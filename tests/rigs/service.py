@@ -14,7 +14,6 @@ import httpx
 import uvloop
 import yaml
 
-from api.demo.local_ray import free_port
 from api.server import HttpServer
 from api.settings import Settings
 from nodekeeper import Client
@@ -22,10 +21,14 @@ from service.config.loading import load_config, token_digest
 from service.database.engine import Database
 from service.database.store import Store
 from service.runtime import Runtime
+from tests.rigs.ports import free_port
+from tests.rigs.timers import QUICK
 from tests.rigs.waiting import eventually
 
 CLUSTER = "prod"
 COMMAND = str(Path(sys.executable).with_name("nodekeeper"))
+QUICK_COMMAND = (sys.executable, "-m", "tests.rigs.timers")
+ROOT = Path(__file__).parents[2]
 
 
 def token_entry(secret, role, clusters=None):
@@ -77,9 +80,9 @@ class Service:
 
 
 class ThreadService(Service):
-    def __init__(self, folder, database_url, config, token=None, workers=True):
+    def __init__(self, folder, database_url, config, token=None, workers=True, timers=QUICK):
         super().__init__(folder, database_url, config, token)
-        self._workers, self._offset, self._thread = workers, 0.0, None
+        self._workers, self._timers, self._offset, self._thread = workers, timers, 0.0, None
 
     def now(self):
         return time.time() + self._offset
@@ -97,7 +100,7 @@ class ThreadService(Service):
         self.run(stand_still())
 
     def start(self):
-        self.store = Store(Database(self.database_url), load_config(self.config_file), self.now)
+        self.store = Store(Database(self.database_url), load_config(self.config_file), self.now, self._timers)
         self.runtime = Runtime(self.store, workers=self._workers)
         self._server = HttpServer(self.runtime, Settings())
         listener = socket.create_server(("127.0.0.1", self.port))
@@ -139,6 +142,7 @@ class ProcessService(Service):
     def start(self, wait=True):
         settings = {"NODEKEEPER_PORT": str(self.port), "NODEKEEPER_DATABASE_URL": self.database_url}
         settings["NODEKEEPER_CONFIG"] = str(self.config_file or "")
+        settings["PYTHONPATH"] = os.environ.get("PYTHONPATH") or str(ROOT)
         with self.log_file.open("ab") as log:
             environment = {**os.environ, **settings, **self._environment}
             self.process = subprocess.Popen(self._command, env=environment, stdout=log, stderr=log, cwd=self.folder)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from api.demo.local_ray import free_port
+from tests.rigs.ports import free_port
 from tests.rigs.waiting import eventually, listening
 
 

@@ -1,9 +1,11 @@
 """Nobody's demand is lost or left behind."""
 
+from dataclasses import replace
+
 import pytest
 
 from schemas.fields import format_time
-from service.upkeep import presence
+from tests.rigs.timers import QUICK
 from tests.rigs.updates import node_id
 from tests.rigs.waiting import eventually
 
@@ -91,7 +93,8 @@ def test_the_unmarked_fallback_of_a_1_0_adapter_is_not_taken_for_a_jobs_request(
 
 
 @pytest.mark.parametrize("outage", ["restart", "freeze"])
-def test_after_an_outage_an_owner_has_time_to_renew_before_its_demand_shrinks(service, gcs, monkeypatch, outage):
+def test_after_an_outage_an_owner_has_time_to_renew_before_its_demand_shrinks(serve, gcs, outage):
+    service = serve({"gcs_address": gcs.address}, timers=replace(QUICK, outage_gap=1.5))
     for name, bundle in (("alive", GPU), ("gone", CPU)):
         service.client.put_resource_request(name, [bundle], ttl_seconds=30)
     becomes(gcs, (CPU, 1), (GPU, 1))
@@ -101,8 +104,7 @@ def test_after_an_outage_an_owner_has_time_to_renew_before_its_demand_shrinks(se
         service.advance(600)
         service.start()
     else:
-        monkeypatch.setattr(presence, "_GAP_SECONDS", 2)
-        service.freeze(2.5, as_if=600)
+        service.freeze(1.6, as_if=600)
     reads = gcs.reads
     eventually(lambda: gcs.reads > reads + 2)
     assert (gcs.pushes, sorted(owners(service))) == (pushes, ["alive", "gone"])

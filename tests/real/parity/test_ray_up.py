@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.parity import scenarios
-from tests.parity.scenarios import settle, soon
+from tests.real.parity import scenarios
+from tests.real.parity.scenarios import settle, soon
 from tests.rigs import hosts
 from tests.rigs.manual import Attachment
 from tests.rigs.ray_up import RayUp

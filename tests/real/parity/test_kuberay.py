@@ -10,7 +10,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.parity.scenarios import soon
+from tests.real.parity.scenarios import soon
 from tests.rigs import kubernetes as kubernetes_rig
 from tests.rigs.kuberay import NAME, NAMESPACE, KubeRay, worker_group
 from tests.rigs.manual import ROOT, code_blocks

@@ -5,12 +5,6 @@ import pytest
 from tests.rigs.ray_cluster import RayCluster
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent.name == "ray":
-            item.add_marker(pytest.mark.ray)
-
-
 @pytest.fixture
 def database_url(sqlite_url):
     return sqlite_url

@@ -7,12 +7,12 @@ import pytest
 
 from schemas.fields import format_time
 from service.config.model import Ssh
+from service.dispatch.claims import claim_due
+from service.executor.runners import node
+from service.executor.runners.output import Output
+from service.executor.runners.rules import address_allowed
 from service.operations import progress
-from service.operations.claiming import claim_due
-from service.operations.rules import Wait
-from service.runners import node
-from service.runners.output import Output
-from service.runners.rules import address_allowed
+from service.seam.claims import Report, Wait
 from tests.rigs.sshd import Sshd
 from tests.rigs.updates import allocated, installing, joined, update
 from tests.rigs.waiting import eventually
@@ -288,11 +288,11 @@ def test_a_cancelled_install_keeps_its_place_under_the_cap_until_its_command_has
     service = serve({"install": {"max_concurrent": 1}}, workers=False)
     first, second = service.send(installing("a"), installing("b"))
     (claim,) = service.write(claim_due)
-    service.write(lambda change: progress.begin(change, claim.operation, False))
+    service.write(lambda change: progress.begin(change, claim.ticket, False))
     service.client.cancel_operation(first)
     assert service.write(claim_due) == []
-    service.write(lambda change: progress.finish(change, claim.operation, progress.Report(Wait(0, "ended"))))
-    assert [claim.operation.id for claim in service.write(claim_due)] == [second]
+    service.write(lambda change: progress.finish(change, claim.ticket, Report(Wait(0, "ended"))))
+    assert [claim.ticket.operation_id for claim in service.write(claim_due)] == [second]
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import api
 from nodekeeper import Client
-from service.explanations.history import new_sample, save_sample
+from service.explanations.history import take_sample
 from tests.rigs.updates import installing, running, update
 
 HOSTILE = """<img src=x onerror=alert(1)></td>"'/../%2F%#?a=b&c+ \\é"""
@@ -53,7 +53,7 @@ def test_an_id_full_of_url_syntax_can_be_filtered_followed_and_drained(service, 
 
 
 def test_names_that_every_javascript_object_has_are_ordinary_names(service, page, visit):
-    service.write(lambda change: save_sample(change, new_sample(change)))
+    service.write(take_sample)
     service.send(running("a", "constructor"), running("b", "__proto__"))
     service.client.put_resource_request("toString", [{"constructor": 2, "__proto__": 3}], ttl_seconds=600)
     visit(service, "demand")

@@ -1,11 +1,12 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from service.config import model
 from service.config.loading import load_config
 from service.errors import SetupError
+from service.secret_files import read_secret
+from tests.rigs.service import ROOT
 
 CLEAN = """\
 x-login: &login
@@ -79,13 +80,16 @@ def test_an_error_names_the_key_and_the_fix_and_repeats_no_value(tmp_path, text,
 
 def test_paths_are_relative_to_the_file_and_an_empty_file_is_the_defaults(tmp_path):
     (tmp_path / "ray.token").write_text("\ufeffsecret\r\n")
-    assert load(tmp_path, "clusters: {prod: {ray_token_file: ray.token}}").clusters["prod"].ray_token() == "secret"
+    assert (
+        read_secret(load(tmp_path, "clusters: {prod: {ray_token_file: ray.token}}").clusters["prod"].ray_token_file)
+        == "secret"
+    )
     assert load(tmp_path, "") == model.Config()
     assert load_config(None).open_clusters
 
 
 def test_every_key_is_in_the_manual():
-    manual = (Path(__file__).parent.parent / "docs" / "configuration.md").read_text()
+    manual = (ROOT / "docs" / "configuration.md").read_text()
     sections = [value for value in vars(model).values() if isinstance(value, type) and issubclass(value, model.Section)]
     assert [
         key for section in sections for key in section.model_fields if not re.search(rf"[`.]{key}[`.]", manual)

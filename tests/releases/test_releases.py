@@ -12,7 +12,7 @@ from service.database.migration import migrate
 from tests.rigs.updates import installing
 
 HERE = Path(__file__).parent
-RELEASES = pytest.mark.parametrize("release", sorted((HERE / "releases").iterdir()), ids=lambda path: path.name)
+RELEASES = pytest.mark.parametrize("release", sorted(HERE.glob("[0-9]*")), ids=lambda path: path.name)
 # Words for people, and estimates, may be improved.
 FREE_TO_CHANGE = {"reason", "detail", "summary", "score", "prior"}
 
@@ -119,7 +119,7 @@ def read(folder):
 
 @RELEASES
 def test_a_releases_api_document_is_still_honoured(release):
-    assert Comparison(read(release), read(HERE.parent / "docs")).breaks == []
+    assert Comparison(read(release), read(HERE.parents[1] / "docs")).breaks == []
 
 
 @pytest.mark.parametrize(
@@ -135,5 +135,5 @@ def test_a_releases_api_document_is_still_honoured(release):
     ],
 )
 def test_the_comparison_notices_a_break(change):
-    change(broken := read(HERE.parent / "docs"))
-    assert Comparison(read(HERE.parent / "docs"), broken).breaks
+    change(broken := read(HERE.parents[1] / "docs"))
+    assert Comparison(read(HERE.parents[1] / "docs"), broken).breaks

@@ -7,7 +7,6 @@ import pytest
 from nodekeeper import Client
 from service.availability.failures import read_cause
 from service.availability.overdue import count_overdue
-from service.upkeep import housekeeping
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import allocated, installing, joined, launched, node_id, requested, running, update
 from tests.rigs.waiting import eventually
@@ -113,10 +112,7 @@ def test_machines_that_ray_asks_for_again_were_not_given(service):
 
 
 @pytest.mark.parametrize(("steps", "seconds"), [(2, 301), (3, 601)])
-def test_a_launch_that_hangs_counts_without_any_update_and_its_late_success_undoes_that(
-    serve, monkeypatch, steps, seconds
-):
-    monkeypatch.setattr(housekeeping, "_SAMPLE_SECONDS", 0.1)
+def test_a_launch_that_hangs_counts_without_any_update_and_its_late_success_undoes_that(serve, steps, seconds):
     service = serve({})
     service.send(launched("a")[:steps])
     service.advance(seconds)

@@ -1,12 +1,12 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from scripts.generate import generated_files
+from tests.rigs.service import ROOT
 from tests.rigs.waiting import eventually
 
-DOCUMENT = json.loads((Path(__file__).parent.parent / "docs" / "openapi.json").read_text())
+DOCUMENT = json.loads((ROOT / "docs" / "openapi.json").read_text())
 OPERATIONS = [(path, method, op) for path, methods in DOCUMENT["paths"].items() for method, op in methods.items()]
 
 

@@ -6,7 +6,6 @@ from dataclasses import fields
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import func, select
 
 from service.backup import copy_database
 from service.database.change import Counters
@@ -16,17 +15,9 @@ from service.errors import SetupError
 from service.instances.rules import InstanceRecord
 from service.operations.rules import OperationRecord
 from service.tables import metadata
-from service.upkeep import retention
 from tests.rigs.service import COMMAND, ThreadService
-from tests.rigs.updates import allocated, installing, joined, launch_failed, launched, running, update
-
-
-def row_counts(database):
-    with database.transaction(write=False) as db:
-        return {
-            name: db.execute(select(func.count()).select_from(table)).scalar()
-            for name, table in metadata.tables.items()
-        }
+from tests.rigs.tables import row_counts
+from tests.rigs.updates import allocated, installing, joined, launched
 
 
 def test_the_migrations_equal_the_models(database_url):
@@ -72,39 +63,6 @@ def test_a_write_that_fails_is_undone_alone_when_it_shares_a_commit(service):
     assert {item["instance_id"] for item in service.client.list_instances()} == {f"i{n}" for n in range(0, 64, 2)}
     cluster = service.client.get_cluster()
     assert (cluster["version"], cluster["live_instances"], cluster["event_cursor"]) == (32, 32, "32")
-
-
-def test_a_year_of_churn_leaves_the_database_no_larger_than_a_month_does(service, monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 4)
-    service.send(launched("steady"))
-    sizes = []
-    for month in range(12):
-        for name in (f"{month}-{number}" for number in range(5)):
-            service.send(
-                installing(name), launch_failed(f"f{name}"), running(f"heir{name}", cloud_instance_id=f"vm-{name}")
-            )
-            service.client.send_interruption({"cloud_instance_id": f"vm-{name}", "kind": "preemption"})
-            service.send([update(f"heir{name}", "TERMINATED")])
-        service.advance(30 * 86_400)
-        while service.write(retention.prune):
-            pass
-        sizes.append(row_counts(service.store.database))
-    assert sizes[0] == sizes[-1]
-    assert (sizes[-1]["instances"], sizes[-1]["operations"], sizes[-1]["idempotency_keys"]) == (1, 0, 0)
-    assert len(service.client.get_instance("steady")["history"]) == 4
-    assert service.http.get("/events?after=0").json()["code"] == "cursor_expired"
-    service.send(allocated("new"))
-    assert [event["instance_id"] for event in service.events()] == ["new"]
-
-
-def test_retention_keeps_what_is_recent_or_live(service):
-    (install,) = service.send(installing("live"))
-    service.advance(15 * 86_400)
-    service.send(launch_failed("recent"))
-    service.write(retention.prune)
-    assert [item["instance_id"] for item in service.client.list_instances()] == ["live", "recent"]
-    assert service.client.get_operation(install)["state"] == "pending"
-    assert len(service.events("instance.")) == 3
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

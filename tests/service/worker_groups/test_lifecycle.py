@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
-from service.ray.channel import GcsError
-from service.ray.namespace import Actor, PlacementGroup
-from service.worker_groups.driver import DriverLost, RayAccess, RayRefused
-from service.worker_groups.rules import assign_seats
+from service.executor.groups.driver import DriverLost, RayRefused
+from service.executor.groups.seats import assign_seats
+from service.executor.kit import Kit
+from service.executor.ray.channel import GcsError
+from service.executor.ray.namespace import Actor, PlacementGroup
 from tests.rigs.waiting import eventually
 
 START_STEPS = [
@@ -91,8 +92,8 @@ def ray(monkeypatch):
     async def namespace(*_):
         return fake
 
-    monkeypatch.setattr(RayAccess, "namespace", namespace)
-    monkeypatch.setattr(RayAccess, "driver", lambda *_: fake)
+    monkeypatch.setattr(Kit, "namespace", namespace)
+    monkeypatch.setattr(Kit, "driver", lambda *_: fake)
     return fake
 
 

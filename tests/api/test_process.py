@@ -8,9 +8,9 @@ import httpx
 import pytest
 
 from nodekeeper import Client, Unreachable
-from service.ray.channel import protos
+from service.executor.ray.channel import protos
 from tests.rigs.fake_gcs import FakeGcs
-from tests.rigs.service import COMMAND, ProcessService, token_entry
+from tests.rigs.service import COMMAND, QUICK_COMMAND, ProcessService, token_entry
 from tests.rigs.updates import allocated, installing, launch_failed, node_id, running, stop_requested
 from tests.rigs.waiting import eventually
 
@@ -71,7 +71,7 @@ def test_a_frozen_replicas_work_is_taken_over_by_a_worker_process_and_ends_once(
     first, second = door.send(installing("a"), installing("b"))
     eventually(lambda: door.client.get_operation(first)["attempts"])
     frozen.process.send_signal(signal.SIGSTOP)
-    worker = ProcessService(tmp_path, database_url, {"clusters": {"prod": cluster}}, command=(COMMAND, "worker"))
+    worker = ProcessService(tmp_path, database_url, {"clusters": {"prod": cluster}}, command=(*QUICK_COMMAND, "worker"))
     request.addfinalizer(worker.close)
     worker.start(wait=False)
     eventually(lambda: door.client.get_operation(first)["attempt_count"] == 2, 60)

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from service.explanations.history import new_sample, save_sample
+from service.explanations.history import take_sample
 from tests.rigs.updates import allocated, installing, joined, launch_failed, requested, running, update
 
 
@@ -70,7 +70,7 @@ def test_the_overview_gives_the_remedy_and_counts_the_problems_that_it_leaves_ou
 
 def test_arrow_keys_read_the_past_off_a_chart_by_status_or_by_type(service, page, visit):
     service.send(running("a", "gpu"), allocated("b", "cpu"))
-    service.write(lambda change: save_sample(change, new_sample(change)))
+    service.write(take_sample)
     service.advance(7_200)
     service.send(joined("b"), running("c", "cpu"))
     visit(service, query="range=6h")

@@ -1,0 +1,16 @@
+"""Beside real clusters the service runs as it is shipped, with its own leases and paces."""
+
+import pytest
+
+from service.timing import Timers
+from tests.rigs.service import COMMAND
+
+
+@pytest.fixture
+def timers():
+    return Timers()
+
+
+@pytest.fixture
+def command():
+    return (COMMAND, "serve")

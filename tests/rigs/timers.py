@@ -1,0 +1,25 @@
+"""Leases and paces short enough for tests, and `nodekeeper` with them: `python -m tests.rigs.timers serve`."""
+
+from functools import partial
+
+from service.timing import Timers
+
+# The leases still leave room for a machine whose cores are all taken by other tests.
+QUICK = Timers(
+    operation_lease=4,
+    replica_lease=3,
+    poll=0.2,
+    review=0.5,
+    watch=0.15,
+    idle_watch=0.3,
+    calm_after=0.5,
+    node_poll=0.3,
+    webhook_retry=0.1,
+)
+
+if __name__ == "__main__":
+    from api import server
+    from api.cli.main import main
+
+    server.Store = partial(server.Store, timers=QUICK)
+    main()
