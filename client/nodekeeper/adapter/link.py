@@ -19,7 +19,9 @@ from typing import Any
 
 from nodekeeper import ApiError, Client, NodekeeperError, types
 from nodekeeper.adapter.outbox import Entry, Outbox, Task
+from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
+from nodekeeper.adapter.standing import Gap, State
 from nodekeeper.adapter.steering.advice import Advice
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -32,17 +34,6 @@ _TICK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5
 # After its lease has ended, the service needs this long to notice and to end its commands.
 _MARGIN_SECONDS = 5
-# The service could not get at the node or the GCS, which says nothing against Ray's own parts.
-_NOT_REACHED = (
-    "not_configured",
-    "left_to_ray",
-    "head_moved",
-    "address_not_allowed",
-    "ssh_unreachable",
-    "ssh_login_refused",
-    "ssh_failed",
-    "gcs_unauthenticated",
-)
 _REPORT_OF_1_0 = ("head_node_type", "max_workers", "ray_version")
 _NODE_TYPE_OF_1_0 = ("resources", "labels", "min_workers", "max_workers", "idle_timeout_seconds")
 _BAD_CONTENT = (400, 413, 422)
@@ -83,9 +74,8 @@ class Link:
         self._reconciled_at, self._contact_at = time.monotonic(), float("-inf")
         self._service_time = 0.0
         self._version: int | None = None
-        self._cursor: str | None = None
         self._batch: _Batch | None = None
-        self._recheck = False
+        self._results = Results(self.outbox)
         self._trouble = ""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nodekeeper-link", daemon=True)
@@ -127,7 +117,7 @@ class Link:
         self._advice_fresh.clear()
         self._advice_wanted = True
         self.outbox.filled.set()
-        if not self.outbox.out_of_reach:
+        if self.outbox.state is not State.CUT_OFF:
             self._advice_fresh.wait(_CATCH_UP_SECONDS)
 
     def describe(self, report: dict[str, Any]) -> None:
@@ -150,8 +140,8 @@ class Link:
         try:
             step()
         except Exception as error:
-            self.outbox.needs_snapshot, self._contact_at = True, float("-inf")
-            self.outbox.out_of_reach, self._sent_report = True, None
+            self.outbox.call_failed()
+            self._sent_report = None
             if self._reconnect and isinstance(error, ApiError) and error.status in (401, 403):
                 with suppress(NodekeeperError, OSError):
                     refused, self._client = self._client, self._reconnect()
@@ -165,14 +155,14 @@ class Link:
                     exc_info=not isinstance(error, NodekeeperError),
                 )
             return False
-        self.outbox.out_of_reach = False
         if self._trouble:
             self._trouble = ""
             log.info("Nodekeeper answers again.")
         return True
 
     def _step(self) -> None:
-        due = time.monotonic() - self._contact_at > min(_HEARTBEAT_SECONDS, self._fallback_seconds / 3)
+        pause = min(_HEARTBEAT_SECONDS, self._fallback_seconds / 3)
+        due = self.outbox.state is State.CUT_OFF or time.monotonic() - self._contact_at > pause
         if due:
             self._contact()
         if (report := self._report) is not None and report != self._sent_report:
@@ -180,13 +170,13 @@ class Link:
             self._send_report(report)
             self._contact()
         changed = self._send_batch()
-        if self.outbox.needs_snapshot and self._has_reconciled and self._send_snapshot():
+        if self.outbox.state is State.BEHIND and self._has_reconciled and self._send_snapshot():
             due = True
         # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
         until = self._contact_at + self._fallback_seconds + _MARGIN_SECONDS
         if due and report is not None and self.outbox.extend_lease(until):
             self._send_report(report)
-        self._collect_failures()
+        self._results.collect(self._client)
         if due or changed or self._advice_wanted:
             self._read_advice()
         if decisions := list(self._decisions):
@@ -237,14 +227,13 @@ class Link:
         if left != (self.cluster or cluster).get("installs_left_to_ray", {}) or self.cluster is None:
             for node_type, reason in left.items():
                 log.info("Ray's own installer does the type %s: %s.", node_type, reason)
-        self.cluster, self.outbox.out_of_reach = cluster, False
-        self.outbox.set_capabilities(can["install"], can["stop"], left)
+        self.cluster = cluster
+        self.outbox.answered(can["install"], can["stop"], left)
         if cluster["mode"] != "active":
             self.scores.replace(None)
         if self._batch is None and cluster["version"] != self._version:
-            self.outbox.needs_snapshot = True
-        if self._cursor is None or not self.outbox.awaited():
-            self._cursor = cluster["event_cursor"]
+            self.outbox.gap_found(Gap.OTHER_VERSION)
+        self._results.feed_is_at(cluster["event_cursor"])
 
     def _prepare(self, entry: Entry) -> dict[str, Any]:
         # On the service's clock, so that the head's need not agree with it.
@@ -264,13 +253,15 @@ class Link:
             if error.status not in _BAD_CONTENT:
                 raise
             log.warning("Nodekeeper refused a batch; a snapshot follows. %s", error)
-            self._batch, self.outbox.needs_snapshot = None, True
+            self._batch = None
+            self.outbox.gap_found(Gap.REFUSED)
             return True
         self._batch = None
         if result["rejected"]:
             log.warning("Nodekeeper refused an update; a snapshot follows. %s", result["rejected"][0]["detail"])
-        if result["rejected"] or result["version"] - 1 != self._version:
-            self.outbox.needs_snapshot = True
+            self.outbox.gap_found(Gap.REFUSED)
+        elif result["version"] - 1 != self._version:
+            self.outbox.gap_found(Gap.OTHER_VERSION)
         self._version = result["version"]
         if not result["rejected"]:
             _accept(batch.tasks)
@@ -294,7 +285,7 @@ class Link:
                 unreadable += [instances[index]["instance_id"] for index in bad]
                 instances = [entry for index, entry in enumerate(instances) if index not in bad]
         _accept([entry.task for entry in entries])
-        self._recheck = True
+        self._results.distrust_feed()
         return True
 
     def _send_report(self, report: dict[str, Any], leaving: bool = False) -> None:
@@ -313,39 +304,12 @@ class Link:
                     log.warning("Nodekeeper refused part of our report; is it older than this adapter? %s", error)
         self._sent_report = report
 
-    def _collect_failures(self) -> None:
-        """The feed says where to look. The instance's latest operation says what is true now."""
-        if not (awaited := self.outbox.awaited()):
-            return
-        ended = set()
-        try:
-            while (page := self._client.poll_events(after=self._cursor))["items"]:
-                self._cursor = page["next_cursor"]
-                ended |= {
-                    e["instance_id"] for e in page["items"] if e["type"] in ("operation.failed", "operation.cancelled")
-                }
-        except ApiError as error:
-            if error.code != "cursor_expired":
-                raise
-            self._cursor, self._recheck = self._client.get_cluster()["event_cursor"], True
-        for task in awaited:
-            if self._recheck or task.instance_id in ended:
-                self._check(task)
-        self._recheck = False
-
-    def _check(self, task: Task) -> None:
-        operations = self._client.list_operations(instance_id=task.instance_id, origin="autoscaler", order="newest")
-        latest = next((item for item in operations if (item["kind"] == "install") == (task.kind == "install")), None)
-        error = latest["error"] if latest and latest["state"] in ("failed", "cancelled") else None
-        if latest is None or (error and error["code"] in _NOT_REACHED):
-            task.local = self.outbox.needs_snapshot = True
-        elif error:
-            task.failure = f"{error['message']} ({error['code']}, {latest['id']})"
-
     def _leave(self) -> None:
+        if self.outbox.state is State.CUT_OFF:
+            self._contact()
         while self._send_batch():
             pass
-        if self._report is not None and not self.outbox.needs_snapshot:
+        if self._report is not None and self.outbox.state is State.IN_STEP:
             self._send_report(self._report, leaving=True)
 
 

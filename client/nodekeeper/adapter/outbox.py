@@ -7,6 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from nodekeeper.adapter.standing import Gap, Standing, State
+
 _FINAL = ("TERMINATED", "ALLOCATION_FAILED")
 _TASKS = {"RAY_INSTALLING": "install", "RAY_STOP_REQUESTED": "stop"}
 _LASTING_FIELDS = (
@@ -53,9 +55,7 @@ class Outbox:
 
     def __init__(self, capacity: int, take_over_at: float) -> None:
         self.filled = threading.Event()
-        self.needs_snapshot = True
-        # Whether the latest call failed.
-        self.out_of_reach = False
+        self._standing = Standing()
         self._capacity = capacity
         self._queue: deque[Entry] = deque()
         self._latest: dict[str, Entry] = {}
@@ -76,6 +76,14 @@ class Outbox:
     def taken_over(self) -> bool:
         return time.monotonic() >= self._take_over_at
 
+    @property
+    def state(self) -> State:
+        return self._standing.state
+
+    def gap_found(self, gap: Gap) -> None:
+        with self._lock:
+            self._standing.gap_found(gap)
+
     # For the reconcile loop.
 
     def add(self, update: dict[str, Any], event: Any, located: bool = True) -> dict[str, Any]:
@@ -95,7 +103,7 @@ class Outbox:
                 self._latest[instance_id] = Entry({**known, **update}, task)
             if len(self._queue) >= self._capacity:
                 self._queue.clear()
-                self.needs_snapshot = True
+                self._standing.gap_found(Gap.OVERFLOW)
             self._queue.append(Entry(update, task))
         self.filled.set()
         return {**known, **update}
@@ -106,7 +114,8 @@ class Outbox:
             for task in self._open_tasks():
                 if not task.local and task.failure is None and (self.taken_over or self._declined(task)):
                     task.local = True
-                    self.needs_snapshot = self.needs_snapshot or task.offered
+                    if task.offered:
+                        self._standing.gap_found(Gap.TAKEN_OVER)
             work = [task for task in self._open_tasks() if task.local]
             for task in work:
                 task.settled = True
@@ -119,10 +128,17 @@ class Outbox:
 
     # For the sending thread.
 
-    def set_capabilities(self, install: bool, stop: bool, left_to_ray: Collection[str] = ()) -> None:
+    def call_failed(self) -> None:
+        with self._lock:
+            self._standing.call_failed()
+
+    def answered(self, install: bool, stop: bool, left_to_ray: Collection[str]) -> None:
+        """The service has said what it can do."""
         wanted = {"install": install, "stop": stop}
         with self._lock:
-            self.needs_snapshot = self.needs_snapshot or wanted != self._service_does
+            self._standing.answered()
+            if wanted != self._service_does:
+                self._standing.gap_found(Gap.OTHER_CAPABILITIES)
             self._service_does, self._left_to_ray = wanted, left_to_ray
 
     def next_batch(self, size: int) -> list[Entry]:
@@ -134,7 +150,7 @@ class Outbox:
         with self._lock:
             if self._queue:
                 return None
-            self.needs_snapshot = False
+            self._standing.snapshot_taken()
             return list(self._latest.values())
 
     def machine_of(self, instance_id: str) -> str | None:
@@ -155,18 +171,24 @@ class Outbox:
         with self._lock:
             return [task for task in self._open_tasks() if task.accepted and not task.local and task.failure is None]
 
+    def take_over(self, task: Task) -> None:
+        """The service could not do it."""
+        with self._lock:
+            task.local = True
+            self._standing.gap_found(Gap.TAKEN_OVER)
+
     def extend_lease(self, take_over_at: float) -> bool:
         """Refused until the service has been told of all that was taken over, or it would do that too."""
         with self._lock:
-            if not self.needs_snapshot:
+            if in_step := self.state is State.IN_STEP:
                 self._take_over_at = take_over_at
-            return not self.needs_snapshot
+            return in_step
 
     def _declined(self, task: Task) -> bool:
         if task.offered:
             return False
         # There is no need to wait out a lease on an install of which the service cannot have heard.
-        unheard = self.out_of_reach and task.new_machine
+        unheard = self.state is State.CUT_OFF and task.new_machine
         return not self._service_does[task.kind] or (
             task.kind == "install" and (unheard or task.node_type in self._left_to_ray)
         )

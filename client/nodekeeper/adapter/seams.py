@@ -12,6 +12,7 @@ from typing import Any
 
 from nodekeeper.adapter import providers
 from nodekeeper.adapter.link import Link
+from nodekeeper.adapter.standing import Gap
 from nodekeeper.adapter.steering.grafting import graft_steerer
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -159,7 +160,7 @@ class Graft:
             self._run_local_work()
         except Exception:
             log.exception("Could not queue an update for Nodekeeper.")
-            self._link.outbox.needs_snapshot = True
+            self._link.outbox.gap_found(Gap.NOT_QUEUED)
 
     # Ray sorts by fit, then this, then the user's priority, then `get_resource_availabilities`.
     def get_recoverable_resource_availabilities(self) -> dict[str, float]:

@@ -1,0 +1,62 @@
+"""Find out which of the installs and stops that the service took have failed."""
+
+from nodekeeper import ApiError, Client
+from nodekeeper.adapter.outbox import Outbox, Task
+
+# The service could not get at the node or the GCS, which says nothing against Ray's own parts.
+_NOT_REACHED = (
+    "not_configured",
+    "left_to_ray",
+    "head_moved",
+    "address_not_allowed",
+    "ssh_unreachable",
+    "ssh_login_refused",
+    "ssh_failed",
+    "gcs_unauthenticated",
+)
+
+
+class Results:
+    """The feed says where to look. The instance's latest operation says what is true now."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._cursor: str | None = None
+        self._feed_suffices = True
+
+    def feed_is_at(self, cursor: str) -> None:
+        if self._cursor is None or not self._outbox.awaited():
+            self._cursor = cursor
+
+    def distrust_feed(self) -> None:
+        """An operation may have ended at a place in the feed that we have passed."""
+        self._feed_suffices = False
+
+    def collect(self, client: Client) -> None:
+        if not (awaited := self._outbox.awaited()):
+            return
+        ended = set()
+        try:
+            while (page := client.poll_events(after=self._cursor))["items"]:
+                self._cursor = page["next_cursor"]
+                ended |= {
+                    e["instance_id"] for e in page["items"] if e["type"] in ("operation.failed", "operation.cancelled")
+                }
+        except ApiError as error:
+            if error.code != "cursor_expired":
+                raise
+            self._cursor = client.get_cluster()["event_cursor"]
+            self.distrust_feed()
+        for task in awaited:
+            if task.instance_id in ended or not self._feed_suffices:
+                self._check(client, task)
+        self._feed_suffices = True
+
+    def _check(self, client: Client, task: Task) -> None:
+        operations = client.list_operations(instance_id=task.instance_id, origin="autoscaler", order="newest")
+        latest = next((item for item in operations if (item["kind"] == "install") == (task.kind == "install")), None)
+        error = latest["error"] if latest and latest["state"] in ("failed", "cancelled") else None
+        if latest is None or (error and error["code"] in _NOT_REACHED):
+            self._outbox.take_over(task)
+        elif error:
+            task.failure = f"{error['message']} ({error['code']}, {latest['id']})"
