@@ -5,10 +5,8 @@ import hashlib
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect, Request
 
@@ -70,11 +68,8 @@ def _decode(raw: bytes) -> Any:
         encoding = json.detect_encoding(raw)
         text = raw.decode(encoding)
         _check_depth(raw if encoding.startswith("utf-8") else text.encode())
-        if len(raw) <= _LARGE_BYTES:
-            with suppress(orjson.JSONDecodeError):
-                return orjson.loads(raw)
-        # The standard parser lets NaN and lone surrogates through, so that validation can name their field.
-        return json.loads(text, object_hook=_Interner() if len(raw) > _LARGE_BYTES else None)
+        # This parser lets NaN and lone surrogates through, so that validation can name their field.
+        return json.loads(text, object_hook=Interner() if len(raw) > _LARGE_BYTES else None)
     except json.JSONDecodeError as error:
         problem = f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
     except UnicodeError:
@@ -102,7 +97,7 @@ def _too_deep() -> ServiceError:
     return invalid_field("body", f"the limit is {limits.JSON_DEPTH} levels of nesting", Code.LIMIT_EXCEEDED)
 
 
-class _Interner:
+class Interner:
     """Makes equal bundles one object. Being Python, it also lets other threads run during a long parse."""
 
     def __init__(self) -> None:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from tests.rigs.postgres import Postgres
 from tests.rigs.service import ProcessService
 from tests.rigs.updates import node_id, update
@@ -22,20 +24,33 @@ PREFIX = "/v1/clusters/prod"
 class Bench:
     folder: Path
     postgres: Postgres | None
+    # Another checkout, whose service is measured in place of this one's.
+    checkout: Path | None = None
 
     @property
     def database(self) -> str:
-        return "PostgreSQL" if self.postgres else "SQLite"
+        return ("PostgreSQL" if self.postgres else "SQLite") + (f", in {self.checkout.name}" if self.checkout else "")
 
     def new_database(self) -> str:
         return self.postgres.new_database() if self.postgres else f"sqlite:///{tempfile.mkdtemp(dir=self.folder)}/n.db"
 
+    def service(self, config: dict[str, Any], url: str | None = None) -> ProcessService:
+        """As shipped: a process of its own, with its workers and its request log."""
+        environment = {"PYTHONPATH": f"{self.checkout}:{self.checkout}/client"} if self.checkout else {}
+        return ProcessService(self.folder, url or self.new_database(), config, environment=environment)
+
     @contextmanager
     def serve(self, cluster: dict[str, Any] | None = None, url: str | None = None) -> Iterator[ProcessService]:
-        """As shipped: a process of its own, with its workers and its request log."""
         config = {"open_clusters": True, "clusters": {"prod": cluster or {}}}
-        with closing(ProcessService(self.folder, url or self.new_database(), config)) as service:
+        with closing(self.service(config, url)) as service:
             yield service.start()
+
+    def cpu_seconds(self, service: ProcessService) -> tuple[float, float]:
+        """Of the service, and of PostgreSQL's processes for its database."""
+        name = f" {service.database_url.rpartition('/')[2]} "
+        servers = psutil.Process(self.postgres.process.pid).children() if self.postgres else []
+        theirs = sum(sum(server.cpu_times()[:2]) for server in servers if name in " ".join(server.cmdline()))
+        return sum(psutil.Process(service.process.pid).cpu_times()[:2]), theirs
 
     def report(self, work: str, ours: str, peer: str = "", ratio: float | None = None) -> None:
         shown = "" if ratio is None else f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"

@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,7 +22,8 @@ _GCS_SECONDS = 0.05
 _INSTALLS = 500
 
 
-def _rays_seconds(names: list[str]) -> float:
+@cache
+def _rays_seconds(names: tuple[str, ...]) -> float:
     from ray.autoscaler.v2.instance_manager.subscribers.ray_stopper import RayStopper
     from ray.core.generated.instance_manager_pb2 import InstanceUpdateEvent
 
@@ -51,7 +53,7 @@ def drains(bench: Bench) -> None:
         ours = seconds(drain_all)
         if len(list(service.client.list_operations(state="succeeded"))) != _DRAINS:
             raise RuntimeError("some drains did not succeed")
-    rays = _rays_seconds(names)
+    rays = _rays_seconds(tuple(names))
     bench.report("1,000 drains, 50 ms a GCS call", f"{ours:.1f} s, confirmed", f"Ray: {rays:.1f} s", rays / ours)
 
 

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks import demand, operations, scale, updates
+from benchmarks import clusters, demand, operations, scale, updates
 from benchmarks.measuring import Bench
 from tests.rigs.postgres import Postgres, find_binaries
 
@@ -20,7 +20,12 @@ ROWS = {
         operations.installs,
         scale.growth,
         scale.stalls,
-        scale.idle,
+        scale.snapshots,
+        scale.bodies,
+        clusters.idle,
+        clusters.attached,
+        clusters.watches,
+        clusters.fleet,
         updates.replicas,
     )
 }
@@ -30,6 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; default: all")
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="default: both")
+    parser.add_argument("--beside", type=Path, help="another checkout, whose service runs each row right after ours")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
@@ -43,6 +49,8 @@ def main() -> None:
             postgres = stack.enter_context(closing(Postgres(durable=True))) if database == "postgres" else None
             for name in arguments.rows or ROWS:
                 ROWS[name](Bench(folder, postgres))
+                if arguments.beside:
+                    ROWS[name](Bench(folder, postgres, arguments.beside.resolve()))
 
 
 if __name__ == "__main__":

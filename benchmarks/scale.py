@@ -1,4 +1,4 @@
-"""Ten times the usual size beside the usual size, what a large batch does to others, and an idle cluster's cost."""
+"""Ten times the usual size beside the usual size, what a large batch does to others, and the largest bodies."""
 
 import itertools
 import json
@@ -7,17 +7,19 @@ import socket
 import statistics
 import threading
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-import psutil
+import psycopg
 
+from api.bodies import Interner
 from benchmarks.measuring import PREFIX, Bench, Wire, batch, lives, peak_megabytes, seconds
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.service import ProcessService
-from tests.rigs.updates import node_id, requested
+from tests.rigs.updates import requested
 
 _READS = {
     "a list page": f"{PREFIX}/instances?status=RAY_RUNNING&limit=100",
@@ -25,8 +27,6 @@ _READS = {
     "demand": f"{PREFIX}/demand",
     "/metrics": "/metrics",
 }
-_IDLE_CLUSTERS = 100
-_HEARTBEAT_SECONDS = 5
 
 
 def _fill(wire: Wire, size: int) -> None:
@@ -136,38 +136,36 @@ def _under_batches(bench: Bench, pace: str, pause: float, lives_each: int) -> No
         bench.report(f"{name} under batches of 10,000 and {pace}", ours, f"such a batch: {one_batch * 1e3:,.0f} ms")
 
 
-def _cpu_seconds(pid: int) -> float:
-    root = psutil.Process(pid)
-    # The last two are the times of children that have ended.
-    return sum(sum(process.cpu_times()[:4]) for process in (root, *root.children()))
-
-
-def _play_adapters(wire: Wire, names: list[str], rounds: int) -> None:
-    """What each cluster's adapter asks while nothing happens, spread evenly."""
-    started = time.monotonic()
-    for turn, name in enumerate(names * rounds, 1):
-        wire.call("GET", f"/v1/clusters/{name}")
-        wire.call("PUT", f"/v1/clusters/{name}/autoscaler", b"{}")
-        wire.call("GET", f"/v1/clusters/{name}/availability")
-        time.sleep(max(0, started + turn * _HEARTBEAT_SECONDS / len(names) - time.monotonic()))
-
-
-def idle(bench: Bench) -> None:
-    names = [f"c{number}" for number in range(_IDLE_CLUSTERS)]
-    with closing(FakeGcs()) as gcs:
-        for number in range(20):
-            gcs.add_node(node_id(str(number)), busy=True)
-        config = {"clusters": {name: {"gcs_address": gcs.address} for name in names}}
-        with closing(ProcessService(bench.folder, bench.new_database(), config)) as service:
-            pids = {"": service.start().process.pid}
-            if bench.postgres:
-                pids["PostgreSQL "] = bench.postgres.process.pid
+def snapshots(bench: Bench) -> None:
+    """A plan that the database made for a table of 40 rows must not be used on one of 50,000."""
+    entries = lives("s", 50_000)
+    texts = [
+        json.dumps({"instances": [{**a, **b} for a, b in zip(entries[2], step, strict=True)]}) for step in entries[3:5]
+    ]
+    bodies = [body.replace(entries[0][0]["details"], "").encode() for body in texts]
+    times = []
+    for small_writes in (0, 40):
+        with bench.serve() as service:
             wire = Wire(service.port)
-            _play_adapters(wire, names, rounds=2)
-            before = {name: _cpu_seconds(pid) for name, pid in pids.items()}
-            elapsed = seconds(lambda: _play_adapters(wire, names, rounds=4))
-            shares = [
-                f"{name}{(_cpu_seconds(pid) - before[name]) / elapsed:.0%} of a core" for name, pid in pids.items()
-            ]
-            ours = f"{peak_megabytes(service.process.pid):.0f} MB, {'; '.join(shares)}"
-    bench.report("100 idle clusters of 20 nodes, each with a GCS and an adapter", ours)
+            for number in range(small_writes):
+                for step in lives(f"small{number}", 2)[:4]:
+                    wire.send(batch(step))
+            if bench.postgres and small_writes:
+                with psycopg.connect(service.database_url, autocommit=True) as connection:
+                    connection.execute("ANALYZE")
+            times.append(sum(seconds(partial(wire.call, "PUT", f"{PREFIX}/instances", body)) for body in bodies))
+    work = "two snapshots of 50,000 instances, after 40 small writes"
+    bench.report(work, f"{times[1]:.1f} s", f"on a fresh service: {times[0]:.1f} s", times[1] / times[0])
+
+
+def bodies(bench: Bench) -> None:
+    """What it is worth that equal bundles become one object while they are parsed."""
+    text, peaks = json.dumps({"bundles": [{"CPU": 1}] * 1_000_000}), []
+    for hook in (Interner(), None):
+        tracemalloc.start()
+        json.loads(text, object_hook=hook)
+        peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+        tracemalloc.stop()
+    bench.report(
+        "parsing a million bundles", f"{peaks[0]:.0f} MB", f"each by itself: {peaks[1]:.0f} MB", peaks[1] / peaks[0]
+    )

@@ -1,10 +1,13 @@
 """Write the OpenAPI document, and the client's types from it. A test fails when either has drifted."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+from datamodel_code_generator import DataModelType, InputFileType, PythonVersion, generate
 
 from api.app import create_app
 from service.config.model import Config
@@ -13,51 +16,35 @@ from service.database.store import Store
 from service.runtime import Runtime
 
 ROOT = Path(__file__).parent.parent
-_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-_HEADER = '''"""The service's replies. `make generate` writes this file from the OpenAPI document."""
-
-from typing import Any, Literal, TypedDict
-'''
 
 
-def _annotation(schema: dict[str, Any], needed: list[str]) -> str:
-    if "$ref" in schema:
-        needed.append(name := schema["$ref"].rpartition("/")[2])
-        return name
-    if "anyOf" in schema:
-        return " | ".join(_annotation(choice, needed) for choice in schema["anyOf"])
-    if "enum" in schema or "const" in schema:
-        return f"Literal{json.dumps(schema.get('enum') or [schema['const']])}"
-    if schema["type"] == "array":
-        return f"list[{_annotation(schema['items'], needed)}]"
-    if schema["type"] == "object":
-        values = schema["additionalProperties"]
-        return f"dict[str, {'Any' if values is True else _annotation(values, needed)}]"
-    return _SCALARS[schema["type"]]
+_HEADER = '"""The service\'s replies. `make generate` writes this file from the OpenAPI document."""\n'
+
+
+def _referenced(part: Any) -> set[str]:
+    return set(re.findall(r"#/components/schemas/(\w+)", json.dumps(part)))
 
 
 def _client_types(document: dict[str, Any]) -> str:
-    classes: dict[str, str] = {}
-
-    def define(name: str) -> None:
-        needed: list[str] = []
-        fields = document["components"]["schemas"][name]["properties"]
-        lines = [f"    {field}: {_annotation(schema, needed)}\n" for field, schema in fields.items()]
-        for other in needed:
-            define(other)
-        classes.setdefault(name, f"class {name}(TypedDict):\n" + "".join(lines))
-
-    replies: list[str] = []
-    for methods in document["paths"].values():
-        for operation in methods.values():
-            for status, response in operation["responses"].items():
-                if status < "300" and (content := response.get("content", {}).get("application/json")):
-                    _annotation(content["schema"], replies)
-    for name in replies:
-        define(name)
-    source = "\n\n".join([_HEADER, *classes.values()])
-    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "client/nodekeeper/types.py"]
-    return subprocess.run(formatter, input=source, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    schemas = document["components"]["schemas"]
+    operations = (operation for methods in document["paths"].values() for operation in methods.values())
+    names = _referenced([reply for each in operations for status, reply in each["responses"].items() if status < "300"])
+    while more := _referenced([schemas[name] for name in names]) - names:
+        names |= more
+    source = generate(
+        {**document, "paths": {}, "components": {"schemas": {name: schemas[name] for name in sorted(names)}}},
+        input_file_type=InputFileType.OpenAPI,
+        output_model_type=DataModelType.TypingTypedDict,
+        target_python_version=PythonVersion.PY_310,
+        custom_file_header=_HEADER,
+        disable_future_imports=True,
+        use_closed_typed_dict=False,
+        formatters=[],
+    )
+    for step in (["check", "--fix-only", "--quiet"], ["format"]):
+        ruff = [sys.executable, "-m", "ruff", *step, "--stdin-filename", "client/nodekeeper/types.py"]
+        source = subprocess.run(ruff, input=source, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return source
 
 
 def generated_files() -> dict[Path, str]:

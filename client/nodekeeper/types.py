@@ -3,18 +3,129 @@
 from typing import Any, Literal, TypedDict
 
 
-class Rejection(TypedDict):
-    index: int
-    instance_id: str
+class Caller(TypedDict):
+    name: str
+    role: Literal["read", "write", "admin"]
+    clusters: list[str] | None
+
+
+class Capabilities(TypedDict):
+    install: bool
+    stop: bool
+    push_demand: bool
+
+
+class ClusterResources(TypedDict):
+    total: dict[str, float]
+
+
+class Counts(TypedDict):
+    successes: int
+    failures: int
+    preemptions: int
+    rebalances: int
+    install_failures: int
+
+
+class Decision(TypedDict):
+    kind: Literal["passed_over", "fallback", "retry", "replacement", "spare", "gave_up", "probe", "return", "avoided"]
+    node_type: str
+    count: int
+    reason: str
+    applied: bool
+    at: str
+
+
+class Decisions(TypedDict):
+    items: list[Decision]
+
+
+class DemandShape(TypedDict):
+    resources: dict[str, float]
+    count: int
+    label_selector: dict[str, str]
+    owners: dict[str, int] | None
+
+
+class Event(TypedDict):
+    id: str
+    type: str
+    at: str
+    occurred_at: str
+    actor: str | None
+    instance_id: str | None
+    data: dict[str, Any]
+
+
+class EventPage(TypedDict):
+    items: list[Event]
+    next_cursor: str
+
+
+class Failure(TypedDict):
     code: str
+    message: str
+
+
+class GcsStatus(TypedDict):
+    reachable: bool
+    since: str
+    error: Failure | None
+
+
+class GroupDemand(TypedDict):
+    resources: dict[str, float]
+    count: int
+    label_selector: dict[str, str]
+    worker_group: str
+
+
+class HistoryEntry(TypedDict):
+    status: Literal[
+        "QUEUED",
+        "REQUESTED",
+        "ALLOCATED",
+        "RAY_INSTALLING",
+        "RAY_RUNNING",
+        "RAY_STOP_REQUESTED",
+        "RAY_STOPPING",
+        "RAY_STOPPED",
+        "TERMINATING",
+        "TERMINATED",
+        "ALLOCATION_FAILED",
+        "RAY_INSTALL_FAILED",
+        "TERMINATION_FAILED",
+        "ALLOCATION_TIMEOUT",
+    ]
+    at: str
+    details: str
+    jump: bool
+
+
+class Hold(TypedDict):
+    kind: Literal[
+        "head",
+        "running_work",
+        "worker_group",
+        "resource_request",
+        "protection",
+        "budget",
+        "refused_drain",
+        "draining",
+        "min_workers",
+        "idle_timeout",
+        "spare",
+    ]
+    subject: str | None
     detail: str
+    since: str | None
+    until: str | None
 
 
-class BatchResult(TypedDict):
-    version: int
-    applied: int
-    rejected: list[Rejection]
-    operations: list[str]
+class Holds(TypedDict):
+    items: list[Hold]
+    next_cursor: str | None
+    summary: str
 
 
 class Instance(TypedDict):
@@ -52,31 +163,10 @@ class Instance(TypedDict):
     stand_in: bool
 
 
-class InstancePage(TypedDict):
-    items: list[Instance]
-    next_cursor: str | None
-
-
-class HistoryEntry(TypedDict):
-    status: Literal[
-        "QUEUED",
-        "REQUESTED",
-        "ALLOCATED",
-        "RAY_INSTALLING",
-        "RAY_RUNNING",
-        "RAY_STOP_REQUESTED",
-        "RAY_STOPPING",
-        "RAY_STOPPED",
-        "TERMINATING",
-        "TERMINATED",
-        "ALLOCATION_FAILED",
-        "RAY_INSTALL_FAILED",
-        "TERMINATION_FAILED",
-        "ALLOCATION_TIMEOUT",
-    ]
-    at: str
-    details: str
-    jump: bool
+class InstanceCount(TypedDict):
+    instance_type: str
+    status: str
+    count: int
 
 
 class InstanceDetail(TypedDict):
@@ -115,17 +205,9 @@ class InstanceDetail(TypedDict):
     history: list[HistoryEntry]
 
 
-class NoticeOutcome(TypedDict):
-    cloud_instance_id: str | None
-    instance_id: str | None
-    outcome: Literal["accepted", "duplicate", "ignored"]
-    reason: str
-    deadline: str | None
-    operation_id: str | None
-
-
-class NoticeResult(TypedDict):
-    items: list[NoticeOutcome]
+class InstancePage(TypedDict):
+    items: list[Instance]
+    next_cursor: str | None
 
 
 class Interruption(TypedDict):
@@ -144,9 +226,23 @@ class InterruptionPage(TypedDict):
     next_cursor: str | None
 
 
-class Failure(TypedDict):
-    code: str
+class LaunchFailure(TypedDict):
+    kind: Literal["capacity", "quota", "permission", "configuration", "unknown"]
     message: str
+    at: str
+
+
+class NoticeOutcome(TypedDict):
+    cloud_instance_id: str | None
+    instance_id: str | None
+    outcome: Literal["accepted", "duplicate", "ignored"]
+    reason: str
+    deadline: str | None
+    operation_id: str | None
+
+
+class NoticeResult(TypedDict):
+    items: list[NoticeOutcome]
 
 
 class Operation(TypedDict):
@@ -174,230 +270,8 @@ class OperationPage(TypedDict):
     next_cursor: str | None
 
 
-class Attempt(TypedDict):
-    number: int
-    started_at: str
-    ended_at: str | None
-    exit_code: int | None
-    output: str
-    error: Failure | None
-
-
-class OperationDetail(TypedDict):
-    id: str
-    kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
-    state: Literal["pending", "running", "succeeded", "failed", "cancelled"]
-    origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
-    instance_id: str | None
-    worker_group: str | None
-    reason: str
-    waiting: str | None
-    attempt_count: int
-    created_at: str
-    started_at: str | None
-    ended_at: str | None
-    next_attempt_at: str | None
-    deadline: str | None
-    stop_at: str | None
-    error: Failure | None
-    retry_of: str | None
-    attempts: list[Attempt]
-
-
-class Shape(TypedDict):
-    resources: dict[str, float]
-    count: int
-    label_selector: dict[str, str]
-
-
-class ResourceRequest(TypedDict):
-    execution_id: str
-    shapes: list[Shape]
-    requested: dict[str, float]
-    pad: bool
-    created_at: str
-    updated_at: str
-    expires_at: str
-
-
-class ResourceRequestPage(TypedDict):
-    items: list[ResourceRequest]
-    next_cursor: str | None
-
-
-class DemandShape(TypedDict):
-    resources: dict[str, float]
-    count: int
-    label_selector: dict[str, str]
-    owners: dict[str, int] | None
-
-
-class Withheld(TypedDict):
-    resources: dict[str, float]
-    count: int
-    label_selector: dict[str, str]
-    execution_id: str | None
-    code: str
-    reason: str
-
-
-class GroupDemand(TypedDict):
-    resources: dict[str, float]
-    count: int
-    label_selector: dict[str, str]
-    worker_group: str
-
-
-class Demand(TypedDict):
-    shapes: list[DemandShape]
-    requested: dict[str, float]
-    padding_cpus: int
-    total: dict[str, float]
-    withheld: list[Withheld]
-    withheld_count: int
-    pending_groups: list[GroupDemand]
-    bundles: list[dict[str, float]] | None
-    bundle_label_selectors: list[dict[str, str]] | None
-
-
-class ClusterResources(TypedDict):
-    total: dict[str, float]
-
-
-class Counts(TypedDict):
-    successes: int
-    failures: int
-    preemptions: int
-    rebalances: int
-    install_failures: int
-
-
-class LaunchFailure(TypedDict):
-    kind: Literal["capacity", "quota", "permission", "configuration", "unknown"]
-    message: str
-    at: str
-
-
-class Steering(TypedDict):
-    state: Literal["open", "resting", "blocked", "fallback"]
-    reason: str
-    until: str | None
-    too_dear: bool
-
-
-class NodeTypeAvailability(TypedDict):
-    node_type: str
-    pool: str | None
-    score: float
-    recovery: float
-    recency: float
-    reason: str
-    cause: Literal["blocked", "install", "launch", "preemption", "rebalance"] | None
-    counts: Counts
-    last_success_at: str | None
-    last_failure_at: str | None
-    last_failure: LaunchFailure | None
-    last_preemption_at: str | None
-    last_rebalance_at: str | None
-    last_install_failure_at: str | None
-    blocked_until: str | None
-    market: Literal["spot", "on_demand"] | None
-    steering: Steering
-
-
-class SteeringPlan(TypedDict):
-    enabled: bool
-    acting: bool
-    replace_on_notice: bool
-    fallback_after_seconds: float
-    unschedulable_seconds: float
-    spare: dict[str, float]
-    spread: bool
-    returnable: list[str]
-    return_at_once: int
-
-
-class Availability(TypedDict):
-    items: list[NodeTypeAvailability]
-    next_cursor: str | None
-    at: str
-    prior: float
-    steering: SteeringPlan
-
-
-class Decision(TypedDict):
-    kind: Literal["passed_over", "fallback", "retry", "replacement", "spare", "gave_up", "probe", "return", "avoided"]
-    node_type: str
-    count: int
-    reason: str
-    applied: bool
-    at: str
-
-
-class Decisions(TypedDict):
-    items: list[Decision]
-
-
-class Worker(TypedDict):
-    rank: int
-    local_rank: int
-    actor_name: str
-    node_id: str
-
-
-class WorkerGroup(TypedDict):
-    name: str
-    id: str
-    state: Literal["pending", "running", "stopping", "stopped", "failed"]
-    num_workers: int
-    resources_per_worker: dict[str, float]
-    strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
-    label_selector: dict[str, str]
-    ttl_seconds: float
-    start_timeout_seconds: float
-    created_at: str
-    started_at: str | None
-    ended_at: str | None
-    expires_at: str
-    namespace: str
-    placement_group_id: str | None
-    sync_actor_name: str
-    workers: list[Worker]
-    stop_reason: str | None
-    killed_ranks: list[int]
-    hook_errors: dict[str, str]
-    error: Failure | None
-
-
-class WorkerGroupPage(TypedDict):
-    items: list[WorkerGroup]
-    next_cursor: str | None
-
-
-class Hold(TypedDict):
-    kind: Literal[
-        "head",
-        "running_work",
-        "worker_group",
-        "resource_request",
-        "protection",
-        "budget",
-        "refused_drain",
-        "draining",
-        "min_workers",
-        "idle_timeout",
-        "spare",
-    ]
-    subject: str | None
-    detail: str
-    since: str | None
-    until: str | None
-
-
-class Holds(TypedDict):
-    items: list[Hold]
-    next_cursor: str | None
-    summary: str
+class Probe(TypedDict):
+    status: Literal["ok"]
 
 
 class Problem(TypedDict):
@@ -437,37 +311,105 @@ class Problems(TypedDict):
     counts: dict[str, int]
 
 
-class Event(TypedDict):
-    id: str
-    type: str
+class Rejection(TypedDict):
+    index: int
+    instance_id: str
+    code: str
+    detail: str
+
+
+class Sample(TypedDict):
     at: str
-    occurred_at: str
-    actor: str | None
-    instance_id: str | None
-    data: dict[str, Any]
+    instances: list[InstanceCount]
+    scores: dict[str, float]
+    requested: dict[str, float]
+    total: dict[str, float]
 
 
-class EventPage(TypedDict):
-    items: list[Event]
-    next_cursor: str
+class Shape(TypedDict):
+    resources: dict[str, float]
+    count: int
+    label_selector: dict[str, str]
 
 
-class Capabilities(TypedDict):
-    install: bool
-    stop: bool
-    push_demand: bool
+class Steering(TypedDict):
+    state: Literal["open", "resting", "blocked", "fallback"]
+    reason: str
+    until: str | None
+    too_dear: bool
 
 
-class GcsStatus(TypedDict):
-    reachable: bool
-    since: str
+class SteeringPlan(TypedDict):
+    enabled: bool
+    acting: bool
+    replace_on_notice: bool
+    fallback_after_seconds: float
+    unschedulable_seconds: float
+    spare: dict[str, float]
+    spread: bool
+    returnable: list[str]
+    return_at_once: int
+
+
+class Withheld(TypedDict):
+    resources: dict[str, float]
+    count: int
+    label_selector: dict[str, str]
+    execution_id: str | None
+    code: str
+    reason: str
+
+
+class Worker(TypedDict):
+    rank: int
+    local_rank: int
+    actor_name: str
+    node_id: str
+
+
+class WorkerGroup(TypedDict):
+    name: str
+    id: str
+    state: Literal["pending", "running", "stopping", "stopped", "failed"]
+    num_workers: int
+    resources_per_worker: dict[str, float]
+    strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
+    label_selector: dict[str, str]
+    ttl_seconds: float
+    start_timeout_seconds: float
+    created_at: str
+    started_at: str | None
+    ended_at: str | None
+    expires_at: str
+    namespace: str
+    placement_group_id: str | None
+    sync_actor_name: str
+    workers: list[Worker]
+    stop_reason: str | None
+    killed_ranks: list[int]
+    hook_errors: dict[str, str]
     error: Failure | None
 
 
-class InstanceCount(TypedDict):
-    instance_type: str
-    status: str
-    count: int
+class WorkerGroupPage(TypedDict):
+    items: list[WorkerGroup]
+    next_cursor: str | None
+
+
+class Attempt(TypedDict):
+    number: int
+    started_at: str
+    ended_at: str | None
+    exit_code: int | None
+    output: str
+    error: Failure | None
+
+
+class BatchResult(TypedDict):
+    version: int
+    applied: int
+    rejected: list[Rejection]
+    operations: list[str]
 
 
 class Cluster(TypedDict):
@@ -493,23 +435,81 @@ class ClusterPage(TypedDict):
     next_cursor: str | None
 
 
-class Sample(TypedDict):
-    at: str
-    instances: list[InstanceCount]
-    scores: dict[str, float]
+class Demand(TypedDict):
+    shapes: list[DemandShape]
     requested: dict[str, float]
+    padding_cpus: int
     total: dict[str, float]
+    withheld: list[Withheld]
+    withheld_count: int
+    pending_groups: list[GroupDemand]
+    bundles: list[dict[str, float]] | None
+    bundle_label_selectors: list[dict[str, str]] | None
 
 
 class History(TypedDict):
     items: list[Sample]
 
 
-class Caller(TypedDict):
-    name: str
-    role: Literal["read", "write", "admin"]
-    clusters: list[str] | None
+class NodeTypeAvailability(TypedDict):
+    node_type: str
+    pool: str | None
+    score: float
+    recovery: float
+    recency: float
+    reason: str
+    cause: Literal["blocked", "install", "launch", "preemption", "rebalance"] | None
+    counts: Counts
+    last_success_at: str | None
+    last_failure_at: str | None
+    last_failure: LaunchFailure | None
+    last_preemption_at: str | None
+    last_rebalance_at: str | None
+    last_install_failure_at: str | None
+    blocked_until: str | None
+    market: Literal["spot", "on_demand"] | None
+    steering: Steering
 
 
-class Probe(TypedDict):
-    status: Literal["ok"]
+class OperationDetail(TypedDict):
+    id: str
+    kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
+    state: Literal["pending", "running", "succeeded", "failed", "cancelled"]
+    origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
+    instance_id: str | None
+    worker_group: str | None
+    reason: str
+    waiting: str | None
+    attempt_count: int
+    created_at: str
+    started_at: str | None
+    ended_at: str | None
+    next_attempt_at: str | None
+    deadline: str | None
+    stop_at: str | None
+    error: Failure | None
+    retry_of: str | None
+    attempts: list[Attempt]
+
+
+class ResourceRequest(TypedDict):
+    execution_id: str
+    shapes: list[Shape]
+    requested: dict[str, float]
+    pad: bool
+    created_at: str
+    updated_at: str
+    expires_at: str
+
+
+class ResourceRequestPage(TypedDict):
+    items: list[ResourceRequest]
+    next_cursor: str | None
+
+
+class Availability(TypedDict):
+    items: list[NodeTypeAvailability]
+    next_cursor: str | None
+    at: str
+    prior: float
+    steering: SteeringPlan

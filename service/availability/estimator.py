@@ -61,6 +61,8 @@ class Estimate:
 
     def probability(self, at: float) -> float:
         """The chance that a launch at `at` works. A time before the last event reads as that event's time."""
+        if self.outcome_at is None and self.rebalance_at is None:
+            return PRIOR
         score = self._mean_chance(at)
         if self.rebalance_at is not None:
             preempted = replace(self)

@@ -19,6 +19,8 @@ from service.database.change import Change, View, once_per_read
 from service.errors import ServiceError
 from service.timing import end_of
 
+_NEW_POOL, _NEW_TYPE = PoolState(), TypeState()
+
 
 @once_per_read
 def known_types(view: View) -> set[str]:
@@ -30,12 +32,13 @@ def known_types(view: View) -> set[str]:
 
 
 def read_states(view: View) -> dict[str, tuple[PoolState, TypeState]]:
+    """They may be shared, and must not be changed."""
     names = known_types(view)
     keys = {name: pool_key(view, name) for name in names}
     pools, types = own_pools(view), stored_types(view)
     if shared := {key for key in keys.values() if key[0] != view.cluster}:
         pools |= load_pools(view, shared)
-    return {name: (pools.get(keys[name]) or PoolState(), types.get(name) or TypeState()) for name in names}
+    return {name: (pools.get(keys[name]) or _NEW_POOL, types.get(name) or _NEW_TYPE) for name in names}
 
 
 def scores_of(view: View, states: dict[str, tuple[PoolState, TypeState]], at: float) -> list[Score]:

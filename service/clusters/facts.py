@@ -46,8 +46,8 @@ class Fact(BaseModel):
 class Totals(Fact):
     key = "totals"
 
-    resources: dict[str, float] = {}
-    head: dict[str, float] = {}
+    resources: dict[str, float] = Field(default_factory=dict)
+    head: dict[str, float] = Field(default_factory=dict)
 
 
 class GcsHealth(Fact):
@@ -70,7 +70,7 @@ class Heartbeat(Fact):
     report: AutoscalerReport = Field(default_factory=lambda: _NO_REPORT)
     # Since when the head has had its present address, and where it was before.
     head_since: float | None = None
-    former_hosts: list[str] = []
+    former_hosts: list[str] = Field(default_factory=list)
 
 
 @once_per_read

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam
 
-from service.database.statements import among_keys, as_keys, select_rows
+from service.database.statements import among_keys, select_among
 
 
 class PerCluster:
@@ -29,6 +29,6 @@ class Batch:
         key = (query, *values.values())
         if (result := self._results.get(key)) is None:
             result = self._results[key] = defaultdict(list)
-            for row in select_rows(self._db, query.for_many, keys=as_keys(self._db, self._clusters), **values):
+            for row in select_among(self._db, query.for_many, self._clusters, **values):
                 result[row[-1]].append(row[:-1])
         return result.get(cluster, ())

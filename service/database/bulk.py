@@ -1,7 +1,7 @@
-"""Many rows in few statements.
+"""Many rows in few statements: always an INSERT, which finds a row by its key whatever the planner believes.
 
-SQLAlchemy's per-row parameter handling costs more than the database does, and sqlite3's `executemany`
-gives up the GIL on every row, so under load it waits for it on every row. Multi-row statements do neither.
+SQLAlchemy's per-row parameter handling costs more than the database does. sqlite3's `executemany` gives up the GIL on
+every row, so under load it waits for it on every row.
 """
 
 from collections import defaultdict
@@ -11,22 +11,19 @@ from itertools import chain, compress
 from operator import itemgetter, ne
 from typing import Any
 
+import orjson
 from sqlalchemy import Connection, Table
 
-from service.database.statements import run_sql
+from service.database.statements import DIALECTS, run_sql
 
 Values = Sequence[Any]
-
 # Few sizes, so that sqlite3 keeps its prepared statements.
 _ROWS_PER_STATEMENT = (256, 32, 8, 4, 2, 1)
-_IN_ONE_STATEMENT = 2
-_COPY_FROM_ROWS = 100
-_MARKERS = {"sqlite": "?", "postgresql": "%s"}
 
 
 def insert_rows(db: Connection, table: Table, rows: Sequence[Values]) -> None:
     """Each row has the table's columns, in order."""
-    _insert(db, table, _names(table), rows)
+    _insert(db, table, _names(table), rows, "")
 
 
 def upsert_rows(db: Connection, table: Table, rows: Sequence[Values], changing: tuple[str, ...] | None = None) -> None:
@@ -40,67 +37,48 @@ def add_to_rows(db: Connection, table: Table, rows: Sequence[Values], column: st
 
 def save_differences(db: Connection, table: Table, rows: Iterable[tuple[Values | None, Values]]) -> None:
     """For pairs of a stored row, or None, and its new values. Only the columns that differ are written."""
-    names, keys = _names(table), len(table.primary_key)
-    nothing, groups = (None,) * len(names), defaultdict(list)
+    nothing, groups = (None,) * len(table.columns), defaultdict(list)
     for stored, values in rows:
-        groups[stored is None, tuple(map(ne, stored or nothing, values))].append(values)
-    for (is_new, differs), members in groups.items():
+        groups[tuple(map(ne, stored or nothing, values))].append(values)
+    for differs, members in groups.items():
         if any(differs):
-            columns, pick = _picker(names, (True,) * keys + differs[keys:])
-            (_insert if is_new else _update)(db, table, columns, list(map(pick, members)))
+            columns, pick, suffix = _narrowed(table, differs)
+            _insert(db, table, columns, list(map(pick, members)), suffix)
 
 
 @lru_cache(maxsize=512)
-def _picker(names: tuple[str, ...], wanted: tuple[bool, ...]) -> tuple[tuple[str, ...], Callable[[Values], Values]]:
-    return tuple(compress(names, wanted)), itemgetter(*compress(range(len(names)), wanted))
+def _narrowed(table: Table, differs: tuple[bool, ...]) -> tuple[tuple[str, ...], Callable[[Values], Values], str]:
+    pairs = list(zip(table.columns, differs, strict=True))
+    sent = [differing or not column.nullable for column, differing in pairs]
+    changing = tuple(column.name for column, differing in pairs if differing and not column.primary_key)
+    pick = itemgetter(*compress(range(len(sent)), sent))
+    return tuple(compress(_names(table), sent)), pick, _on_conflict(table, changing, "excluded.{0}")
 
 
-def _insert(db: Connection, table: Table, columns: tuple[str, ...], rows: Sequence[Values], suffix: str = "") -> None:
-    target = f"{table.name} ({', '.join(columns)})"
-    if db.dialect.name == "sqlite" or len(rows) <= _IN_ONE_STATEMENT:
-        _in_chunks(db, f"INSERT INTO {target} VALUES ", rows, suffix)
-    elif len(rows) >= _COPY_FROM_ROWS and not suffix:
-        cursor: Any = db.connection.cursor()
-        with cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
-    else:
-        statement = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(columns))}){suffix}"
-        db.exec_driver_sql(statement, [tuple(row) for row in rows])
-
-
-def _update(db: Connection, table: Table, columns: tuple[str, ...], rows: Sequence[Values]) -> None:
-    """The primary key's columns come first."""
-    keys = len(table.primary_key)
-    if len(rows) == 1:
-        pairs = [f"{name} = {_MARKERS[db.dialect.name]}" for name in columns]
-        statement = f"UPDATE {table.name} SET {', '.join(pairs[keys:])} WHERE {' AND '.join(pairs[:keys])}"
-        run_sql(db, statement, (*rows[0][keys:], *rows[0][:keys]))
-        return
-    sources = [f"new.column{number + 1}" for number in range(len(columns))]
-    pairs = [f"{name} = {source}" for name, source in zip(columns, sources, strict=True)]
-    start = f"UPDATE {table.name} SET {', '.join(pairs[keys:])} FROM "
-    end = f" WHERE {' AND '.join(pairs[:keys])}"
+def _insert(db: Connection, table: Table, columns: tuple[str, ...], rows: Sequence[Values], suffix: str) -> None:
     if db.dialect.name == "sqlite":
-        _in_chunks(db, f"{start}(VALUES ", rows, f") AS new{end}")
-        return
-    arrays = ", ".join(f"CAST(%s AS {table.c[name].type.compile(db.dialect)}[])" for name in columns)
-    aliases = ", ".join(source.removeprefix("new.") for source in sources)
-    run_sql(db, f"{start}unnest({arrays}) AS new({aliases}){end}", tuple(map(list, zip(*rows, strict=True))))
+        done = 0
+        for size in _ROWS_PER_STATEMENT:
+            while len(rows) - done >= size:
+                values = tuple(chain.from_iterable(rows[done : done + size]))
+                run_sql(db, _from_values(table, columns, size) + suffix, values)
+                done += size
+    elif rows:
+        # One parameter, as psycopg converts each in Python.
+        run_sql(db, _from_json(table, columns) + suffix, (orjson.dumps(rows, default=list).decode(),))
 
 
-def _in_chunks(db: Connection, before: str, rows: Sequence[Values], after: str) -> None:
-    done = 0
-    for size in _ROWS_PER_STATEMENT:
-        while len(rows) - done >= size:
-            values = tuple(chain.from_iterable(rows[done : done + size]))
-            run_sql(db, before + _markers(_MARKERS[db.dialect.name], len(rows[0]), size) + after, values)
-            done += size
+@lru_cache(maxsize=1_024)
+def _from_values(table: Table, columns: tuple[str, ...], rows: int) -> str:
+    markers = f"({', '.join('?' * len(columns))})"
+    return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES {', '.join([markers] * rows)}"
 
 
-@cache
-def _markers(marker: str, columns: int, rows: int) -> str:
-    return ", ".join([f"({', '.join([marker] * columns)})"] * rows)
+@lru_cache(maxsize=1_024)
+def _from_json(table: Table, columns: tuple[str, ...]) -> str:
+    types = (table.c[name].type.compile(DIALECTS["postgresql"]) for name in columns)
+    values = ", ".join(f"CAST(value ->> {index} AS {kind})" for index, kind in enumerate(types))
+    return f"INSERT INTO {table.name} ({', '.join(columns)}) SELECT {values} FROM jsonb_array_elements(%s::jsonb)"
 
 
 @cache

@@ -32,6 +32,10 @@ class GaveWay(Exception):
     """The write was undone for one that cannot wait, and is still to be done."""
 
 
+class _OneFailed(Exception):
+    pass
+
+
 @dataclass
 class Write:
     cluster: str
@@ -98,6 +102,20 @@ def commit_group(
 
     A write that raises is undone alone. If this function raises, none is known to have been stored.
     """
+    try:
+        return _commit(database, writes, settings, clock, timers, _run if len(writes) == 1 else _run_hopefully)
+    except _OneFailed:
+        return _commit(database, writes, settings, clock, timers, _run_in_savepoint)
+
+
+def _commit(
+    database: Database,
+    writes: list[Write],
+    settings: Config,
+    clock: Callable[[], float],
+    timers: Timers,
+    run: Callable[[Write, Change], None],
+) -> tuple[int, list[tuple[Topic, str]]]:
     ledgers: dict[str, _ClusterLedger] = {}
     taken = 0
     with database.transaction(write=True) as db:
@@ -108,10 +126,7 @@ def commit_group(
             ledger = ledgers[write.cluster]
             counters = Counters(*_counter_values(ledger.counters))
             change = Change(db, write.cluster, settings, clock(), counters, write.actor, write.give_way)
-            if len(writes) == 1:
-                write.result = write.work(change)
-            else:
-                _run_in_savepoint(write, change)
+            run(write, change)
             if write.error is None:
                 ledger.accept(change)
             taken += 1
@@ -123,12 +138,30 @@ def commit_group(
     return taken, wakes
 
 
+def _run(write: Write, change: Change) -> None:
+    write.result = write.work(change)
+
+
+def _run_hopefully(write: Write, change: Change) -> None:
+    """Few writes fail, so a savepoint for each is put off until one has."""
+    try:
+        _run(write, change)
+    except Exception as error:
+        if _ends_the_group(error, change):
+            raise
+        raise _OneFailed from error
+
+
+def _ends_the_group(error: Exception, change: Change) -> bool:
+    return isinstance(error, (GaveWay, *UNAVAILABLE)) or change.db.invalidated
+
+
 def _run_in_savepoint(write: Write, change: Change) -> None:
     run_sql(change.db, "SAVEPOINT one_write")
     try:
-        write.result = write.work(change)
+        _run(write, change)
     except Exception as error:
-        if isinstance(error, (GaveWay, *UNAVAILABLE)) or change.db.invalidated:
+        if _ends_the_group(error, change):
             raise
         write.error = error
         run_sql(change.db, "ROLLBACK TO one_write")

@@ -16,6 +16,8 @@ from service.errors import DatabaseUnavailable, SetupError
 log = structlog.get_logger()
 
 POOL_SIZE = 12
+# PostgreSQL keeps a plan that it made for a small table until the next ANALYZE, however the table grows meanwhile.
+_PLAN_SECONDS = 5
 _LOCKS = {"migration": 1, "shared pools": 2, "replicas": 3}
 UNAVAILABLE = (
     exc.OperationalError,
@@ -28,11 +30,6 @@ _POSTGRES_SETTINGS = {
     # A frozen replica must lose its locks well before its peers give up waiting for them.
     "idle_in_transaction_session_timeout": "8s",
     "lock_timeout": "15s",
-    # Every query has an index. A plan prepared while a table was small must not go on scanning it.
-    "enable_seqscan": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-    "jit": "off",
 }
 _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
@@ -131,6 +128,8 @@ class Database:
         else:
             begin = "BEGIN IMMEDIATE" if write else "BEGIN"
         connection = (self._write_engine if write else self.engine).connect()
+        if self.is_postgres and time.monotonic() > connection.info.get("plans_until", 0):
+            connection.info["plans_until"], begin = time.monotonic() + _PLAN_SECONDS, f"{begin}; DISCARD PLANS"
         try:
             run_sql(connection, begin)
         except Exception:

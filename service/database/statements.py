@@ -15,25 +15,36 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-_DIALECTS = {
+_FEW_KEYS = 128
+_FEW_ROWS = 256
+_CURSORS_KEPT = 200
+DIALECTS = {
     "sqlite": registry.load("sqlite")(paramstyle="named"),
     "postgresql": registry.load("postgresql.psycopg")(paramstyle="pyformat"),
 }
 
 
-def run_sql(db: Connection, statement: str, values: Any = ()) -> list[Any]:
+def run_sql(db: Connection, statement: str, values: Any = (), plan_afresh: bool = False) -> list[Any]:
     """Run a statement in the driver's own dialect. Rows are plain tuples, and errors are the driver's."""
     driver: Any = db.connection.dbapi_connection
+    if db.dialect.name == "sqlite":
+        return list(driver.execute(statement, values))
+    # A cursor that is given the same string again has its converters ready, which halves the cost of a call.
+    cursors = db.info.setdefault("cursors", {})
     try:
-        cursor = driver.execute(statement, values)
+        statement, cursor = cursors.pop(statement, None) or (statement, driver.cursor())
+        cursor.execute(statement, values or None, prepare=False if plan_afresh else None)
     except psycopg.Error as error:
         if not driver.closed:
             raise
         # The pool must not hand this connection out again, whatever the server gave as its reason.
         db.invalidate(error)
         raise psycopg.OperationalError(str(error)) from error
-    has_rows = db.dialect.name == "sqlite" or cursor.rownumber is not None
-    return cursor.fetchall() if has_rows else []
+    rows = [] if cursor.rownumber is None else cursor.fetchall()
+    # A cursor holds on to its values and its rows.
+    if cursor.rowcount <= _FEW_ROWS and not plan_afresh and len(cursors) < _CURSORS_KEPT:
+        cursors[statement] = statement, cursor
+    return rows
 
 
 def select_rows(db: Connection, query: ClauseElement, **values: object) -> list[Any]:
@@ -44,7 +55,7 @@ def select_rows(db: Connection, query: ClauseElement, **values: object) -> list[
 
 @lru_cache(maxsize=256)
 def _compiled(query: ClauseElement, dialect: str) -> tuple[str, dict[str, Any]]:
-    compiled = query.compile(dialect=_DIALECTS[dialect])
+    compiled = query.compile(dialect=DIALECTS[dialect])
     return str(compiled), {name: value for name, value in (compiled.params or {}).items() if value is not None}
 
 
@@ -64,14 +75,19 @@ def _among_keys_sql(element: _AmongKeys, compiler: SQLCompiler, **options: Any) 
 
 
 def among_keys(column: ColumnElement[Any]) -> ColumnElement[bool]:
-    """For `select_in`. The keys travel as one parameter, so the statement is the same for any number."""
+    """For `select_among`. The keys travel as one parameter, so the statement is the same for any number."""
     return _AmongKeys(column, bindparam("keys"))
 
 
-def as_keys(db: Connection, keys: Collection[str]) -> object:
-    return orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else list(keys)
+def select_among(db: Connection, query: ClauseElement, keys: Collection[str], **values: object) -> list[Any]:
+    """Run a query that has `among_keys`."""
+    if not keys:
+        return []
+    statement, constants = _compiled(query, db.dialect.name)
+    listed = orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else list(keys)
+    # A kept plan may compare every row with every key.
+    return run_sql(db, statement, {**constants, **values, "keys": listed}, plan_afresh=len(keys) > _FEW_KEYS)
 
 
 def select_in(db: Connection, query: ClauseElement, cluster: str, keys: Collection[str]) -> list[Any]:
-    """Run a query whose parameters are `cluster` and that of `among_keys`."""
-    return select_rows(db, query, cluster=cluster, keys=as_keys(db, keys)) if keys else []
+    return select_among(db, query, keys, cluster=cluster)

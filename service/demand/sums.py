@@ -31,11 +31,13 @@ class Sums:
 
 
 def read_sums(view: View) -> Sums:
+    if not (rows := view.rows(_SUMS)):
+        return Sums(Counter(), 0, Totals.load(view))
     counts: Counter[Shape] = Counter()
     padded: Counter[Shape] = Counter()
-    for text, bundles, padded_bundles in view.rows(_SUMS):
+    for text, bundles, padded_bundles in rows:
         counts[parse_shape(text)], padded[parse_shape(text)] = bundles, padded_bundles
-    for row in expired_requests(view) if counts else ():
+    for row in expired_requests(view):
         counts.subtract(shapes := shapes_of(row))
         padded.subtract(shapes if row.pad else {})
     totals, settings, padding = Totals.load(view), view.config.demand, 0

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import deque
 
 from service.executor.ray.channel import protos
 from tests.rigs.ports import free_port
@@ -11,7 +12,11 @@ grpc, pb = protos().grpc, protos().autoscaler_pb2
 
 
 class FakeGcs:
-    def __init__(self, token=None, delay=0.0, credentials=None):
+    def __init__(self, token=None, delay=0.0, credentials=None, namespaces=False):
+        """With `namespaces` it answers that Ray has no actors and no placement groups. Without, such calls fail."""
+        self._namespaces = namespaces
+        # The token and the time of every call.
+        self.callers = deque(maxlen=100_000)
         self.token, self.delay, self._credentials = token, delay, credentials
         self.address = f"127.0.0.1:{free_port()}"
         self.nodes, self.busy, self.hanging = {}, set(), set()
@@ -21,7 +26,7 @@ class FakeGcs:
         # Plays the autoscaler: a function from the constraint's bundles to whether they fit.
         self.fits = None
         self.session_name = ""
-        self._version = 0
+        self._version, self._looked_at = 0, int(time.monotonic())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._server = None
@@ -65,6 +70,10 @@ class FakeGcs:
             protos().autoscaler_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(_Autoscaler(self), server)
             protos().gcs_service_pb2_grpc.add_NodeInfoGcsServiceServicer_to_server(_Nodes(self), server)
             protos().gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(_Store(), server)
+            if self._namespaces:
+                services = protos().gcs_service_pb2_grpc
+                services.add_ActorInfoGcsServiceServicer_to_server(_Actors(self), server)
+                services.add_PlacementGroupInfoGcsServiceServicer_to_server(_PlacementGroups(self), server)
             if self._credentials:
                 server.add_secure_port(self.address, self._credentials)
             else:
@@ -83,12 +92,17 @@ class FakeGcs:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def admit(self, context):
-        if self.token and dict(context.invocation_metadata()).get("authorization") != f"Bearer {self.token}":
+        token = dict(context.invocation_metadata()).get("authorization", "").removeprefix("Bearer ")
+        self.callers.append((token, time.time()))
+        if self.token and token != self.token:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "bad token")
         await asyncio.sleep(self.delay)
 
     def state(self):
         self._version += 1
+        passed, self._looked_at = int(time.monotonic()) - self._looked_at, int(time.monotonic())
+        for node in list(self.nodes.values()) if passed else ():
+            node.idle_duration_ms += 1000 * passed * (node.status == pb.IDLE)
         return pb.ClusterResourceState(
             cluster_resource_state_version=self._version,
             cluster_session_name=self.session_name,
@@ -159,3 +173,21 @@ class _Nodes(protos().gcs_service_pb2_grpc.NodeInfoGcsServiceServicer):
 class _Store(protos().gcs_service_pb2_grpc.InternalKVGcsServiceServicer):
     async def InternalKVGet(self, request, context):
         return protos().gcs_service_pb2.InternalKVGetReply()
+
+
+class _Actors(protos().gcs_service_pb2_grpc.ActorInfoGcsServiceServicer):
+    def __init__(self, gcs):
+        self._gcs = gcs
+
+    async def ListNamedActors(self, request, context):
+        await self._gcs.admit(context)
+        return protos().gcs_service_pb2.ListNamedActorsReply()
+
+
+class _PlacementGroups(protos().gcs_service_pb2_grpc.PlacementGroupInfoGcsServiceServicer):
+    def __init__(self, gcs):
+        self._gcs = gcs
+
+    async def GetAllPlacementGroup(self, request, context):
+        await self._gcs.admit(context)
+        return protos().gcs_service_pb2.GetAllPlacementGroupReply()
