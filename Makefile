@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# The tests start many processes, each of which would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
+# The tests often wait, so there are more of them at once than there are cores.
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 
-.PHONY: install run demo test check format generate lock bench proof
+.PHONY: install run demo test test-real check format generate lock bench proof
 
 install: $(INSTALLED)
 
@@ -19,7 +23,11 @@ demo: install
 	$(BIN)/nodekeeper demo $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/real $(ARGS)
+
+# One cluster at a time.
+test-real: install
+	$(BIN)/pytest $(or $(ONLY),tests/real) $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

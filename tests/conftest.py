@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -28,6 +29,12 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
     parser.addoption("--ray-python", default=sys.executable, help="run Ray clusters with this Python and its Ray")
     parser.addoption("--long", action="store_true", help="run the long form of the proofs")
+
+
+def pytest_collection_finish():
+    # Or each of the many full collections would go through all that Ray and the other libraries have imported.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,6 +12,7 @@ import pytest
 
 from api.settings import Settings
 from service.config.loading import config_notes, load_config
+from service.secret_files import read_secret
 from tests.deploy.files import DEPLOY, ROOT, read
 from tests.rigs.service import ProcessService
 from tests.rigs.waiting import eventually, listening
@@ -106,7 +107,7 @@ def test_the_kubernetes_config_loads_where_the_pod_mounts_it_and_its_secrets(tmp
         (mounts["secrets"] / name).write_text(f"the {name}")
     [path] = [variable["value"] for variable in CONTAINER["env"] if variable["name"] == "NODEKEEPER_CONFIG"]
     config = load_config(tmp_path / path[1:])
-    assert (config.clusters["prod"].ray_token(), config_notes(config)) == ("the ray-token", [])
+    assert (read_secret(config.clusters["prod"].ray_token_file), config_notes(config)) == ("the ray-token", [])
 
 
 def test_the_service_and_the_budget_select_the_pods():

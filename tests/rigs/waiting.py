@@ -2,12 +2,14 @@ import socket
 import time
 
 
-def eventually(check, seconds=20, pause=0.03):
+def eventually(check, seconds=20, pause=None):
     """Return the first true value of `check`. The limit is generous: no test measures speed."""
-    until = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := check()):
-        assert time.monotonic() < until, f"still {value!r} after {seconds} s"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still {value!r} after {seconds} s"
+        # Asking less often as it drags on leaves the cores to the other tests.
+        time.sleep(pause or min(0.03 + waited / 3, 0.25))
     return value
 
 

@@ -98,8 +98,8 @@ def test_a_write_and_a_read_touch_no_more_rows_among_many_executions(serve, gcs,
     service = serve({"gcs_address": gcs.address, "demand": {"max_pushed_bundles": 10}}, workers=False)
     rows_read, run_sql = [], statements.run_sql
 
-    def counting(*arguments):
-        rows = run_sql(*arguments)
+    def counting(*arguments, **options):
+        rows = run_sql(*arguments, **options)
         rows_read[-1] += len(rows)
         return rows
 

@@ -62,3 +62,12 @@ def test_a_new_slack_webhook_gets_only_new_events_once_and_as_plain_text(serve, 
     eventually(lambda: any(b"last" in body for _, _, body in receiver.accepted))
     texts = [json.loads(body)["text"] for _, _, body in receiver.accepted]
     assert texts == [f"[prod] instance.updated: {name} · ALLOCATED" for name in ("&lt;!channel&gt;", "last")]
+
+
+def test_events_that_another_process_writes_are_delivered_for_a_cluster_that_is_new(serve, receiver):
+    config = {"open_clusters": True, "webhooks": [{"name": "all", "url": receiver.url, "events": "instance.*"}]}
+    worker, door = serve(config=config), serve(config=config, workers=False)
+    worker.send(allocated("first"))
+    eventually(lambda: receiver.accepted)
+    door.http.post(f"{door.url}/v1/clusters/new/instance-updates", json={"updates": allocated("second")})
+    eventually(lambda: [json.loads(body)["cluster"] for _, _, body in receiver.accepted] == ["prod", "new"])

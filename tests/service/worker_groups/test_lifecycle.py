@@ -1,14 +1,11 @@
 """A fast harness: every step of a start and of a shutdown is made to fail, and is repeated, on a fake Ray."""
 
-import asyncio
-
 import pytest
 
 from service.executor.groups.driver import DriverLost, RayRefused
 from service.executor.groups.seats import assign_seats
-from service.executor.kit import Kit
 from service.executor.ray.channel import GcsError
-from service.executor.ray.namespace import Actor, PlacementGroup
+from tests.rigs.fake_ray import FakeRay
 from tests.rigs.waiting import eventually
 
 START_STEPS = [
@@ -22,79 +19,9 @@ START_STEPS = [
 STOP_STEPS = ["abandon", "actor_names", "call_hooks", "kill_actor", "placement_group", "remove_placement_group"]
 
 
-class FakeRay:
-    """Both the driver and the namespace. `fault` is a step, an error, and whether the step takes effect first."""
-
-    def __init__(self):
-        self.actors, self.placements, self.created = set(), {}, []
-        self.fault, self.placeable = None, True
-
-    async def _step(self, name, effect):
-        await asyncio.sleep(0)
-        if self.fault and self.fault[0] == name:
-            (_, error, after), self.fault = self.fault, None
-            if after:
-                effect()
-            raise error
-        return effect()
-
-    def _create(self, *names):
-        self.created += [name for name in names if name not in self.actors]
-        self.actors.update(names)
-
-    async def call(self, action, _group, name=None, names=(), count=0, **_):
-        effects = {
-            "create_placement_group": lambda: self.placements.setdefault(name, ["n1", "n2"] * (count // 2)),
-            "create_sync_actor": lambda: self._create(name),
-            "create_workers": lambda: self._create(*names),
-            "not_ready": list,
-            "connect_workers": lambda: dict.fromkeys(self.actors, "00" * 16),
-            "call_hooks": lambda: dict.fromkeys(names),
-        }
-        return await self._step(action, effects[action])
-
-    async def abandon(self, _group):
-        await self._step("abandon", list)
-
-    async def actor_names(self):
-        return await self._step("actor_names", lambda: set(self.actors))
-
-    async def actor(self, name):
-        return Actor(name, True, "")
-
-    async def cause_of_death(self, _actor):
-        return "out of memory"
-
-    async def kill_actor(self, name):
-        await self._step("kill_actor", lambda: self.actors.discard(name))
-
-    def _placement(self, name):
-        return PlacementGroup(name, name, "CREATED" if self.placeable else "PENDING", True, "", self.placements[name])
-
-    async def placement_group(self, name):
-        return await self._step("placement_group", lambda: self._placement(name) if name in self.placements else None)
-
-    async def placement_groups(self):
-        return [self._placement(name) for name in self.placements]
-
-    async def remove_placement_group(self, name):
-        await self._step("remove_placement_group", lambda: self.placements.pop(name, None))
-
-    @property
-    def empty(self):
-        return not self.actors and not self.placements
-
-
 @pytest.fixture
 def ray(monkeypatch):
-    fake = FakeRay()
-
-    async def namespace(*_):
-        return fake
-
-    monkeypatch.setattr(Kit, "namespace", namespace)
-    monkeypatch.setattr(Kit, "driver", lambda *_: fake)
-    return fake
+    return FakeRay().stand_in(monkeypatch)
 
 
 @pytest.fixture

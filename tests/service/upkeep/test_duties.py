@@ -1,0 +1,68 @@
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from service.clusters.replicas import Duty
+from service.upkeep.dealing import deal
+from tests.rigs.tables import row_counts
+from tests.rigs.waiting import eventually
+
+replica_ids = st.lists(st.text("0123456789abcdef", min_size=4, max_size=4), min_size=1, max_size=5, unique=True)
+
+
+def watches(count):
+    return [Duty("watch", f"c{number}") for number in range(count)]
+
+
+@given(replica_ids, st.integers(0, 300))
+def test_no_replica_gets_a_whole_duty_more_than_its_share_whatever_the_order(replicas, count):
+    dealt = deal(dict.fromkeys(watches(count), replicas))
+    assert len(dealt) == count and all(share < count / len(replicas) + 1 for share in Counter(dealt.values()).values())
+    assert deal(dict.fromkeys(reversed(watches(count)), replicas[::-1])) == dealt
+
+
+@given(st.lists(replica_ids, max_size=20))
+def test_a_duty_goes_only_to_a_replica_that_offers_it(offers):
+    offered = dict(zip(watches(len(offers)), offers, strict=True))
+    assert all(replica in offered[duty] for duty, replica in deal(offered).items())
+
+
+def test_a_third_replica_moves_little_more_than_the_third_that_it_takes():
+    before, after = (deal(dict.fromkeys(watches(300), replicas)) for replicas in ("ab", "abc"))
+    assert sum(before[duty] != after[duty] for duty in before) < 125
+
+
+def test_replicas_share_the_watches_that_both_can_do_and_take_over_those_of_a_dead_one(spawn, serve, gcs, tmp_path):
+    def config(replica, names):
+        for name in names:
+            (tmp_path / f"{replica}-{name}").write_text(f"{replica} {name}")
+        return {"clusters": {n: {"gcs_address": gcs.address, "ray_token_file": f"{replica}-{n}"} for n in names}}
+
+    def watchers():
+        """Those that call the GCS while every cluster is looked at twice."""
+        gcs.callers.clear()
+
+        def calls():
+            return [token.split() for token, _ in gcs.callers.copy()]
+
+        eventually(lambda: sum(n > 1 for n in Counter(name for _, name in calls()).values()) == 7)
+        return {replica: {name for who, name in calls() if who == replica} for replica in ("old", "new")}
+
+    old = spawn(config=config("old", "abcdef"))
+    serve(config=config("new", "abcdefz"))
+    shares = eventually(lambda: len((found := watchers())["old"]) + len(found["new"]) == 7 and found)
+    assert len(shares["old"]) == 3 and "z" in shares["new"]
+    old.kill()
+    eventually(lambda: watchers() == {"old": set(), "new": set("abcdefz")})
+
+
+def test_restarts_leave_no_rows_behind(serve, gcs):
+    service = serve({"gcs_address": gcs.address})
+    for _ in range(3):
+        service.stop()
+        reads = gcs.reads
+        service.start()
+        eventually(lambda reads=reads: gcs.reads > reads)
+    counts = row_counts(service.store.database)
+    assert (counts["replicas"], counts["offers"]) == (1, 1)
