@@ -4,7 +4,9 @@ INSTALLED := .venv/.installed
 # The tests start many processes, each of which would compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 # The tests often wait, so there are more of them at once than there are cores.
-JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 3 * os.cpu_count()))')
+# These need real clusters of Ray or of replicas, or a browser, or replay days of a cluster's life.
+REAL := tests/real/ray tests/real/parity tests/proof tests/api/dashboard tests/benchmarks
 
 .PHONY: install run demo test test-real check format generate lock bench proof
 
@@ -23,11 +25,11 @@ demo: install
 	$(BIN)/nodekeeper demo $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/real $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal $(addprefix --ignore=,$(REAL)) $(ARGS)
 
-# One cluster at a time.
+# In two lanes: Ray clusters, one at a time, and all else.
 test-real: install
-	$(BIN)/pytest $(or $(ONLY),tests/real) $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup $(REAL) $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from service.database.engine import Database
 from service.database.migration import migrate
 from tests.rigs.postgres import Postgres, find_binaries
-from tests.rigs.service import CLUSTER, QUICK_COMMAND, ProcessService, ThreadService
+from tests.rigs.service import CLUSTER, QUICK_COMMAND, ROOT, ProcessService, ThreadService
 from tests.rigs.sshd import Sshd, find_sshd
 from tests.rigs.timers import QUICK
 
@@ -29,6 +29,15 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
     parser.addoption("--ray-python", default=sys.executable, help="run Ray clusters with this Python and its Ray")
     parser.addoption("--long", action="store_true", help="run the long form of the proofs")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The lanes of `make test-real`."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("clusters" if item.path.is_relative_to(ROOT / "tests/real") else "beside")
+        )
 
 
 def pytest_collection_finish():

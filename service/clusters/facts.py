@@ -97,4 +97,10 @@ def read_counters(view: View) -> Counters:
 
 
 def read_tally(view: View, name: str) -> dict[tuple[str, str], float]:
-    return {(label, detail): value for label, detail, value in view.rows(_TALLY, name=name)}
+    """A write does not see its own part."""
+    tally = {(label, detail): value for label, detail, value in view.rows(_TALLY, name=name)}
+    if isinstance(view, Change):
+        for (of, label, detail), amount in view.earlier_tallies.items():
+            if of == name:
+                tally[label, detail] = tally.get((label, detail), 0) + amount
+    return tally

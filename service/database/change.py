@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar
@@ -85,6 +85,8 @@ class Change(View):
     actor: str | None
     # Long work calls this between its steps. It raises if a preemption is waiting, and the work is redone later.
     give_way: Callable[[], None]
+    # Those of the writes before this one in its commit, which are not in the table yet.
+    earlier_tallies: Mapping[tuple[str, str, str], float]
     events: list[tuple[Any, ...]] = field(default_factory=list)
     tallies: defaultdict[tuple[str, str, str], float] = field(default_factory=lambda: defaultdict(float))
     topics: set[Topic] = field(default_factory=set)

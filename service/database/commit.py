@@ -69,25 +69,23 @@ class _ClusterLedger:
             self.created = Counters(*rows[0]).uid == uid
         self.stored = self.counters = Counters(*rows[0])
         self.changes: list[Change] = []
+        self.tallies: defaultdict[tuple[str, str, str], float] = defaultdict(float)
 
     def accept(self, change: Change) -> None:
         self.counters = change.counters
         self.changes.append(change)
+        for key, amount in change.tallies.items():
+            self.tallies[key] += amount
 
     def flush(self, now: float, review_seconds: float) -> set[Topic]:
         name = self.counters.name
         if self.created and not self.changes:
             self.db.execute(delete(clusters).where(clusters.c.name == name))
-        totals: defaultdict[tuple[str, str, str], float] = defaultdict(float)
-        topics: set[Topic] = set()
-        for change in self.changes:
-            topics |= change.topics
-            for key, amount in change.tallies.items():
-                totals[key] += amount
+        topics = {topic for change in self.changes for topic in change.topics}
         if new_events := [event for change in self.changes for event in change.events]:
             insert_rows(self.db, events, new_events)
             topics.add("events")
-        add_to_rows(self.db, tallies, [(name, *key, amount) for key, amount in totals.items() if amount], "value")
+        add_to_rows(self.db, tallies, [(name, *key, amount) for key, amount in self.tallies.items() if amount], "value")
         if topics & {"events", "demand"}:
             self.counters.stirred_at, self.counters.due_at = now, min(self.counters.due_at, now + review_seconds)
         if self.counters != self.stored:
@@ -125,7 +123,7 @@ def _commit(
                 ledgers[write.cluster] = _ClusterLedger(db, write.cluster, clock())
             ledger = ledgers[write.cluster]
             counters = Counters(*_counter_values(ledger.counters))
-            change = Change(db, write.cluster, settings, clock(), counters, write.actor, write.give_way)
+            change = Change(db, write.cluster, settings, clock(), counters, write.actor, write.give_way, ledger.tallies)
             run(write, change)
             if write.error is None:
                 ledger.accept(change)

@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -7,14 +8,17 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from schemas.instances import UpdateBatch
 from service.backup import copy_database
 from service.database.change import Counters
 from service.database.engine import Database
 from service.database.migration import migrate
 from service.errors import SetupError
+from service.instances.queries import live_counts
 from service.instances.rules import InstanceRecord
 from service.operations.rules import OperationRecord
 from service.tables import metadata
+from service.updates.instances import apply_updates
 from tests.rigs.service import COMMAND, ThreadService
 from tests.rigs.tables import row_counts
 from tests.rigs.updates import allocated, installing, joined, launched
@@ -93,3 +97,13 @@ def test_a_backup_taken_under_writes_is_whole_and_moves_to_postgresql(service, p
     )
     assert client.send_updates(installing("first"), idempotency_key="key")["operations"] == ["op-1"]
     assert moved.send(installing("next")) == ["op-2"]
+
+
+def test_a_write_sees_the_totals_of_those_before_it_in_the_same_commit(service):
+    batch = UpdateBatch(updates=allocated("a"))
+
+    async def together():
+        writes = (lambda change: apply_updates(change, batch, partial=False), live_counts)
+        return await asyncio.gather(*(service.store.write("prod", work) for work in writes))
+
+    assert [(row.status, row.count) for row in service.run(together())[1]] == [("ALLOCATED", 1)]

@@ -166,6 +166,9 @@ def test_bisection_withholds_exactly_the_infeasible_requests(is_bad):
     verdicts = Verdicts()
     for _ in range(8 * (sum(is_bad) + 1)):
         plan = make_plan(items, 0, Capacity(AutoscalerReport(), {}), 1000, verdicts)
+        if plan.counts in verdicts.feasible:
+            # Ray has nothing new to say of it.
+            break
         fits = not any(shape.resources[0][0].startswith("bad") for shape in plan.counts)
         (verdicts.feasible if fits else verdicts.infeasible).append(plan.counts)
     assert plan.counts == Counter(item.shape for item, bad in zip(items, is_bad, strict=True) if not bad)
