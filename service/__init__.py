@@ -1,1 +1,1 @@
-"""What Nodekeeper does, one folder per feature. Nothing here knows about HTTP."""
+"""What Nodekeeper does, in layers that docs/architecture.md draws. Nothing here knows about HTTP."""

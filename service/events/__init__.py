@@ -1,1 +1,1 @@
-"""The event feed and its webhooks."""
+"""Reading the event feed, and what webhooks are sent."""

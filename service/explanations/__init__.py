@@ -1,1 +1,1 @@
-"""Holds and problems."""
+"""Answers for people that join several features: summaries, history, demand, holds and problems."""

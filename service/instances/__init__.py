@@ -1,1 +1,1 @@
-"""Instance records and the updates that move them."""
+"""Instances' records, and the rules of their steps."""

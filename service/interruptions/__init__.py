@@ -1,1 +1,1 @@
-"""Cloud notices and operators' drains."""
+"""Clouds' notices, and the drains that they call for."""

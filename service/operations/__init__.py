@@ -1,1 +1,1 @@
-"""Leased work on nodes."""
+"""Leased work on nodes, as it is stored."""

@@ -1,4 +1,4 @@
-"""The adapter's link against the real service, with no Ray. tests/ray/ runs it under the real autoscaler."""
+"""The adapter's link against the real service, with no Ray. tests/real/ray runs it under the real autoscaler."""
 
 import shutil
 import time

@@ -2,95 +2,13 @@
 
 import logging
 from collections import Counter
-from itertools import count
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
-from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
-from ray.autoscaler.v2.schema import AutoscalerInstance
-from ray.core.generated import autoscaler_pb2 as pb
-from ray.core.generated.instance_manager_pb2 import Instance
 
-from nodekeeper.adapter.steering.advice import Advice
 from nodekeeper.adapter.steering.messages import launches_of
-from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
-from service.config.model import SteeringSettings
-from service.steering.rules import plan_settings
-
-GPU, CPU = {"GPU": 1, "CPU": 1}, {"CPU": 1}
-SIZES = {"small": GPU, "medium": {"GPU": 2, "CPU": 2}, "steady": GPU}
-
-
-class Bench:
-    """Types whose names start with `steady` are on-demand."""
-
-    def __init__(self, sizes=SIZES, **changes):
-        self.types = {name: NodeTypeConfig(name, 0, 20, resources=size) for name, size in sizes.items()}
-        self.plan = {**plan_settings(SteeringSettings(**changes)), "acting": True, "returnable": []}
-        self.plan["return_at_once"] = 100
-        self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
-        self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
-        self.advice = Advice(35, lambda: self.now)
-        around = Surroundings(self.decisions.append, lambda: self.left, lambda: self.stuck, clock=lambda: self.now)
-        self.steerer = Steerer(ResourceDemandScheduler(), ResourceDemandScheduler(), self.advice, around)
-
-    def advise(self):
-        def item(name):
-            market, state = ("on_demand", "fallback") if name.startswith("steady") else ("spot", "open")
-            steering = {"state": self.states.get(name, state), "reason": "", "too_dear": name in self.too_dear}
-            about = {"node_type": name, "market": market, "pool": self.pools.get(name)}
-            return {**about, "steering": steering, "last_failure": None, "cause": None}
-
-        self.advice.replace({"steering": self.plan, "items": [item(name) for name in self.types]}, self.now - 1)
-
-    def add(self, node_type, status="RAY_RUNNING", used=None, idle=0, key=None):
-        key, total, node = key or f"i{next(self._ids)}", self.types[node_type].resources, None
-        if status in ("RAY_RUNNING", "RAY_STOPPING"):
-            node = pb.NodeState(
-                status="DRAINING" if status == "RAY_STOPPING" else "RUNNING" if used else "IDLE",
-                total_resources=total,
-                available_resources={name: n - (used or {}).get(name, 0) for name, n in total.items()},
-                idle_duration_ms=idle * 1_000,
-            )
-        record = Instance(instance_id=key, instance_type=node_type, status=status, node_id=key if node else "")
-        self.nodes[key] = AutoscalerInstance(cloud_instance_id=key, ray_node=node, im_instance=record)
-        return key
-
-    def request(self, tasks=(), gang=(), reserved=(), packed=False):
-        def by_count(bundles):
-            return [pb.ResourceRequestByCount(request={"resources_bundle": bundle}, count=1) for bundle in bundles]
-
-        rules = [{"affinity": {"label_name": "group", "label_value": ""}}] if packed else []
-        bundles = [{"resources_bundle": bundle, "placement_constraints": rules} for bundle in gang]
-        gangs = [pb.GangResourceRequest(requests=bundles)] if gang else []
-        constraints = [pb.ClusterResourceConstraint(resource_requests=by_count(reserved))] if reserved else []
-        return SchedulingRequest(
-            True,
-            self.types,
-            max_num_nodes=self.most,
-            idle_timeout_s=60,
-            resource_requests=by_count(tasks),
-            gang_resource_requests=gangs,
-            cluster_resource_constraints=constraints,
-            current_instances=list(self.nodes.values()),
-            cloud_resource_availabilities=self.scores,
-        )
-
-    def loop(self, after=5, advised=True, **demand):
-        self.now += after
-        if advised:
-            self.advise()
-        self.reply = self.steerer.schedule(self.request(**demand))
-        return dict(launches_of(self.reply))
-
-    def plain(self, **demand):
-        return ResourceDemandScheduler().schedule(self.request(**demand))
-
-    @property
-    def ended(self):
-        return [ending.instance_id for ending in self.reply.to_terminate]
+from tests.rigs.steering_bench import CPU, GPU, SIZES, Bench
 
 
 def verdicts(reply):

@@ -31,7 +31,7 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(serve, long):
     service, statuses = serve(), Counter()
     schema = schemathesis.openapi.from_url(f"{service.url}/openapi.json")
     for operation in (result.ok() for result in schema.get_all_operations()):
-        # Its reply never ends. tests/test_events.py covers it.
+        # Its reply never ends. tests/service/events/test_feed.py covers it.
         if operation.path.endswith("/stream"):
             continue
         service.client.send_snapshot(launched("a")[-1:] + installing("b")[-1:])

@@ -1,4 +1,4 @@
-"""A GCS for faults and scale, speaking Ray's real gRPC services. tests/ray/ checks the same calls on real Ray."""
+"""A GCS for faults and scale, speaking Ray's real gRPC services. tests/real/ray checks the same calls on Ray."""
 
 import asyncio
 import threading
