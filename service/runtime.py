@@ -54,6 +54,7 @@ class Runtime:
             finally:
                 self.feed.close()
                 await loops.cancel()
+                worker.stop()
                 await claimer.finish()
                 await worker.hand_back()
                 await self._kit.close()
@@ -72,7 +73,10 @@ class Runtime:
         except BaseException:
             store.settings = before
             raise
-        offers = {Duty("watch", name): Offer(partial(self._watch, name)) for name in watched}
+        offers = {
+            Duty("watch", name): Offer(partial(self._watch, name), settings.cluster(name).gcs_address)
+            for name in watched
+        }
         for hook in settings.webhooks:
             offers[Duty("webhook", hook.name)] = Offer(partial(self._deliver, hook), hook.model_dump_json())
         self._duties.offer(offers)

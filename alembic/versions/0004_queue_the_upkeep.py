@@ -1,5 +1,8 @@
 """Queue clusters by when they are due, and give each replica one lease"""
 
+import json
+import time
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -31,3 +34,11 @@ def upgrade() -> None:
     )
     op.create_table("offers", *(sa.Column(name, sa.Text(), primary_key=True) for name in ("kind", "name", "replica")))
     op.create_index("offers_by_replica", "offers", ["replica"])
+
+    # Each cluster's own lease becomes the offer of a replica that has gone: the record of its last watch.
+    db = op.get_bind()
+    for cluster, value in db.execute(sa.text("SELECT cluster, value FROM facts WHERE name = 'duty:watch'")).all():
+        row = {"id": f"0003/{cluster}", "name": cluster, "until": min(json.loads(value).get("until", 0), time.time())}
+        db.execute(sa.text("INSERT INTO replicas (id, until, edition) VALUES (:id, :until, 0)"), row)
+        db.execute(sa.text("INSERT INTO offers (kind, name, replica) VALUES ('watch', :name, :id)"), row)
+    db.execute(sa.text("DELETE FROM facts WHERE name LIKE 'duty:%'"))

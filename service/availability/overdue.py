@@ -75,4 +75,5 @@ def _count(change: Change, launches: list[tuple[InstanceRecord, Cause]]) -> None
         record.overdue_at = change.now
         record.requested_at = record.requested_at or record.created_at
         save_instance(change, record)
+        change.wake("stirred")
     record_observations(change, [failed_launch(record, cause, change.now) for record, cause in launches])

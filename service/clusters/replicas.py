@@ -33,15 +33,14 @@ _WATCHED = PerCluster(
 
 
 def join(db: Connection, replica: str, edition: int, duties: Collection[Duty], now: float, until: float) -> None:
+    """An offer that has ended stays until another replica makes it, as the record of when that duty was last done."""
     lock(db, "replicas")
-    upsert_rows(db, replicas, [(replica, until, edition)])
-    # A dead replica's offer stays until another makes it, as the record of when that duty was last done.
-    dead = select(replicas.c.id).where(replicas.c.until <= now)
-    stale = db.execute(select(offers).where(offers.c.replica.in_(dead))).all()
-    replaced = [dict(row._mapping) for row in stale if (row.kind, row.name) in duties]
-    if replaced:
+    former = f"{replica}/{now}"
+    upsert_rows(db, replicas, [(replica, until, edition), (former, now, 0)])
+    db.execute(offers.update().where(offers.c.replica == replica).values(replica=former))
+    ended = select(offers).where(offers.c.replica.in_(select(replicas.c.id).where(replicas.c.until <= now)))
+    if replaced := [dict(row._mapping) for row in db.execute(ended) if (row.kind, row.name) in duties]:
         db.execute(offers.delete().where(*(column == bindparam(column.name) for column in offers.c)), replaced)
-    db.execute(offers.delete().where(offers.c.replica == replica))
     insert_rows(db, offers, [(*duty, replica) for duty in duties])
     db.execute(replicas.delete().where(replicas.c.until <= now, ~exists().where(offers.c.replica == replicas.c.id)))
 

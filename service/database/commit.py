@@ -86,7 +86,7 @@ class _ClusterLedger:
             insert_rows(self.db, events, new_events)
             topics.add("events")
         add_to_rows(self.db, tallies, [(name, *key, amount) for key, amount in self.tallies.items() if amount], "value")
-        if topics & {"events", "demand"}:
+        if topics & {"events", "demand", "stirred"}:
             self.counters.stirred_at, self.counters.due_at = now, min(self.counters.due_at, now + review_seconds)
         if self.counters != self.stored:
             upsert_rows(self.db, clusters, [_counter_values(self.counters)])

@@ -17,7 +17,7 @@ from service.database.statements import run_sql
 
 log = structlog.get_logger()
 
-# "stirred" comes from polling: within a second of any cluster's news, from whichever process.
+# "stirred" is any news of a cluster. The agenda also finds it by polling, whichever process wrote it.
 Topic = Literal["events", "operations", "cancellations", "demand", "stirred"]
 # It is given the cluster, or None if wake-ups may have been missed for any.
 Listener = Callable[[str | None], None]

@@ -52,7 +52,9 @@ class Store:
         self.timers = timers or Timers()
         self.signals = Signals()
         self._readers = ThreadPoolExecutor(_READERS, "read")
-        self._writers = ThreadPoolExecutor(POOL_SIZE - _READERS if database.is_postgres else 1, "write")
+        self._writers = ThreadPoolExecutor(POOL_SIZE - _READERS - 1 if database.is_postgres else 1, "write")
+        # A replica's lease must not wait behind reads, or behind writers that wait for some cluster's lock.
+        self._shared = ThreadPoolExecutor(1, "shared") if database.is_postgres else self._writers
         self._lanes: dict[str, _Lane] = {}
         self._known_clusters: set[str] = set()
 
@@ -95,9 +97,7 @@ class Store:
             with self.database.transaction(write=True) as db:
                 return work(db)
 
-        # On PostgreSQL every writer's thread may be waiting for some cluster's lock.
-        threads = self._readers if self.database.is_postgres else self._writers
-        return await asyncio.get_running_loop().run_in_executor(threads, run)
+        return await asyncio.get_running_loop().run_in_executor(self._shared, run)
 
     async def write(
         self,
@@ -155,6 +155,6 @@ class Store:
     async def close(self) -> None:
         if tasks := [lane.task for lane in self._lanes.values() if lane.task]:
             await asyncio.wait(tasks, timeout=5)
-        self._readers.shutdown(wait=False, cancel_futures=True)
-        self._writers.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._readers, self._writers, self._shared):
+            threads.shutdown(wait=False, cancel_futures=True)
         self.database.close()

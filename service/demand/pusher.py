@@ -63,10 +63,10 @@ class Pusher:
         """In observe mode: leave the slot as it would be had we never written it."""
         record, job = await self._store.read(self._cluster, lambda view: (PushRecord.load(view), job_request(view)))
         if parting_move(job, record, slot) is Move.HAND_BACK:
-            return SlotOrders(Rewrite(bundles_of(job), signed=False))
+            return SlotOrders(Rewrite(bundles_of(job), signed=False), accounted_for=False)
         if job or record != PushRecord():
             await self._store.write(self._cluster, _forget)
-        return SlotOrders()
+        return SlotOrders(accounted_for=False)
 
     def _position(self, view: View) -> _Position:
         inputs, last_event, last = read_plan_inputs(view, read_sums(view)), read_counters(view).last_event, self._last

@@ -8,6 +8,7 @@ from service.clusters.nodes import record_nodes
 from service.database.change import Change, View
 from service.database.store import Store
 from service.demand.pusher import Pusher
+from service.errors import Unavailable
 from service.seam.claims import Failed
 from service.seam.exchange import Head, Orders, Sighting
 from service.worker_groups.work import fail_groups, live_groups
@@ -30,7 +31,14 @@ async def exchange(store: Store, pusher: Pusher, sighting: Sighting, owners_had_
         return Orders(slot, settled=slot.rewrite is None)
     if not owners_had_time:
         return Orders(None, groups)
-    slot = await pusher.push(head, sighting)
+    try:
+        slot = await pusher.push(head, sighting)
+    except Unavailable:
+        raise
+    except Exception:
+        # Such as a job's request that is over the cluster's limits. Its worker groups must still be tended.
+        log.exception("push_failed", cluster=cluster)
+        return Orders(None, groups)
     # A job may overwrite the constraint at any moment, and Ray would then let the reserved nodes go.
     return Orders(slot, groups, settled=not (groups or slot.rewrite or head.slot.bundles))
 

@@ -141,5 +141,5 @@ class Watch:
             self._nodes.forget()
             raise
         self._last = _Exchange(sighting.head, self._orders, now)
-        self._first_look &= self._orders.slot is None
+        self._first_look &= not (self._orders.slot and self._orders.slot.accounted_for)
         return self._orders

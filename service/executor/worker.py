@@ -60,11 +60,14 @@ class Worker:
             running.stop()
         self._jobs.start(self._see_through(running))
 
-    async def hand_back(self) -> None:
-        """End the commands that are running, and return their operations without spending an attempt."""
+    def stop(self) -> None:
+        """End the commands that are running, and start no more."""
         self._stopping = True
         for running in self._running:
             running.stop()
+
+    async def hand_back(self) -> None:
+        """Wait until the operations that were stopped have been returned, with no attempt spent."""
         await self._jobs.wait(8)
         for tasks in (self._jobs, self._renewals):
             await tasks.cancel()

@@ -99,6 +99,8 @@ class SlotOrders:
     rewrite: Rewrite | None = None
     remove_note: bool = False
     wants_verdict: bool = False
+    # False in observe mode, where the service does not ask whose the constraint is.
+    accounted_for: bool = True
 
 
 @dataclass(frozen=True)

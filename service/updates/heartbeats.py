@@ -8,7 +8,6 @@ from service.steering.advice import announce_changes
 from service.steering.stand_ins import drain_replaced
 
 _FORMER_HOSTS_KEPT = 16
-_CATCH_UP_SECONDS = 10
 
 
 def record_report(change: Change, report: AutoscalerReport) -> None:
@@ -27,7 +26,7 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
         change.wake("demand")
     if is_stale(earlier, change.now):
         # Launches were not counted as overdue while it was silent.
-        change.visit_by(change.now + _CATCH_UP_SECONDS)
+        change.wake("stirred")
     if before.session_name != report.session_name:
         change.wake("demand")
     if before.install_lease_until is not None and before.install_lease_until < change.now:

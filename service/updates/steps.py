@@ -78,6 +78,7 @@ class Steps:
         if values_of(record) == before and not acted:
             return False
         self._changed[record.instance_id] = record
+        self._change.wake("stirred")
         return True
 
     def save(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import fnmatch
+import time
 
 import httpx
 import structlog
@@ -25,7 +26,7 @@ _TIMEOUT_SECONDS = 10
 _REFUSALS = (400, 413, 422)
 _TRIES_WHEN_REFUSED = 5
 _CALLS_AT_ONCE = 20
-_IDLE_SECONDS = 60
+_CHECK_SECONDS = 60
 # News that comes within this time of a delivery is read in one go.
 _GATHER_SECONDS = 0.2
 
@@ -35,8 +36,10 @@ class Courier:
 
     def __init__(self, store: Store, hook: Webhook) -> None:
         self._store, self._hook = store, hook
-        # Clusters that have had news since their feed was last read. None stands for any.
-        self._news: set[str | None] = {None}
+        # Clusters that have had news since their feed was last read.
+        self._news: set[str] = set()
+        # When all clusters are next checked, in case a wake-up was missed.
+        self._check_at = 0.0
         self._alarm, self._rounds, self._calls = Alarm(), Tasks(), asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def run(self) -> None:
@@ -51,20 +54,27 @@ class Courier:
                     await self._rounds.cancel()
 
     def _hear(self, cluster: str | None) -> None:
-        self._news.add(cluster)
+        if cluster is None:
+            self._check_at = 0
+        else:
+            self._news.add(cluster)
         self._alarm.set()
 
     async def _start_rounds(self) -> float:
-        if None in self._news:
-            self._news.update(await self._store.query(lambda db: clusters_behind(db, self._hook)))
-            self._news.discard(None)
-        for cluster in list(filter(None, self._news)):
+        if time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + _CHECK_SECONDS
+            try:
+                self._news.update(await self._store.query(lambda db: clusters_behind(db, self._hook)))
+            except Exception:
+                self._check_at = 0
+                raise
+        for cluster in list(self._news):
             if not (self._store.settings.serves(cluster) and hooks_for([self._hook], cluster)):
                 self._news.discard(cluster)
             elif cluster not in self._rounds:
                 self._rounds.start(self._catch_up(cluster), cluster)
         await asyncio.sleep(_GATHER_SECONDS)
-        return _IDLE_SECONDS
+        return self._check_at - time.monotonic()
 
     async def _catch_up(self, cluster: str) -> None:
         while cluster in self._news:

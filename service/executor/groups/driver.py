@@ -103,9 +103,8 @@ class Driver:
             failure = DriverLost(str(error), getattr(error, "code", "driver_failed"))
         finally:
             self._process = None
-            process.failure = failure or DriverLost(
-                f"The head's Ray driver ended; check clusters.{access.cluster}.python. {output.last_line()}".strip()
-            )
+            ended = f"The Ray driver on the head ended; check clusters.{access.cluster}.python. {output.last_line()}"
+            process.failure = failure or DriverLost(ended.strip())
             process.ready.set()
             for waiting in process.replies.values():
                 if not waiting.done():

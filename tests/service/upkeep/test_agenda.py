@@ -7,7 +7,7 @@ from service.clusters.facts import read_counters
 from service.database.store import Store
 from tests.rigs.ports import free_port
 from tests.rigs.timers import QUICK
-from tests.rigs.updates import launch_failed, launched, running
+from tests.rigs.updates import launch_failed, launched, running, update
 from tests.rigs.waiting import eventually
 
 
@@ -83,3 +83,20 @@ def test_retention_reaches_a_cluster_in_which_nothing_happens(serve):
     service.send(launch_failed("a"))
     service.advance(15 * 86_400)
     eventually(lambda: not list(service.client.list_instances()))
+
+
+def test_a_pod_that_turns_out_unschedulable_in_a_quiet_cluster_is_announced(serve):
+    service = serve({})
+    service.client.report_autoscaler({"node_types": {"gpu": {}}, "unschedulable": {}})
+    service.send(launched("a")[:3])
+    assert settle(service) > 3_000
+    service.client.report_autoscaler({"node_types": {"gpu": {}}, "unschedulable": {"vm-a": "0/3 nodes are available"}})
+    assert eventually(lambda: service.events("steering.changed"))[0]["data"]["state"] == "resting"
+
+
+def test_a_snapshot_that_changes_no_status_is_sampled_too(serve):
+    service = serve({})
+    service.client.send_snapshot([update("a", "RAY_RUNNING")])
+    settle(service)
+    service.client.send_snapshot([update("a", "RAY_RUNNING", instance_type="gpu")])
+    eventually(lambda: service.client.get_history()["items"][-2]["instances"][0]["instance_type"] == "gpu")

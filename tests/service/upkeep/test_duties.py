@@ -1,9 +1,17 @@
 from collections import Counter
 
+import pytest
+from alembic import command
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.clusters.replicas import Duty
+from service.clusters.replicas import Duty, last_watched
+from service.clusters.tables import facts
+from service.config.model import Config
+from service.database.bulk import insert_rows
+from service.database.change import View
+from service.database.engine import Database
+from service.database.migration import alembic_config, migrate
 from service.upkeep.dealing import deal
 from tests.rigs.tables import row_counts
 from tests.rigs.waiting import eventually
@@ -66,3 +74,28 @@ def test_restarts_leave_no_rows_behind(serve, gcs):
         eventually(lambda reads=reads: gcs.reads > reads)
     counts = row_counts(service.store.database)
     assert (counts["replicas"], counts["offers"]) == (1, 1)
+
+
+def test_a_cluster_that_its_only_worker_drops_on_a_reload_is_said_to_be_unwatched(serve, gcs):
+    worker, door = serve({"gcs_address": gcs.address}), serve({"gcs_address": gcs.address}, workers=False)
+    eventually(lambda: door.client.get_cluster()["gcs"])
+    worker.run(worker.runtime.configure(Config()))
+    eventually(lambda: row_counts(door.store.database)["replicas"] == 2)
+    door.advance(61)
+    assert door.client.get_cluster()["problems"] == {"workers_silent": 1}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_when_a_cluster_was_last_watched_survives_the_upgrade(kind, request, tmp_path):
+    url = f"sqlite:///{tmp_path}/old.db" if kind == "sqlite" else request.getfixturevalue("postgres").new_database()
+    database, config = Database(url), alembic_config()
+    with database.transaction(write=True) as db:
+        # Once it has been used, Alembic leaves the commit to us.
+        db.exec_driver_sql("SELECT 1")
+        config.attributes["connection"] = db
+        command.upgrade(config, "0001")
+        insert_rows(db, facts, [("prod", "duty:watch", '{"holder": "a", "until": 12.5}')])
+    migrate(database)
+    with database.transaction(write=False) as db:
+        assert [last_watched(View(db, name, None, 0)) for name in ("prod", "other")] == [12.5, None]
+    database.close()

@@ -5,6 +5,7 @@ import pytest
 from service.executor.groups.driver import DriverLost, RayRefused
 from service.executor.groups.seats import assign_seats
 from service.executor.ray.channel import GcsError
+from service.executor.ray.gcs import Gcs
 from tests.rigs.fake_ray import FakeRay
 from tests.rigs.waiting import eventually
 
@@ -127,3 +128,14 @@ def test_workers_of_one_node_get_adjacent_ranks():
         ("a", 4, 1, 2),
         ("c", 3, 0, 1),
     ]
+
+
+def test_a_group_is_still_tended_while_a_jobs_request_cannot_be_stored(serve, gcs, ray, monkeypatch):
+    monkeypatch.setattr(Gcs, "namespace", lambda *_: ray)
+    client = serve({"gcs_address": gcs.address}, config={"limits": {"requests_per_cluster": 1}}).client
+    client.put_resource_request("only", [{"CPU": 1}])
+    eventually(gcs.bundles)
+    gcs.job_requests(({"GPU": 1}, 1))
+    client.put_worker_group("g", 2)
+    ray.actors.remove(reaches(client, "running")["workers"][1]["actor_name"])
+    assert reaches(client, "failed")["error"]["code"] == "worker_died"
