@@ -3,7 +3,7 @@
 A scrape of 2,000 clusters has half a million lines, for which prometheus_client's own writer takes seconds.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -18,34 +18,43 @@ _BOUNDS = (*map(str, DURATION_BUCKETS), "+Inf")
 _CLUSTER = "\0"
 
 
+# A template, and its values.
+_Lines = tuple[bytes, tuple[float, ...]]
+_CHUNK_BYTES = 2**18
+
+
 class ClusterLines:
     def __init__(self, cluster: str) -> None:
-        self._cluster = _escaped(cluster)
-        self.by_family: dict[str, str] = {}
+        self._cluster = _escaped(cluster).encode()
+        self._by_family: dict[str, _Lines] = {}
 
     def add(self, family: str, values: Mapping[Any, float]) -> None:
-        text = _template(family, tuple(values)) % tuple(values.values())
-        self.by_family[family] = text.replace(_CLUSTER, self._cluster)
+        self._by_family[family] = _template(family, tuple(values)), tuple(values.values())
 
     def add_histograms(self, family: str, names: Iterable[str], tally: Mapping[tuple[str, str], float]) -> None:
         """The tally has a count for each name and bound, and each name's sum."""
-        observed, texts = {name for name, _ in tally}, []
-        for name in sorted(observed.union(names)):
-            if name in observed:
-                counts = list(accumulate([tally.get((name, bound), 0.0) for bound in _BOUNDS]))
-                texts.append(_histogram_template(family, name) % (*counts, counts[-1], tally.get((name, "sum"), 0.0)))
-            else:
-                texts.append(_empty_histogram(family, name))
-        self.by_family[family] = "".join(texts).replace(_CLUSTER, self._cluster)
+        observed, values = tuple(sorted({name for name, _ in tally})), []
+        for name in observed:
+            counts = list(accumulate([tally.get((name, bound), 0.0) for bound in _BOUNDS]))
+            values += [*counts, counts[-1], tally.get((name, "sum"), 0.0)]
+        self._by_family[family] = _histograms_template(family, tuple(names), observed), tuple(values)
+
+    def text(self, family: str) -> bytes:
+        template, values = self._by_family.get(family, (b"", ()))
+        return (template % values).replace(_CLUSTER.encode(), self._cluster)
 
 
-def render(clusters: list[ClusterLines]) -> bytes:
-    parts = []
+def render(clusters: list[ClusterLines], last: bytes) -> Iterator[bytes]:
+    """In pieces, so that the whole text is never in memory."""
+    chunk = bytearray()
     for name, family in FAMILIES.items():
-        full_name = _full_name(name)
-        parts.append(f"# HELP {full_name} {family.help}\n# TYPE {full_name} {family.kind}\n".encode())
-        parts += [cluster.by_family.get(name, "").encode() for cluster in clusters]
-    return b"".join(parts)
+        chunk += f"# HELP {_full_name(name)} {family.help}\n# TYPE {_full_name(name)} {family.kind}\n".encode()
+        for cluster in clusters:
+            chunk += cluster.text(name)
+            if len(chunk) > _CHUNK_BYTES:
+                yield bytes(chunk)
+                chunk.clear()
+    yield bytes(chunk + last)
 
 
 def _full_name(family: str) -> str:
@@ -56,23 +65,22 @@ def _escaped(value: str) -> str:
     return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
 
-def _line(family: str, cell: Cell, suffix: str = "", **more: str) -> str:
+def _line(family: str, cell: Cell, value: str, suffix: str = "", **more: str) -> str:
     labels = {"cluster": _CLUSTER, **dict(zip(FAMILIES[family].labels, cell, strict=True)), **more}
-    listed = ",".join(f'{name}="{_escaped(value)}"' for name, value in sorted(labels.items()))
-    return f"{_full_name(family)}{suffix}{{{listed}}}".replace("%", "%%") + " %s\n"
+    listed = ",".join(f'{name}="{_escaped(text)}"' for name, text in sorted(labels.items()))
+    return f"{_full_name(family)}{suffix}{{{listed}}}".replace("%", "%%") + f" {value}\n"
 
 
-@lru_cache(maxsize=2_048)
-def _template(family: str, cells: tuple[Cell, ...]) -> str:
-    return "".join(_line(family, cell) for cell in cells)
+@lru_cache(maxsize=1_024)
+def _template(family: str, cells: tuple[Cell, ...]) -> bytes:
+    return "".join(_line(family, cell, "%r") for cell in cells).encode()
 
 
-@lru_cache(maxsize=2_048)
-def _histogram_template(family: str, name: str) -> str:
-    buckets = [_line(family, (name,), "_bucket", le=bound) for bound in _BOUNDS]
-    return "".join([*buckets, _line(family, (name,), "_count"), _line(family, (name,), "_sum")])
-
-
-@lru_cache(maxsize=2_048)
-def _empty_histogram(family: str, name: str) -> str:
-    return _histogram_template(family, name) % ((0.0,) * (len(_BOUNDS) + 2))
+@lru_cache(maxsize=256)
+def _histograms_template(family: str, names: tuple[str, ...], observed: tuple[str, ...]) -> bytes:
+    lines = []
+    for name in sorted({*names, *observed}):
+        value = "%r" if name in observed else "0.0"
+        lines += [_line(family, (name,), value, "_bucket", le=bound) for bound in _BOUNDS]
+        lines += [_line(family, (name,), value, suffix) for suffix in ("_count", "_sum")]
+    return "".join(lines).encode()

@@ -1,7 +1,7 @@
 import asyncio
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 from prometheus_client import generate_latest
 
 from api.calls import Call, by_name, router_for, rules
@@ -38,5 +38,5 @@ async def get_readiness(request: Request) -> Probe:
 async def get_metrics(call: Call, request: Request) -> Response:
     """Only for the clusters that this token may see."""
     clusters = await call.runtime.store.read_each(await call.visible_clusters(), cluster_lines)
-    text = await asyncio.to_thread(lambda: render(clusters) + generate_latest(request.app.state.metrics.registry))
-    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+    pieces = render(clusters, last=await asyncio.to_thread(generate_latest, request.app.state.metrics.registry))
+    return StreamingResponse(pieces, media_type="text/plain; version=0.0.4; charset=utf-8")

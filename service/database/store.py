@@ -31,7 +31,7 @@ _READERS = 4
 # PostgreSQL slows down for every connection when one transaction has more savepoints than this.
 _GROUP_SIZE = 60
 _QUEUE_LIMIT = 10_000
-_BATCH_SIZE = 250
+_BATCH_SIZE = 1_000
 
 
 class _Lane:
