@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import chain, islice, product
 from typing import Any, get_args
 
@@ -32,7 +33,8 @@ MOST_LABEL_VALUES = 100
 _KINDS, _STATES, _NOTICES = get_args(Kind), get_args(SteeringState), get_args(NoticeKind)
 
 
-def _zeros(*labels: Iterable[str]) -> dict[Any, float]:
+@lru_cache(maxsize=256)
+def _zeros(*labels: tuple[str, ...]) -> dict[Any, float]:
     """A counter that first appears at 1 shows no increase, so each starts at 0."""
     return dict.fromkeys(product(*labels), 0.0)
 
@@ -88,11 +90,15 @@ def _add_node_types(lines: ClusterLines, view: View) -> None:
     lines.add("hourly_cost", bounded.fold(_cells(hourly_costs(view, counts))))
     lines.add("availability_score", {(name,): score_at(*state, now) for name, state in shown.items()})
     lines.add("availability_recovery", {(name,): recovery_at(*state, now) for name, state in shown.items()})
-    lines.add("steering_state", _zeros(shown, _STATES) | {(name, advice.steering[name].state): 1.0 for name in shown})
+    lines.add(
+        "steering_state", _zeros(tuple(shown), _STATES) | {(name, advice.steering[name].state): 1.0 for name in shown}
+    )
     launches = bounded.fold(read_tally(view, "launch_seconds"))
     others = ["other"] * (len(shown) < len(advice.candidates))
     lines.add_histograms("launch_duration_seconds", [*shown, *others], launches)
-    lines.add("interruptions", bounded.fold(_zeros(advice.candidates, _NOTICES) | read_tally(view, "interruptions")))
+    lines.add(
+        "interruptions", bounded.fold(_zeros(tuple(advice.candidates), _NOTICES) | read_tally(view, "interruptions"))
+    )
 
 
 def _add_demand(lines: ClusterLines, view: View) -> None:

@@ -79,12 +79,17 @@ def among_keys(column: ColumnElement[Any]) -> ColumnElement[bool]:
     return _AmongKeys(column, bindparam("keys"))
 
 
+def _text_array(keys: Collection[str]) -> str:
+    """psycopg would convert a list item by item, in Python."""
+    return '{"' + "\0".join(keys).replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","') + '"}'
+
+
 def select_among(db: Connection, query: ClauseElement, keys: Collection[str], **values: object) -> list[Any]:
     """Run a query that has `among_keys`."""
     if not keys:
         return []
     statement, constants = _compiled(query, db.dialect.name)
-    listed = orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else list(keys)
+    listed = orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else _text_array(keys)
     # A kept plan may compare every row with every key.
     return run_sql(db, statement, {**constants, **values, "keys": listed}, plan_afresh=len(keys) > _FEW_KEYS)
 

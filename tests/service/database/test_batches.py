@@ -22,7 +22,9 @@ def fill(service, number):
             client.send_updates([update("gone", "TERMINATING", upsert=True, cloud_instance_id="vm")])
 
 
-@pytest.mark.parametrize("work", [summarize, lambda view: b"".join(render([cluster_lines(view)], b""))], ids=["list", "metrics"])
+@pytest.mark.parametrize(
+    "work", [summarize, lambda view: b"".join(render([cluster_lines(view)], b""))], ids=["list", "metrics"]
+)
 def test_they_are_the_same_and_more_clusters_take_no_more_queries(serve, monkeypatch, work):
     service, queries = serve(workers=False), []
     for number in range(12):

@@ -15,7 +15,7 @@ times = st.floats(allow_nan=False, allow_infinity=False)
 records = st.builds(
     InstanceRecord,
     cluster=st.just("prod"),
-    instance_id=st.sampled_from("abc"),
+    instance_id=st.sampled_from(["NULL", 'a","b', "\\", "{ é\n}"]),
     position=st.integers(0, 2**63 - 1),
     created_at=times,
     status=texts,
@@ -37,6 +37,8 @@ def test_whatever_differs_is_read_back_exactly(database_url):
             save_differences(db, instances, [(stored.get(record.instance_id), values_of(record)) for record in batch])
             wanted = stored | {record.instance_id: values_of(record) for record in batch}
             assert {row.instance_id: tuple(row) for row in db.execute(select(instances))} == wanted
+            keys = [record.instance_id for record in batch]
+            assert sorted(row[1] for row in instance_rows(View(db, "prod", None, 0), keys)) == sorted(keys)
 
     check()
     database.close()
