@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import chain, islice, product
+from itertools import chain, islice
 from typing import Any, get_args
 
-from api.metrics.scrape import ClusterLines
+from api.metrics.scrape import ClusterLines, Grid
 from schemas.explanations import ProblemKind
 from schemas.interruptions import NoticeKind
 from schemas.operations import Kind
@@ -33,16 +33,19 @@ MOST_LABEL_VALUES = 100
 _KINDS, _STATES, _NOTICES = get_args(Kind), get_args(SteeringState), get_args(NoticeKind)
 
 
+_DECISIONS = Grid("steering_decisions", get_args(DecisionKind), ("true", "false"))
+_OPERATIONS = Grid("operations", _KINDS, ("pending", "running"))
+_ENDED = Grid("operations_ended", _KINDS, ("succeeded", "failed", "cancelled"))
+_QUEUE_AGES = Grid("operation_queue_age_seconds", _KINDS)
+_GROUPS = Grid("worker_groups", LIVE_STATES)
+_PROBLEMS = Grid("problems", get_args(ProblemKind))
+
+
 @lru_cache(maxsize=256)
-def _zeros(*labels: tuple[str, ...]) -> dict[Any, float]:
-    """A counter that first appears at 1 shows no increase, so each starts at 0."""
-    return dict.fromkeys(product(*labels), 0.0)
-
-
-_NO_DECISIONS = _zeros(get_args(DecisionKind), ("true", "false"))
-_NO_OPERATIONS = _zeros(_KINDS, ("pending", "running"))
-_NONE_ENDED = _zeros(_KINDS, ("succeeded", "failed", "cancelled"))
-_NO_QUEUES, _NO_GROUPS, _NO_PROBLEMS = _zeros(_KINDS), _zeros(LIVE_STATES), _zeros(get_args(ProblemKind))
+def _grids_of(node_types: tuple[str, ...], folded: bool) -> tuple[Grid, Grid]:
+    return Grid("steering_state", node_types, _STATES), Grid(
+        "interruptions", [*node_types, *["other"] * folded], _NOTICES
+    )
 
 
 class _Bounded:
@@ -69,10 +72,10 @@ def cluster_lines(view: View) -> ClusterLines:
     _add_node_types(lines, view)
     _add_demand(lines, view)
     _add_operations(lines, view)
-    lines.add("steering_decisions", _NO_DECISIONS | read_tally(view, "steering"))
+    lines.add_grid(_DECISIONS, read_tally(view, "steering"))
     lines.add("stand_ins", {(): float(len(running_stand_ins(view)))})
-    lines.add("worker_groups", _NO_GROUPS | _cells(count_groups(view, LIVE_STATES)))
-    lines.add("problems", _NO_PROBLEMS | _cells(survey_problems(view, limit=0).counts))
+    lines.add_grid(_GROUPS, _cells(count_groups(view, LIVE_STATES)))
+    lines.add_grid(_PROBLEMS, _cells(survey_problems(view, limit=0).counts))
     if health := Capabilities(view).health:
         lines.add("gcs_up", {(): float(health.error is None)})
     return lines
@@ -90,15 +93,12 @@ def _add_node_types(lines: ClusterLines, view: View) -> None:
     lines.add("hourly_cost", bounded.fold(_cells(hourly_costs(view, counts))))
     lines.add("availability_score", {(name,): score_at(*state, now) for name, state in shown.items()})
     lines.add("availability_recovery", {(name,): recovery_at(*state, now) for name, state in shown.items()})
-    lines.add(
-        "steering_state", _zeros(tuple(shown), _STATES) | {(name, advice.steering[name].state): 1.0 for name in shown}
-    )
+    folded = len(shown) < len(advice.candidates)
+    states, notices = _grids_of(tuple(shown), folded)
+    lines.add_grid(states, {(name, advice.steering[name].state): 1.0 for name in shown})
+    lines.add_grid(notices, bounded.fold(read_tally(view, "interruptions")))
     launches = bounded.fold(read_tally(view, "launch_seconds"))
-    others = ["other"] * (len(shown) < len(advice.candidates))
-    lines.add_histograms("launch_duration_seconds", [*shown, *others], launches)
-    lines.add(
-        "interruptions", bounded.fold(_zeros(tuple(advice.candidates), _NOTICES) | read_tally(view, "interruptions"))
-    )
+    lines.add_histograms("launch_duration_seconds", [*shown, *["other"] * folded], launches)
 
 
 def _add_demand(lines: ClusterLines, view: View) -> None:
@@ -112,11 +112,10 @@ def _add_demand(lines: ClusterLines, view: View) -> None:
 
 
 def _add_operations(lines: ClusterLines, view: View) -> None:
-    sizes, ages = dict(_NO_OPERATIONS), dict(_NO_QUEUES)
-    for queue in live_queues(view):
-        sizes[queue.kind, queue.state] = float(queue.size)
-        ages[queue.kind,] = max(ages[queue.kind,], view.now - (queue.oldest_due_at or view.now))
-    lines.add("operations", sizes)
-    lines.add("operation_queue_age_seconds", ages)
-    lines.add("operations_ended", _NONE_ENDED | read_tally(view, "operations"))
+    queues, ages = live_queues(view), dict[Any, float]()
+    for queue in queues:
+        ages[queue.kind,] = max(ages.get((queue.kind,), 0.0), view.now - (queue.oldest_due_at or view.now))
+    lines.add_grid(_OPERATIONS, {(queue.kind, queue.state): float(queue.size) for queue in queues})
+    lines.add_grid(_QUEUE_AGES, ages)
+    lines.add_grid(_ENDED, read_tally(view, "operations"))
     lines.add_histograms("operation_duration_seconds", _KINDS, read_tally(view, "operation_seconds"))

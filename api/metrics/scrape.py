@@ -5,7 +5,7 @@ A scrape of 2,000 clusters has half a million lines, for which prometheus_client
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 from api.metrics.families import FAMILIES
@@ -16,11 +16,20 @@ Cell = tuple[str, ...]
 _BOUNDS = (*map(str, DURATION_BUCKETS), "+Inf")
 # No name holds this character, so in a template it can stand for the cluster's.
 _CLUSTER = "\0"
+_CLUSTER_BYTES = _CLUSTER.encode()
 
 
 # A template, and its values.
 _Lines = tuple[bytes, tuple[float, ...]]
 _CHUNK_BYTES = 2**18
+
+
+class Grid:
+    """Series that are there even at 0: a counter that first appears at 1 shows no increase."""
+
+    def __init__(self, family: str, *labels: Iterable[str]) -> None:
+        self.family, self.zeros = family, dict.fromkeys(product(*labels), 0.0)
+        self.all_zero: _Lines = "".join(_line(family, cell, "0.0") for cell in self.zeros).encode(), ()
 
 
 class ClusterLines:
@@ -30,6 +39,12 @@ class ClusterLines:
 
     def add(self, family: str, values: Mapping[Any, float]) -> None:
         self._by_family[family] = _template(family, tuple(values)), tuple(values.values())
+
+    def add_grid(self, grid: Grid, values: dict[Any, float]) -> None:
+        if values:
+            self.add(grid.family, grid.zeros | values)
+        else:
+            self._by_family[grid.family] = grid.all_zero
 
     def add_histograms(self, family: str, names: Iterable[str], tally: Mapping[tuple[str, str], float]) -> None:
         """The tally has a count for each name and bound, and each name's sum."""
@@ -41,7 +56,7 @@ class ClusterLines:
 
     def text(self, family: str) -> bytes:
         template, values = self._by_family.get(family, (b"", ()))
-        return (template % values).replace(_CLUSTER.encode(), self._cluster)
+        return (template % values).replace(_CLUSTER_BYTES, self._cluster)
 
 
 def render(clusters: list[ClusterLines], last: bytes) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from functools import lru_cache
 
 from sqlalchemy import Connection, bindparam, select
 
@@ -29,6 +30,11 @@ _COUNTED = select(failed_launches.c.digest).where(
 )
 
 
+# For reading only. Most states are the same at each scrape as at the last.
+_pool_state = lru_cache(maxsize=8_192)(PoolState.model_validate_json)
+_type_state = lru_cache(maxsize=8_192)(TypeState.model_validate_json)
+
+
 def pool_key(view: View, node_type: str) -> PoolKey:
     shared = view.config.node_type(node_type).pool
     return ("", shared) if shared else (view.cluster, node_type)
@@ -50,12 +56,12 @@ def load_types(view: View, names: Collection[str]) -> dict[str, TypeState]:
 
 
 def own_pools(view: View) -> dict[PoolKey, PoolState]:
-    return {(view.cluster, name): PoolState.model_validate_json(state) for name, state in view.rows(_OWN_POOLS)}
+    return {(view.cluster, name): _pool_state(state) for name, state in view.rows(_OWN_POOLS)}
 
 
 @once_per_read
 def stored_types(view: View) -> dict[str, TypeState]:
-    return {name: TypeState.model_validate_json(state) for name, state in view.rows(_ALL_TYPES)}
+    return {name: _type_state(state) for name, state in view.rows(_ALL_TYPES)}
 
 
 def shared_pools(db: Connection) -> dict[str, str]:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import orjson
@@ -52,7 +52,7 @@ class View:
     # None in a write, where what was read may change.
     remembered: dict[Hashable, Any] | None = field(default=None, kw_only=True)
 
-    @property
+    @cached_property
     def config(self) -> ClusterConfig:
         return self.settings.cluster(self.cluster)
 

@@ -142,7 +142,7 @@ class ProcessService(Service):
     def start(self, wait=True):
         settings = {"NODEKEEPER_PORT": str(self.port), "NODEKEEPER_DATABASE_URL": self.database_url}
         settings["NODEKEEPER_CONFIG"] = str(self.config_file or "")
-        settings["PYTHONPATH"] = os.environ.get("PYTHONPATH") or str(ROOT)
+        settings["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         with self.log_file.open("ab") as log:
             environment = {**os.environ, **settings, **self._environment}
             self.process = subprocess.Popen(self._command, env=environment, stdout=log, stderr=log, cwd=self.folder)
