@@ -17,7 +17,7 @@ from api.access import is_loopback
 from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
-from service.background import Tasks
+from nodekeeper.base.background import Tasks
 from service.config.loading import config_notes
 from service.config.model import Config
 from service.database.engine import Database

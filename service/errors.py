@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic_core import ErrorDetails
 
+from nodekeeper.base.errors import TryLater
 from schemas.errors import Code
 from schemas.fields import NO_NUL
 
@@ -61,8 +62,8 @@ def invalid_field(field: str, message: str, code: Code = Code.INVALID_REQUEST) -
     return ServiceError(code, f"{field}: {message}", errors=[{"field": field, "message": message}])
 
 
-class Unavailable(ServiceError):
-    """An outage. The same call may work later."""
+class Unavailable(ServiceError, TryLater):
+    """An outage, as a caller is told of it."""
 
 
 class DatabaseUnavailable(Unavailable):

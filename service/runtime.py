@@ -5,7 +5,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from service.background import Tasks
+from nodekeeper.base.background import Tasks
+from nodekeeper.executor.kit import Kit
+from nodekeeper.executor.ray.channel import protos
+from nodekeeper.executor.watch import Watch
+from nodekeeper.executor.worker import Worker
 from service.clusters.capabilities import watches_ray
 from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
@@ -16,10 +20,6 @@ from service.dispatch.claims import Claimer
 from service.dispatch.desk import DirectDesk
 from service.events.feed import Feed
 from service.events.webhooks import start_cursors
-from service.executor.kit import Kit
-from service.executor.ray.channel import protos
-from service.executor.watch import Watch
-from service.executor.worker import Worker
 from service.upkeep.agenda import Agenda
 from service.upkeep.courier import Courier
 from service.upkeep.deadlines import Deadlines

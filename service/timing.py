@@ -1,40 +1,7 @@
-"""Lengths of time: when one ends, how long to wait before trying again, and how to say one to a person."""
-
-import math
-from dataclasses import dataclass
+"""Lengths of time: when one ends, and how to say one to a person."""
 
 from schemas.fields import Period, format_time
 from service.errors import invalid_field
-
-
-@dataclass(frozen=True)
-class Timers:
-    """The service's leases and paces, in seconds. Tests shorten them."""
-
-    operation_lease: float = 10
-    replica_lease: float = 6
-    # How often each replica asks the database what is due. Wake-ups only make things faster.
-    poll: float = 0.5
-    # How long after a change a cluster is sampled, and its steering announced.
-    review: float = 10
-    # A gap this long between two polls means that the process was frozen, or its database stalled.
-    outage_gap: float = 10
-    # How often a GCS is read: while anything is in motion, and once nothing has been for `calm_after`.
-    watch: float = 1
-    idle_watch: float = 7
-    calm_after: float = 30
-    # How often stray parts of worker groups are looked for, while anything is in motion.
-    sweep: float = 10
-    # An idle watch still sweeps, and asks for its orders, this often.
-    idle_exchange: float = 60
-    # How often a draining node or a booting machine is looked at.
-    node_poll: float = 2
-    # The first pause after a webhook has failed.
-    webhook_retry: float = 1
-
-
-def backoff(first: float, failures: int, longest: float = math.inf) -> float:
-    return float(min(first * 2 ** min(failures, 30), longest))
 
 
 def describe_span(seconds: float) -> str:

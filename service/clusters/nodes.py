@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
+from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
 from service.clusters.tables import ray_nodes
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.statements import among_keys, select_in
-from service.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
 
 _NODES = select(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since, ray_nodes.c.detail)
 _BY_ID = _NODES.where(ray_nodes.c.cluster == bindparam("cluster"), among_keys(ray_nodes.c.node_id))

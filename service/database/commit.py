@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, select
 from sqlalchemy.dialects import postgresql, sqlite
 
+from nodekeeper.base.timing import Timers
 from service.config.model import Config
 from service.database.bulk import add_to_rows, insert_rows, upsert_rows
 from service.database.change import Change, Counters
@@ -18,7 +19,6 @@ from service.database.engine import UNAVAILABLE, Database
 from service.database.signals import Topic, notify_peers
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
-from service.timing import Timers
 
 # A group stops taking writes after this long, so that an urgent one never waits behind several large ones.
 _GROUP_SECONDS = 0.02

@@ -12,7 +12,7 @@ import psycopg
 import structlog
 from sqlalchemy import Connection
 
-from service.background import Alarm
+from nodekeeper.base.background import Alarm
 from service.database.statements import run_sql
 
 log = structlog.get_logger()

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from sqlalchemy import Connection, select
 
+from nodekeeper.base.timing import Timers
 from schemas.errors import Code
 from service.config.model import Config
 from service.database.batches import Batch
@@ -20,7 +21,6 @@ from service.database.engine import POOL_SIZE, Database
 from service.database.signals import Signals
 from service.database.tables import clusters
 from service.errors import DatabaseUnavailable, ServiceError
-from service.timing import Timers
 
 Result = TypeVar("Result")
 # Urgent work goes ahead of what is queued. A preemption also interrupts a large batch that is being applied.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from nodekeeper.seam.shapes import Shape, parse_selector, to_units
 from schemas.clusters import AutoscalerReport
-from service.shapes import Shape, parse_selector, to_units
 
 # A node gets these when it starts, whatever its type declares.
 _UNDECLARED = ("memory", "object_store_memory", "node:", "accelerator_type:")

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nodekeeper.seam.shapes import Shape
 from service.demand.capacity import Capacity
 from service.demand.rules import ONE_CPU
-from service.shapes import Shape
 
 REASONS = {
     "fits_no_node_type": "No node type that the autoscaler may launch can hold this bundle.",

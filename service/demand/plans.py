@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from nodekeeper.seam.shapes import Shape
 from schemas.demand import Withheld
 from service.clusters.facts import Fact, cluster_limits
 from service.database.change import View
@@ -12,7 +13,6 @@ from service.demand.requests import find_request, live_requests, shape_reply, sh
 from service.demand.rules import ONE_CPU, parse_shape
 from service.demand.slot import JOB_REQUEST, Claims
 from service.demand.sums import Sums
-from service.shapes import Shape
 
 _WITHHELD_SHOWN = 100
 _VERDICT_SECONDS = 3_600

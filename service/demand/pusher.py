@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
+from nodekeeper.seam.exchange import Head, Rewrite, Sighting, Slot, SlotOrders, Verdict, bundles_of
+from nodekeeper.seam.shapes import Shape
 from service.clusters.facts import read_counters
 from service.database.change import Change, View
 from service.database.store import Store
@@ -13,8 +15,6 @@ from service.demand.plans import PlanInputs, PushRecord, job_request, plan_push,
 from service.demand.slot import Move, claims_after, next_move, parting_move, read_note
 from service.demand.sums import read_sums
 from service.demand.verdicts import learn, remember
-from service.seam.exchange import Head, Rewrite, Sighting, Slot, SlotOrders, Verdict, bundles_of
-from service.shapes import Shape
 
 
 @dataclass(frozen=True)

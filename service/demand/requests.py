@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import ClauseElement, Connection, bindparam, select
 
+from nodekeeper.seam.shapes import Shape
 from schemas import limits
 from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceRequestPage
 from schemas.demand import Shape as ShapeReply
@@ -22,7 +23,6 @@ from service.demand.rules import count_shapes, parse_shape, sum_amounts
 from service.demand.tables import demand_shapes
 from service.demand.tables import resource_requests as requests
 from service.errors import ServiceError, invalid_field
-from service.shapes import Shape
 
 _EXPIRY_BATCH = 500
 # After an outage a request gets its own time to live again, within these bounds. A client that was backing off

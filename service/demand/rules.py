@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
+from nodekeeper.seam.shapes import UNITS, Shape, from_units, to_units
 from schemas.demand import ResourceRequestInput
-from service.shapes import UNITS, Shape, from_units, to_units
 
 ONE_CPU = Shape((("CPU", UNITS),))
 

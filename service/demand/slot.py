@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from nodekeeper.seam.exchange import Slot
+from nodekeeper.seam.shapes import Shape
 from schemas.demand import ResourceRequestInput, ShapeInput
 from service.demand.planning import as_ray_reports
 from service.demand.rules import count_shapes
-from service.seam.exchange import Slot
-from service.shapes import Shape
 
 # The requests that stand for what jobs ask of Ray itself.
 JOB_REQUEST = "ray-request-resources"

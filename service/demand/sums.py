@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from nodekeeper.seam.shapes import Shape
 from schemas.demand import ClusterResources
 from service.clusters.facts import Totals
 from service.database.batches import PerCluster
@@ -12,7 +13,6 @@ from service.database.change import Change, View
 from service.demand.requests import expired_requests, shapes_of
 from service.demand.rules import ONE_CPU, padding_cpus, parse_shape, sum_units
 from service.demand.tables import demand_shapes
-from service.shapes import Shape
 
 _SUMS = PerCluster(
     select(demand_shapes.c.shape, demand_shapes.c.bundles, demand_shapes.c.padded_bundles), demand_shapes.c.cluster

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from nodekeeper.seam.shapes import Shape
 from service.database.change import Change
 from service.demand.planning import Plan, as_ray_reports
 from service.demand.plans import PlanInputs, StoredVerdicts
-from service.shapes import Shape
 
 _VERDICTS_KEPT = 32
 

@@ -1,10 +1,14 @@
 """From the operator's config to the plain values with which the executor reaches a cluster."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from nodekeeper.executor.access import Access, GcsAccess, InstallSteps, RaySteps, Tls
 from service.config.model import ClusterConfig, Config, RayFile
 from service.database.store import Store
-from service.executor.access import Access, GcsAccess, InstallSteps, RaySteps, SshAccess, Tls
+from service.instances.host_keys import pin_key, pinned_key
+from service.ssh.connecting import HostKeys, SshAccess, connect
 
 
 class AccessBook:
@@ -18,11 +22,25 @@ class AccessBook:
         if self._settings is not self._store.settings:
             self._settings, self._known = self._store.settings, {}
         if cluster not in self._known:
-            self._known[cluster] = access_to(self._settings, cluster, self._store.database.url.password)
+            self._known[cluster] = access_to(
+                self._settings, cluster, _StoredKeys(self._store, cluster), self._store.database.url.password
+            )
         return self._known[cluster]
 
 
-def access_to(settings: Config, cluster: str, database_password: str | None = None) -> Access:
+@dataclass(frozen=True)
+class _StoredKeys:
+    store: Store
+    cluster: str
+
+    async def pinned(self, machine: str) -> str | None:
+        return await self.store.read(self.cluster, lambda view: pinned_key(view, machine))
+
+    async def pin(self, machine: str, key: str) -> bool:
+        return await self.store.write(self.cluster, lambda change: pin_key(change, machine, key))
+
+
+def access_to(settings: Config, cluster: str, host_keys: HostKeys, database_password: str | None = None) -> Access:
     config = settings.cluster(cluster)
     ssh = _ssh(config)
     files = [config.ray_token_file, config.ssh.key_file, *(hook.secret_file for hook in settings.webhooks)]
@@ -30,7 +48,8 @@ def access_to(settings: Config, cluster: str, database_password: str | None = No
         cluster=cluster,
         gcs=_gcs(config),
         head_address=config.head_address,
-        ssh=ssh if config.runner == "ssh" else None,
+        connect=partial(connect, ssh if config.runner == "ssh" else None, host_keys),
+        on_head=config.runner == "local",
         python=config.python,
         install=InstallSteps(
             commands=config.install.commands,

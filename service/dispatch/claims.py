@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable
 from functools import cache, partial
 
+from nodekeeper.base.background import Tasks, repeat
+from nodekeeper.base.timing import Timers
+from nodekeeper.seam.claims import Claim, Drain, Install, NodeOffer, Work
 from schemas.clusters import AutoscalerReport
-from service.background import Tasks, repeat
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Heartbeat
 from service.clusters.moved_head import MovedHead
@@ -14,8 +16,6 @@ from service.database.store import Priority, Store
 from service.instances.rules import InstanceRecord
 from service.operations.claiming import lease_due, survey
 from service.operations.rules import OperationRecord
-from service.seam.claims import Claim, Drain, Install, NodeOffer, Work
-from service.timing import Timers
 from service.worker_groups.work import group_work
 
 

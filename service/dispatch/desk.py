@@ -4,15 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
+from nodekeeper.seam.exchange import Orders, Sighting
 from service.database.change import Change
 from service.database.store import Store
 from service.demand.pusher import Pusher
 from service.dispatch.exchange import exchange
-from service.instances.host_keys import pin_key, pinned_key
 from service.operations import progress
 from service.operations.records import require_operation
-from service.seam.claims import Begun, Progress, Report, Ticket
-from service.seam.exchange import Orders, Sighting
 from service.worker_groups.work import follow_outcome, note_progress
 
 Result = TypeVar("Result")
@@ -45,12 +44,6 @@ class DirectDesk:
             return operation is not None
 
         return await self._write(ticket, finish)
-
-    async def host_key(self, cluster: str, machine: str) -> str | None:
-        return await self._store.read(cluster, lambda view: pinned_key(view, machine))
-
-    async def pin_host_key(self, cluster: str, machine: str, key: str) -> bool:
-        return await self._store.write(cluster, lambda change: pin_key(change, machine, key))
 
     async def exchange(self, sighting: Sighting) -> Orders:
         pusher = self._pushers.setdefault(sighting.cluster, Pusher(self._store, sighting.cluster))

@@ -2,6 +2,8 @@
 
 import structlog
 
+from nodekeeper.seam.claims import Failed
+from nodekeeper.seam.exchange import Head, Orders, Sighting
 from schemas.operations import Failure
 from service.clusters.facts import GcsHealth, Totals, read_counters
 from service.clusters.nodes import record_nodes
@@ -9,8 +11,6 @@ from service.database.change import Change, View
 from service.database.store import Store
 from service.demand.pusher import Pusher
 from service.errors import Unavailable
-from service.seam.claims import Failed
-from service.seam.exchange import Head, Orders, Sighting
 from service.worker_groups.work import fail_groups, live_groups
 
 log = structlog.get_logger()

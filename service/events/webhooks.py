@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, select
 
+from nodekeeper.base.secret_files import read_secret
 from schemas.events import Event
 from service.clusters.facts import Fact
 from service.clusters.tables import facts
 from service.config.model import Webhook
 from service.database.change import Change
 from service.database.tables import clusters
-from service.secret_files import read_secret
 
 
 class Delivery(Fact):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from nodekeeper.seam.shapes import Shape
 from schemas import limits
 from schemas.demand import Demand, DemandShape, Withheld
 from schemas.errors import Code
@@ -13,7 +14,6 @@ from service.demand.requests import live_requests, shape_reply, shapes_of
 from service.demand.rules import sum_amounts
 from service.demand.sums import Sums, read_sums
 from service.errors import invalid_field
-from service.shapes import Shape
 from service.worker_groups.records import pending_demand
 
 # Up to this many requests, a read works out `withheld` itself. Beyond it, it shows the pusher's last plan.

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from nodekeeper.seam.groups import describe_ranks
+from nodekeeper.seam.shapes import Shape
 from schemas.explanations import Hold, Holds
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import cluster_limits
@@ -16,8 +18,6 @@ from service.instances.queries import live_counts, require_instance
 from service.instances.rules import JOINED, InstanceRecord
 from service.operations.budget import Budget
 from service.operations.queries import OperationFilter, list_operations
-from service.seam.groups import describe_ranks
-from service.shapes import Shape
 from service.timing import describe_span
 from service.worker_groups.records import groups_in
 

@@ -6,6 +6,7 @@ from typing import get_args
 
 from sqlalchemy import bindparam, func, select
 
+from nodekeeper.seam.shapes import Shape
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
 from schemas.instances import Status
@@ -28,7 +29,6 @@ from service.instances.queries import find_instances, live_counts, load_instance
 from service.instances.rules import JOINED, InstanceRecord
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
-from service.shapes import Shape
 from service.steering.advice import Advice
 from service.steering.rules import could_return
 from service.steering.stand_ins import movable, running_stand_ins

@@ -2,12 +2,12 @@
 
 from sqlalchemy import and_, bindparam, select
 
+from nodekeeper.seam.claims import Failed, Retry
 from service.database.bulk import insert_rows
 from service.database.change import Change
 from service.operations.records import OperationSet
 from service.operations.rules import OperationRecord
 from service.operations.tables import attempts
-from service.seam.claims import Failed, Retry
 
 _THIS = and_(
     attempts.c.cluster == bindparam("of_cluster"),

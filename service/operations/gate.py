@@ -4,6 +4,7 @@ from functools import cached_property
 
 from sqlalchemy import select
 
+from nodekeeper.seam.claims import Failed, refused
 from schemas.fields import format_time
 from service.clusters.facts import Heartbeat
 from service.database.change import View
@@ -13,7 +14,6 @@ from service.operations.budget import Budget
 from service.operations.records import OperationSet
 from service.operations.rules import STOP_SECONDS, OperationRecord, give_up
 from service.operations.tables import operations
-from service.seam.claims import Failed, refused
 
 _LOOK_AGAIN_SECONDS = 1
 _REPEATED_REFUSAL_SECONDS = 240

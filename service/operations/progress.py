@@ -1,11 +1,11 @@
 """What a worker writes about the operations that it holds. Each write is fenced by the claim number."""
 
+from nodekeeper.seam.claims import Begun, ClaimLost, Done, Failed, Outcome, Report, Retry, Ticket, Wait
 from service.database.change import Change
 from service.operations.attempts import close_attempt, open_attempt, update_attempt
 from service.operations.gate import installs_held
 from service.operations.records import OperationSet, load_operations
 from service.operations.rules import OperationRecord
-from service.seam.claims import Begun, ClaimLost, Done, Failed, Outcome, Report, Retry, Ticket, Wait
 
 
 def still_held(stored: OperationRecord, ticket: Ticket) -> bool:

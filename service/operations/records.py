@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from sqlalchemy import bindparam, select
 
+from nodekeeper.seam.claims import Failed
 from schemas.errors import Code
 from schemas.events import EventType
 from schemas.fields import format_time
@@ -18,7 +19,6 @@ from service.database.statements import among_keys, select_in
 from service.errors import ServiceError
 from service.operations.rules import Lane, OperationRecord
 from service.operations.tables import operations
-from service.seam.claims import Failed
 
 _FIELDS = tuple(field.name for field in fields(OperationRecord))
 _CHANGING = _FIELDS[_FIELDS.index("origin") :]

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from nodekeeper.seam.claims import Failed, Ticket, refused
 from schemas.instances import Status
 from schemas.operations import Kind, Origin, State
 from service.instances.rules import BOOTING, JOINED
-from service.seam.claims import Failed, Ticket, refused
 
 # Ray fails an install after 1,800 s and takes back a stop after 300 s. We answer first, with the reason.
 INSTALL_SECONDS = 1_700

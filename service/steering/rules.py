@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from nodekeeper.base.timing import backoff
 from schemas.fields import format_time
 from schemas.steering import Market, Steering
 from service.availability.rules import PoolState, TypeState
 from service.config.model import SteeringSettings
-from service.timing import backoff
 
 # The first rest and the longest. Each failure in a row doubles it.
 # A failed try costs only a call and one round of the autoscaler, while a long rest keeps work at the dearer price.

@@ -8,8 +8,8 @@ from functools import partial
 
 from sqlalchemy import bindparam, select
 
+from nodekeeper.base.background import Tasks, repeat
 from service.availability.recording import shared_pools
-from service.background import Tasks, repeat
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.database.tables import clusters

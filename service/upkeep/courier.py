@@ -7,9 +7,10 @@ import time
 import httpx
 import structlog
 
+from nodekeeper.base.background import Alarm, Tasks, repeat
+from nodekeeper.base.timing import backoff
 from schemas.errors import Code
 from schemas.events import Event, EventPage
-from service.background import Alarm, Tasks, repeat
 from service.clusters.facts import read_counters
 from service.config.model import Webhook
 from service.database.change import View
@@ -17,7 +18,6 @@ from service.database.store import Store
 from service.errors import ServiceError
 from service.events.queries import events_after
 from service.events.webhooks import Delivery, clusters_behind, hooks_for, message
-from service.timing import backoff
 
 log = structlog.get_logger()
 _PAGE = 500

@@ -9,7 +9,7 @@ from functools import partial
 
 import structlog
 
-from service.background import Tasks, repeat
+from nodekeeper.base.background import Tasks, repeat
 from service.database.change import Change
 from service.database.store import Store
 from service.demand.requests import LONGEST_GRACE_SECONDS, clusters_with_expired_requests, expire_requests, give_grace

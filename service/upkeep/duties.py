@@ -12,7 +12,7 @@ from typing import Any
 import structlog
 from sqlalchemy import Connection
 
-from service.background import Alarm, Tasks, repeat
+from nodekeeper.base.background import Alarm, Tasks, repeat
 from service.clusters import replicas
 from service.clusters.replicas import Duty
 from service.database.store import Store

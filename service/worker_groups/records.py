@@ -2,6 +2,7 @@
 
 from sqlalchemy import bindparam, func, select
 
+from nodekeeper.seam.groups import namespace_of
 from schemas.demand import GroupDemand
 from schemas.errors import Code
 from schemas.worker_groups import GroupState, WorkerGroup, WorkerGroupPage
@@ -10,7 +11,6 @@ from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
 from service.errors import ServiceError
-from service.seam.groups import namespace_of
 from service.worker_groups.rules import Group
 from service.worker_groups.tables import worker_groups
 

@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel
 
+from nodekeeper.seam.groups import GroupParts
 from schemas.operations import Failure
 from schemas.worker_groups import GroupState, Worker, WorkerGroupInput
-from service.seam.groups import GroupParts
 
 LIVE_STATES: tuple[GroupState, ...] = ("pending", "running", "stopping")
 

@@ -1,13 +1,13 @@
 """A group's work as the executor is given it, and what its answers do to the group."""
 
+from nodekeeper.seam.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Progress, StartGroup, StopGroup
+from nodekeeper.seam.exchange import LiveGroup
+from nodekeeper.seam.groups import SeatedWorker
 from schemas.operations import Failure
 from schemas.worker_groups import Worker
 from service.clusters.capabilities import Capabilities
 from service.database.change import Change, View
 from service.operations.rules import OperationRecord
-from service.seam.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Progress, StartGroup, StopGroup
-from service.seam.exchange import LiveGroup
-from service.seam.groups import SeatedWorker
 from service.worker_groups.lifecycle import begin_stop, end_group, enter
 from service.worker_groups.records import groups_in, require_group, save_group
 from service.worker_groups.rules import LIVE_STATES

@@ -11,8 +11,8 @@ import kubernetes_validate
 import pytest
 
 from api.settings import Settings
+from nodekeeper.base.secret_files import read_secret
 from service.config.loading import config_notes, load_config
-from service.secret_files import read_secret
 from tests.deploy.files import DEPLOY, ROOT, read
 from tests.rigs.service import ProcessService
 from tests.rigs.waiting import eventually, listening

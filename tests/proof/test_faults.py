@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from service.timing import Timers
+from nodekeeper.base.timing import Timers
 from tests.rigs.postgres import Postgres
 from tests.rigs.service import COMMAND, QUICK_COMMAND, ProcessService
 from tests.rigs.storm import Storm, cluster_config

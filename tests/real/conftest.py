@@ -2,7 +2,7 @@
 
 import pytest
 
-from service.timing import Timers
+from nodekeeper.base.timing import Timers
 from tests.rigs.service import COMMAND
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 
-from service.executor.ray.channel import protos
+from nodekeeper.executor.ray.channel import protos
 from tests.rigs.ports import free_port
 
 grpc, pb = protos().grpc, protos().autoscaler_pb2

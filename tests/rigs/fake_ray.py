@@ -2,8 +2,8 @@
 
 import asyncio
 
-from service.executor.kit import Kit
-from service.executor.ray.namespace import Actor, PlacementGroup
+from nodekeeper.executor.kit import Kit
+from nodekeeper.executor.ray.namespace import Actor, PlacementGroup
 
 
 class FakeRay:

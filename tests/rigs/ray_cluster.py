@@ -7,9 +7,9 @@ import textwrap
 from pathlib import Path
 
 from api.demo.local_ray import LocalRay, end_processes, processes_of
-from service.executor.access import GcsAccess
-from service.executor.ray.gcs import Gcs
-from service.seam.groups import namespace_of
+from nodekeeper.executor.access import GcsAccess
+from nodekeeper.executor.ray.gcs import Gcs
+from nodekeeper.seam.groups import namespace_of
 from tests.rigs.service import CLUSTER
 from tests.rigs.waiting import eventually
 

@@ -17,8 +17,8 @@ from types import SimpleNamespace
 import yaml
 
 from api.demo.local_ray import QUIET_RAY
-from service.executor.access import GcsAccess
-from service.executor.ray.gcs import Gcs
+from nodekeeper.executor.access import GcsAccess
+from nodekeeper.executor.ray.gcs import Gcs
 from tests.rigs.ec2 import GATEWAY, PREFIX, REGION, Ec2
 from tests.rigs.hosts import USER, private_network
 from tests.rigs.ray_cluster import PRELUDE, finish_job

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from service.timing import Timers
+from nodekeeper.base.timing import Timers
 
 # The leases still leave room for a machine whose cores are all taken by other tests.
 QUICK = Timers(

@@ -17,12 +17,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from nodekeeper import ApiError, Client, NodekeeperError, types
+from nodekeeper import types
 from nodekeeper.adapter.outbox import Entry, Outbox, Task
 from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
 from nodekeeper.adapter.standing import Gap, State
 from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.client import Client
+from nodekeeper.errors import ApiError, NodekeeperError
 
 log = logging.getLogger("nodekeeper.adapter")
 

@@ -8,8 +8,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from nodekeeper import NodekeeperError
 from nodekeeper.adapter import monitor, seams
+from nodekeeper.errors import NodekeeperError
 
 
 def _parse_arguments() -> argparse.Namespace:

@@ -14,9 +14,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nodekeeper import Client
 from nodekeeper.adapter import routing, seams
 from nodekeeper.adapter.link import Link
+from nodekeeper.client import Client
 
 log = logging.getLogger("nodekeeper.adapter")
 

@@ -1,7 +1,8 @@
 """Find out which of the installs and stops that the service took have failed."""
 
-from nodekeeper import ApiError, Client
 from nodekeeper.adapter.outbox import Outbox, Task
+from nodekeeper.client import Client
+from nodekeeper.errors import ApiError
 
 # The service could not get at the node or the GCS, which says nothing against Ray's own parts.
 _NOT_REACHED = (

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nodekeeper import Client
 from nodekeeper.adapter import coordinator, seams
 from nodekeeper.adapter.link import Link
+from nodekeeper.client import Client
 from nodekeeper.transport import segment
 
 log = logging.getLogger("nodekeeper.adapter")

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from nodekeeper.base.secret_files import read_secret
 from service.config import model
 from service.config.loading import load_config
 from service.errors import SetupError
-from service.secret_files import read_secret
 from tests.rigs.service import ROOT
 
 CLEAN = """\

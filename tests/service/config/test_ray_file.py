@@ -17,10 +17,10 @@ from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
 from api.settings import Settings
 from nodekeeper.adapter import seams
+from nodekeeper.executor.ray.updater import run_ray_updater
 from service.config.loading import config_notes, load_config
 from service.dispatch.access import access_to
 from service.errors import SetupError
-from service.executor.ray.updater import run_ray_updater
 from tests.rigs.service import token_entry
 from tests.rigs.updates import installing
 
@@ -101,7 +101,7 @@ def issued_by_us(config, node_type):
         issued.append(arguments)
 
     node = SimpleNamespace(run=run, capture=run, upload=upload)
-    asyncio.run(run_ray_updater(access_to(config, "prod"), node, "vm-1", node_type))
+    asyncio.run(run_ray_updater(access_to(config, "prod", None), node, "vm-1", node_type))
     return issued
 
 

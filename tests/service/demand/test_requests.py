@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 from ray._private.label_utils import validate_label_selector
 
+from nodekeeper.seam.shapes import Shape, to_units
 from schemas.clusters import AutoscalerReport
 from schemas.demand import LabelSelector
 from service.database import statements
 from service.demand.capacity import Capacity
 from service.demand.planning import Item, Verdicts, make_plan
 from service.demand.rules import padding_cpus
-from service.shapes import Shape, to_units
 from tests.rigs.updates import node_id
 from tests.rigs.waiting import eventually
 

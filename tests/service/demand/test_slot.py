@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
+from nodekeeper.seam.exchange import Slot, bundles_of
+from nodekeeper.seam.shapes import Shape
 from service.demand.slot import Claims, Move, digest, next_move, parting_move
-from service.seam.exchange import Slot, bundles_of
-from service.shapes import Shape
 
 NOTHING, ONE, TWO = (+Counter({Shape.of({"GPU": 1}): count}) for count in range(3))
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from nodekeeper.base.timing import Timers
+from nodekeeper.seam.claims import Done, Report
 from service.dispatch.claims import claim_due
 from service.operations import progress
-from service.seam.claims import Done, Report
-from service.timing import Timers
 from tests.rigs.updates import installing, joined, running, stop_requested, update
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from service.executor.groups.driver import DriverLost, RayRefused
-from service.executor.groups.seats import assign_seats
-from service.executor.ray.channel import GcsError
-from service.executor.ray.gcs import Gcs
+from nodekeeper.executor.groups.driver import DriverLost, RayRefused
+from nodekeeper.executor.groups.seats import assign_seats
+from nodekeeper.executor.ray.channel import GcsError
+from nodekeeper.executor.ray.gcs import Gcs
 from tests.rigs.fake_ray import FakeRay
 from tests.rigs.waiting import eventually
 

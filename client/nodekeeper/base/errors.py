@@ -1,0 +1,2 @@
+class TryLater(Exception):
+    """An outage. The same call may work later."""

@@ -1,0 +1,72 @@
+"""How to reach one cluster. These values are given where the executor runs: no message ever carries them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nodekeeper.base.secret_files import read_secret
+from nodekeeper.executor.runners.shell import Shell
+from nodekeeper.seam.claims import Failed
+
+
+@dataclass(frozen=True)
+class Tls:
+    ca_file: Path | None
+    cert_file: Path | None
+    key_file: Path | None
+    server_name: str | None
+
+
+@dataclass(frozen=True)
+class GcsAccess:
+    address: str
+    token_file: Path | None = None
+    tls: Tls | None = None
+
+    def token(self) -> str | None:
+        return read_secret(self.token_file) if self.token_file else None
+
+
+@dataclass(frozen=True)
+class RaySteps:
+    """A `ray up` file, for Ray's own installer."""
+
+    autoscaling_config: Any
+    ssh_user: str
+    node_types: frozenset[str]
+    # Types that only the installer on the head can do, and why.
+    impossible: dict[str, str]
+
+
+@dataclass(frozen=True)
+class InstallSteps:
+    commands: list[str]
+    commands_by_type: dict[str, list[str]]
+    ray: RaySteps | None
+    max_attempts: int
+    retry_interval_seconds: float
+    timeout_seconds: float
+    join_timeout_seconds: float
+
+    def commands_for(self, node_type: str) -> list[str]:
+        return self.commands_by_type.get(node_type) or self.commands
+
+
+@dataclass(frozen=True)
+class Access:
+    cluster: str
+    gcs: GcsAccess | None
+    head_address: str
+    # Opens a shell, given a machine's address and its id.
+    connect: Callable[[str | None, str], Awaitable[Shell]]
+    # Whether the Ray driver for worker groups is a child of this process. If not, `connect` must reach the head.
+    on_head: bool
+    python: str | None
+    install: InstallSteps
+    # To be masked in output.
+    secrets: list[str]
+    secret_files: list[Path]
+
+    def lacks(self, key: str) -> Failed:
+        return Failed("not_configured", f"Set clusters.{self.cluster}.{key} in the config file.")

@@ -1,0 +1,60 @@
+"""What has changed in a GCS's node table since the service was last told."""
+
+import time
+from collections import Counter
+
+from nodekeeper.executor.ray.gcs import ClusterState, RayNode
+from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
+from nodekeeper.seam.shapes import from_units, to_units
+
+# A large table is compared less often, so that one cluster cannot hog the process.
+_NODES_A_SECOND = 500
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.resources: dict[str, float] = {}
+        self.head_resources: dict[str, float] = {}
+        # Whether the last comparison found a node that came, went, or began or ended its work.
+        self.moved = False
+        # Each with the time since which it has been idle.
+        self._told: dict[str, tuple[SeenNode, float]] | None = None
+        self._due = 0.0
+
+    def forget(self) -> None:
+        """The next changes are the whole table."""
+        self._told, self._due = None, 0.0
+
+    def changes(self, state: ClusterState, now: float) -> NodeChanges | None:
+        self.moved = False
+        if time.monotonic() < self._due:
+            return None
+        whole, before, told, changed = self._told is None, self._told or {}, {}, []
+        for node in map(_seen, state.live_nodes()):
+            old, old_since = before.get(node.node_id, (None, 0.0))
+            since = now - node.idle_seconds if node.status == "IDLE" else 0
+            if old == node and since - old_since < IDLE_SLACK_SECONDS:
+                since = old_since
+            else:
+                changed.append(node)
+                self.moved |= not whole and (old is None or old.status != node.status)
+            told[node.node_id] = node, since
+        gone = [key for key in before if key not in told]
+        self.moved |= bool(gone)
+        self._told, self._due = told, time.monotonic() + len(told) / _NODES_A_SECOND
+        if not (whole or changed or gone):
+            return None
+        self._add_up([node for node, _ in told.values()])
+        return NodeChanges(changed, None if whole else gone)
+
+    def _add_up(self, nodes: list[SeenNode]) -> None:
+        units: Counter[str] = Counter()
+        for node in nodes:
+            units.update({name: to_units(n) for name, n in node.total.items() if not name.startswith("node:")})
+        self.resources = {name: from_units(n) for name, n in sorted(units.items())}
+        self.head_resources = next((node.total for node in nodes if node.is_head), {})
+
+
+def _seen(node: RayNode) -> SeenNode:
+    about = (node.node_id, node.status, node.cloud_instance_id, node.is_head)
+    return SeenNode(*about, node.total, node.used, node.labels, node.activity, node.idle_seconds)

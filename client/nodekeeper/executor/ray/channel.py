@@ -1,0 +1,70 @@
+"""Calls to a GCS over grpc.aio.
+
+Ray's own GcsClient ends the calling process on several kinds of error, and holds one token for the whole
+process, so the server uses only Ray's generated messages.
+"""
+
+import os
+from functools import cache
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+from nodekeeper.executor.access import GcsAccess
+
+_CALL_SECONDS = 10
+_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", 512 * 2**20),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+class GcsError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@cache
+def protos() -> Any:
+    """Importing Ray takes a second or two and 60 MB, so it waits until a cluster has a GCS."""
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    names = ("autoscaler_pb2", "autoscaler_pb2_grpc", "gcs_service_pb2", "gcs_service_pb2_grpc", "common_pb2")
+    return SimpleNamespace(
+        grpc=import_module("grpc"), **{name: import_module(f"ray.core.generated.{name}") for name in names}
+    )
+
+
+class GcsChannel:
+    def __init__(self, access: GcsAccess) -> None:
+        self.access = access
+        grpc, tls = protos().grpc, access.tls
+        if tls is None:
+            self.grpc = grpc.aio.insecure_channel(access.address, _OPTIONS)
+            return
+        files = [path.read_bytes() if path else None for path in (tls.ca_file, tls.key_file, tls.cert_file)]
+        name = (("grpc.ssl_target_name_override", tls.server_name),) if tls.server_name else ()
+        self.grpc = grpc.aio.secure_channel(access.address, grpc.ssl_channel_credentials(*files), _OPTIONS + name)
+
+    async def call(self, method: Any, request: Any) -> Any:
+        grpc, address = protos().grpc, self.access.address
+        try:
+            token = self.access.token()
+        except OSError as error:
+            raise GcsError("gcs_unauthenticated", f"Cannot read ray_token_file: {error.strerror}.") from None
+        if token and not (token.isascii() and token.isprintable()):
+            raise GcsError("gcs_unauthenticated", "ray_token_file must hold the token alone, on one line.")
+        metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        try:
+            return await method(request, metadata=metadata, timeout=_CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            status = error.code().name
+        if status in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+            raise GcsError("gcs_unauthenticated", f"The GCS at {address} refused our token; check ray_token_file.")
+        if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"):
+            raise GcsError("gcs_unreachable", f"The GCS at {address} does not answer ({status}).")
+        raise GcsError("gcs_error", f"The GCS at {address} answered {status}.")

@@ -1,0 +1,53 @@
+"""The resource constraint, in Ray's messages and in our shapes."""
+
+from collections import Counter
+from typing import Any
+
+from nodekeeper.executor.ray.channel import protos
+from nodekeeper.seam.exchange import Bundles, Slot, bundles_of
+from nodekeeper.seam.shapes import Shape, from_units, parse_selector, selector_text, to_units
+
+# Field 1000, set to 1. The GCS keeps a field that it does not know, and nothing of Ray's shows it.
+# The adapter's coordinator looks for the same bytes.
+_SIGNATURE = b"\xc0\x3e\x01"
+
+
+def constraint_message(bundles: Bundles, signed: bool) -> Any:
+    entries = [{"request": _request(shape), "count": count} for shape, count in bundles]
+    message = protos().autoscaler_pb2.ClusterResourceConstraint(resource_requests=entries)
+    if signed:
+        message.MergeFromString(_SIGNATURE)
+    return message
+
+
+def read_slot(constraints: Any) -> Slot:
+    signed = any(constraint.SerializeToString().endswith(_SIGNATURE) for constraint in constraints)
+    return Slot(read_constraints(constraints), written=len(constraints) > 0, signed=signed)
+
+
+def _request(shape: Shape) -> dict[str, Any]:
+    constraints = []
+    for key, text in shape.selector:
+        negated, values = parse_selector(text)
+        operator = "LABEL_OPERATOR_NOT_IN" if negated else "LABEL_OPERATOR_IN"
+        constraints.append({"label_key": key, "operator": operator, "label_values": values})
+    return {
+        "resources_bundle": {name: from_units(units) for name, units in shape.resources},
+        "label_selectors": [{"label_constraints": constraints}] if constraints else [],
+    }
+
+
+def read_constraints(constraints: Any) -> Bundles:
+    not_in = protos().common_pb2.LABEL_OPERATOR_NOT_IN
+    counts: Counter[Shape] = Counter()
+    for entry in (entry for constraint in constraints for entry in constraint.resource_requests):
+        # Anyone can write the constraint, and the GCS checks nothing in it.
+        amounts = {name: to_units(n) for name, n in entry.request.resources_bundle.items() if 0.0001 <= n < 1e18}
+        selector = {
+            rule.label_key: selector_text(rule.operator == not_in, list(rule.label_values))
+            for choice in entry.request.label_selectors
+            for rule in choice.label_constraints
+        }
+        if amounts or selector:
+            counts[Shape(tuple(sorted(amounts.items())), tuple(sorted(selector.items())))] += min(entry.count, 2**31)
+    return bundles_of(+counts)

@@ -1,0 +1,133 @@
+"""Install a node with Ray's own installer, which decides the commands, and our runner, which runs them.
+
+Ray's installer is blocking code that calls `ssh` and `rsync`. It runs on a thread, with a stand-in for
+`subprocess` that hands each call to the install's task. A child process would cost 80 MB an install.
+"""
+
+import asyncio
+import queue
+import re
+import shlex
+import subprocess
+import threading
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from nodekeeper.executor.access import Access
+from nodekeeper.executor.runners.node import CommandFailed, Node
+from nodekeeper.executor.runners.shell import ShellError
+from nodekeeper.seam.claims import NodeOffer
+
+_HOST = "nodekeeper-node"
+_WANTS_TERMINAL = re.compile(r"\b(docker|podman) exec -it ")
+
+
+class _Abandoned(BaseException):
+    """Unwinds the installer's thread through its `except Exception` clauses."""
+
+
+class _Bridge:
+    """What Ray sees as the `subprocess` module."""
+
+    DEVNULL = subprocess.DEVNULL
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.calls: asyncio.Queue[tuple[list[str], bool] | Exception | None] = asyncio.Queue()
+        self.answers: queue.SimpleQueue[bytes | BaseException] = queue.SimpleQueue()
+
+    def send(self, item: tuple[list[str], bool] | Exception | None) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self.calls.put_nowait, item)
+
+    def check_call(self, argv: list[str], **_: Any) -> None:
+        self._call(argv, False)
+
+    def check_output(self, argv: list[str]) -> bytes:
+        return self._call(argv, True)
+
+    def _call(self, argv: list[str], capture: bool) -> bytes:
+        self.send((argv, capture))
+        answer = self.answers.get()
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+
+class _AsBootstrapped:
+    """Our copy of the file, but for what `ray up` asked the cloud, which only the head's copy holds."""
+
+    def __init__(self, file: Any, offer: NodeOffer | None) -> None:
+        self._file = file
+        if offer is not None and offer.resources:
+            self.get_node_resources = lambda _: dict(offer.resources)
+            self.get_node_labels = lambda _: dict(offer.labels)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offer: NodeOffer | None) -> None:
+    from ray.autoscaler.node_provider import NodeProvider
+    from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
+
+    ray = access.install.ray
+    assert ray is not None
+    steps = _AsBootstrapped(ray.autoscaling_config, offer)
+    tags: dict[str, str] = {}
+    provider = NodeProvider({}, "")
+    provider.internal_ip = lambda _: _HOST
+    provider.is_terminated = lambda _: False
+    provider.node_tags = lambda _: dict(tags)
+    provider.set_node_tags = lambda _, new: tags.update(new)
+    make_runner = provider.get_command_runner
+    # The login is the runner's business; Ray only needs a target that we can find in its command line.
+    provider.get_command_runner = lambda prefix, _id, _auth, *rest: make_runner(
+        prefix, _HOST, {"ssh_user": ray.ssh_user}, *rest
+    )
+    # Ray pastes the cloud id into commands unquoted, and ours comes from a caller.
+    instance = SimpleNamespace(cloud_instance_id=shlex.quote(machine), instance_type=node_type)
+    try:
+        RayInstaller(provider, steps, bridge).install_ray(instance, access.head_address)
+    except _Abandoned:
+        return
+    except Exception as error:
+        bridge.send(error)
+    else:
+        bridge.send(None)
+
+
+async def run_ray_updater(
+    access: Access, node: Node, machine: str, node_type: str, offer: NodeOffer | None = None
+) -> None:
+    bridge = _Bridge()
+    threading.Thread(target=_install, args=(access, bridge, machine, node_type, offer), daemon=True).start()
+    failure: CommandFailed | None = None
+    try:
+        while isinstance(call := await bridge.calls.get(), tuple):
+            try:
+                answer, failure = await _perform(node, *call), None
+                bridge.answers.put(answer)
+            except CommandFailed as error:
+                # Ray decides whether it matters: some of its probes may fail.
+                failure = error
+                bridge.answers.put(subprocess.CalledProcessError(error.exit_code, "command"))
+    finally:
+        bridge.answers.put(_Abandoned())
+    if call is not None:
+        raise failure or ShellError("updater_failed", f"Ray's installer failed: {str(call)[:300]}", passing=True)
+
+
+async def _perform(node: Node, argv: list[str], capture: bool) -> bytes:
+    if argv[0] == "rsync":
+        # rsync --rsh SSH OPTIONS... SOURCE USER@HOST:TARGET
+        await node.upload(argv[3:-2], argv[-2], argv[-1].partition(f"@{_HOST}:")[2])
+        return b""
+    target = next(index for index, word in enumerate(argv) if word.endswith(f"@{_HOST}"))
+    # We run without a terminal, which `exec -it` would refuse.
+    command = _WANTS_TERMINAL.sub(r"\1 exec ", " ".join(argv[target + 1 :]))
+    if capture:
+        return await node.capture(command)
+    await node.run(command)
+    return b""

@@ -1,0 +1,1 @@
+"""Running supervised commands in a shell on a node."""

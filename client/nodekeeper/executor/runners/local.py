@@ -1,0 +1,71 @@
+"""Run commands on this machine."""
+
+import asyncio
+import os
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from nodekeeper.executor.runners.shell import Channel, ShellError
+
+_OUR_SECRETS = ("NODEKEEPER_TOKEN", "NODEKEEPER_DATABASE_URL", "PGPASSWORD")
+
+
+class _LocalChannel:
+    def __init__(
+        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._process, self._reader, self._writer = process, reader, writer
+
+    async def read(self) -> bytes:
+        try:
+            return await self._reader.read(65_536)
+        except OSError:
+            return b""
+
+    def write(self, data: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(data)
+
+    def write_eof(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._writer.write_eof()
+
+    def close(self) -> None:
+        self._writer.close()
+        self._reap()
+
+    def _reap(self) -> None:
+        if self._process.poll() is None:
+            asyncio.get_running_loop().call_later(0.5, self._reap)
+
+
+class LocalShell:
+    async def open(self, command: str) -> Channel:
+        # A socket rather than asyncio's pipes, which would kill the process when we stop listening.
+        ours, theirs = socket.socketpair()
+        try:
+            process = subprocess.Popen(
+                ["bash", "--norc", "-c", command],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=theirs.fileno(),
+                env={name: value for name, value in os.environ.items() if name not in _OUR_SECRETS},
+                # A Ctrl-C meant for the service must not reach the nodes that it started.
+                start_new_session=True,
+            )
+        except OSError as error:
+            ours.close()
+            raise ShellError("runner_failed", f"Cannot start bash: {error.strerror}.", passing=True) from None
+        finally:
+            theirs.close()
+        return _LocalChannel(process, *await asyncio.open_connection(sock=ours))
+
+    @contextmanager
+    def rsync_target(self, path: str) -> Iterator[list[str]]:
+        yield [str(Path(path).expanduser()) + ("/" if path.endswith("/") else "")]
+
+    def close(self) -> None:
+        pass

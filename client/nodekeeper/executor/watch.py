@@ -1,0 +1,145 @@
+"""Watch one cluster's GCS: tell the service what it shows, and carry out the orders that come back.
+
+While nothing is in motion the GCS is read seldom, and the service is not told what it knows already.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from nodekeeper.base.background import Alarm, repeat
+from nodekeeper.executor.groups.tending import Tender
+from nodekeeper.executor.kit import Kit
+from nodekeeper.executor.node_table import NodeTable
+from nodekeeper.executor.ray.channel import GcsError
+from nodekeeper.executor.ray.gcs import ClusterState, Gcs
+from nodekeeper.seam.claims import Failed
+from nodekeeper.seam.exchange import Bundles, Head, Orders, Sighting, Slot, Verdict
+from nodekeeper.seam.groups import namespace_of
+
+log = structlog.get_logger()
+
+# A look is followed by a rest of this many times its length, so that a large cluster cannot hog the process.
+_REST_FACTOR = 10
+_SHORTEST_REST_SECONDS = 0.05
+# A replica that has lost the watch may still get one late write in, so the whole table is sent now and then.
+_WHOLE_TABLE_SECONDS = 600
+
+
+@dataclass
+class _Exchange:
+    """The latest that went through."""
+
+    head: Head | Failed
+    orders: Orders
+    at: float
+
+
+class Watch:
+    def __init__(self, kit: Kit, cluster: str) -> None:
+        self._kit, self._cluster = kit, cluster
+        self._nodes, self._tender = NodeTable(), Tender(kit.timers)
+        # None when the service must be asked, whatever the GCS shows.
+        self._last: _Exchange | None = None
+        self._orders = Orders()
+        # The constraint that is in the slot, and the first version of the GCS's state in which we saw it.
+        self._slot_since: tuple[Bundles, int] | None = None
+        self._first_look = True
+        self._alarm, self._woken = Alarm(), False
+        self._moved_at = self._whole_at = time.monotonic()
+        self._asked_verdict_at = 0.0
+
+    def wake(self) -> None:
+        """The orders may have changed."""
+        self._woken, self._moved_at = True, time.monotonic()
+        self._alarm.set()
+
+    def stir(self) -> None:
+        """Something has happened in the cluster. It can wait for the next look, if that comes soon."""
+        if self._is_idle():
+            self._alarm.set()
+        self._woken, self._moved_at = True, time.monotonic()
+
+    async def run(self) -> None:
+        await repeat("watch", self._look, self._alarm)
+
+    def _is_idle(self) -> bool:
+        return self._orders.settled and time.monotonic() - self._moved_at > self._kit.timers.calm_after
+
+    async def _look(self) -> float:
+        timers, access = self._kit.timers, self._kit.access(self._cluster).gcs
+        if access is None:
+            return timers.watch
+        if self._woken:
+            self._woken, self._last = False, None
+        gcs = await self._kit.pool.get(self._cluster, access)
+        try:
+            state = await gcs.state()
+            started = time.monotonic()
+            await self._act_on(gcs, state)
+            rest = min(timers.watch, _REST_FACTOR * (time.monotonic() - started))
+        except GcsError as error:
+            await self._tell(Sighting(self._cluster, Failed(error.code, str(error))))
+            rest = timers.watch / 2
+        await asyncio.sleep(rest := max(rest, _SHORTEST_REST_SECONDS))
+        return (timers.idle_watch if self._is_idle() else timers.watch) - rest
+
+    async def _act_on(self, gcs: Gcs, state: ClusterState) -> None:
+        slot, namespace = state.slot, gcs.namespace(namespace_of(self._cluster))
+        lost, parts = await self._tender.inspect(namespace, self._orders.groups, self._is_idle())
+        verdict = await self._verdict(gcs, state)
+        # Only a constraint that is not ours can have come with a note.
+        note = await gcs.fallback_note() if slot.written and not slot.signed and self._is_new(slot) else None
+        if time.monotonic() - self._whole_at > _WHOLE_TABLE_SECONDS:
+            self._whole_at = time.monotonic()
+            self._nodes.forget()
+        nodes = self._nodes.changes(state, self._kit.clock())
+        swept = self._tender.take_swept()
+        if nodes or lost or swept or parts or note:
+            self._last = None
+        if self._nodes.moved:
+            self._moved_at = time.monotonic()
+        head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
+        orders = await self._tell(Sighting(self._cluster, head, nodes, verdict, note, self._first_look, lost, swept))
+        if orders.slot and orders.slot.remove_note:
+            await gcs.remove_fallback_note()
+        if orders.slot and (rewrite := orders.slot.rewrite):
+            await gcs.replace_constraint(slot, rewrite.bundles, rewrite.signed)
+            # Until the service knows that its signature has stuck, a job's equal request passes for ours.
+            self._alarm.set()
+        # Ray was asked first: a group's row is committed before any of its parts is made.
+        if parts and orders.groups is not None:
+            await self._tender.sweep(namespace, parts, orders.groups)
+
+    def _is_new(self, slot: Slot) -> bool:
+        last = self._last
+        return last is None or not last.orders.settled or isinstance(last.head, Failed) or last.head.slot != slot
+
+    async def _verdict(self, gcs: Gcs, state: ClusterState) -> Verdict | None:
+        if self._slot_since is None or self._slot_since[0] != state.slot.bundles:
+            self._slot_since = state.slot.bundles, state.version
+        wanted = self._orders.slot and self._orders.slot.wants_verdict
+        if wanted and time.monotonic() - self._asked_verdict_at >= self._kit.timers.watch:
+            self._asked_verdict_at = time.monotonic()
+            with suppress(GcsError):
+                return await gcs.verdict(self._slot_since[1])
+        return None
+
+    async def _tell(self, sighting: Sighting) -> Orders:
+        last, self._last, now = self._last, None, time.monotonic()
+        same = last is not None and last.head == sighting.head
+        if last and same and last.orders.settled and now - last.at < self._kit.timers.idle_exchange:
+            self._last = last
+            return last.orders
+        try:
+            self._orders = await self._kit.desk.exchange(sighting)
+        except Exception:
+            # The changes may not have been stored.
+            self._nodes.forget()
+            raise
+        self._last = _Exchange(sighting.head, self._orders, now)
+        self._first_look &= not (self._orders.slot and self._orders.slot.accounted_for)
+        return self._orders

@@ -1,0 +1,169 @@
+"""The messages by which an operation is claimed, begun, renewed and finished."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nodekeeper.seam.groups import GroupParts, SeatedWorker
+
+
+class ClaimLost(Exception):
+    """The operation was cancelled, or another worker has taken it over."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Every message about a claim carries this. One with an earlier claim's number is refused."""
+
+    cluster: str
+    operation_id: str
+    number: int
+    # As it was at the claim.
+    deadline: float | None
+    # A cloud's notice is behind it, so its messages go ahead of other writes.
+    urgent: bool
+
+
+@dataclass(frozen=True)
+class Drain:
+    kind: Literal["drain", "stop"]
+    node_id: str
+    reason: str
+    # Without these the node may refuse, and is never stopped.
+    deadline: float | None
+    stop_at: float | None
+    # What earlier claims have told the GCS.
+    call_sent: bool
+    announced_deadline: float | None
+
+
+@dataclass(frozen=True)
+class NodeOffer:
+    """What the head says that a node of some type has."""
+
+    resources: dict[str, int | float]
+    labels: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Install:
+    instance_id: str
+    machine: str
+    address: str | None
+    node_type: str
+    offer: NodeOffer | None
+    # The head's, as its adapter last reported. Empty without an adapter.
+    session_name: str
+    # Of the attempts that share a lock, only the one with the highest turn goes on.
+    lock_name: str
+    turn: int
+    # Set if the config leads to an earlier head.
+    head_moved: str | None
+    kind: Literal["install"] = "install"
+
+
+@dataclass(frozen=True)
+class StartGroup:
+    parts: GroupParts
+    resources_per_worker: dict[str, float]
+    strategy: str
+    label_selector: dict[str, str]
+    timeout_seconds: float
+    kind: Literal["start_group"] = "start_group"
+
+
+@dataclass(frozen=True)
+class StopGroup:
+    parts: GroupParts
+    has_placement_group: bool
+    hooks_called: bool
+    patience_seconds: float
+    kind: Literal["stop_group"] = "stop_group"
+
+
+Work = Drain | Install | StartGroup | StopGroup
+
+
+@dataclass(frozen=True)
+class Claim:
+    ticket: Ticket
+    work: Work
+    instance_id: str | None
+    created_at: float
+    attempts: int
+    failures: int
+    last_error: str | None
+
+
+@dataclass(frozen=True)
+class Begun:
+    attempt: int
+    # Of an attempt that was handed back, and is now resumed.
+    earlier_output: str
+
+
+@dataclass(frozen=True)
+class GroupPlaced:
+    placement_group_id: str
+
+
+@dataclass(frozen=True)
+class HooksCalled:
+    killed_ranks: list[int]
+    errors: dict[str, str]
+
+
+Progress = GroupPlaced | HooksCalled
+
+
+@dataclass(frozen=True)
+class GroupStarted:
+    workers: list[SeatedWorker]
+    # By actor name.
+    actor_ids: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Done:
+    started: GroupStarted | None = None
+    kind: Literal["done"] = "done"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Look again later. Spends no attempt, and leaves open one that has begun."""
+
+    seconds: float
+    reason: str
+    announced_deadline: float | None = None
+    kind: Literal["wait"] = "wait"
+
+
+@dataclass(frozen=True)
+class Retry:
+    seconds: float
+    code: str
+    message: str
+    kind: Literal["retry"] = "retry"
+
+
+@dataclass(frozen=True)
+class Failed:
+    code: str
+    message: str
+    kind: Literal["failed", "refused"] = "failed"
+
+
+Outcome = Done | Wait | Retry | Failed
+
+
+@dataclass(frozen=True)
+class Report:
+    outcome: Outcome
+    # None leaves the stored output as it is.
+    output: str | None = None
+    exit_code: int | None = None
+
+
+def refused(code: str, message: str) -> Failed:
+    """Nothing went wrong: the node, or a rule, said no."""
+    return Failed(code, message, "refused")

@@ -1,0 +1,121 @@
+"""The one exchange about a cluster as a whole: what its GCS shows goes in, and what to do about it comes out."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from nodekeeper.seam.claims import Failed
+from nodekeeper.seam.groups import GroupParts, SeatedWorker
+from nodekeeper.seam.shapes import Shape
+
+# Two readings of when a node fell idle that are closer than this are of the same moment.
+IDLE_SLACK_SECONDS = 10
+
+# Sorted, so that equal ones compare equal.
+Bundles = list[tuple[Shape, int]]
+
+
+def bundles_of(counts: Counter[Shape]) -> Bundles:
+    return sorted(counts.items())
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Ray's one resource constraint, which anyone may write."""
+
+    bundles: Bundles
+    # False on a new head. A job that clears its request leaves it true.
+    written: bool
+    # Whether it carries our signature, without which a job's equal request would pass for ours.
+    signed: bool
+
+    @property
+    def counts(self) -> Counter[Shape]:
+        return Counter(dict(self.bundles))
+
+
+@dataclass(frozen=True)
+class SeenNode:
+    node_id: str
+    status: str
+    cloud_instance_id: str
+    is_head: bool
+    total: dict[str, float]
+    used: dict[str, float]
+    labels: dict[str, str]
+    activity: list[str]
+    idle_seconds: float = field(compare=False)
+
+
+@dataclass(frozen=True)
+class NodeChanges:
+    changed: list[SeenNode]
+    # None if `changed` holds every live node.
+    gone: list[str] | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What Ray's autoscaler makes of the constraint."""
+
+    infeasible: Bundles
+    # Whether it has seen the one that is in the slot now.
+    current: bool
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a GCS that answers says, apart from its nodes."""
+
+    session_name: str
+    slot: Slot
+    # Of all live nodes, and of the head's own.
+    resources: dict[str, float]
+    own_resources: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Sighting:
+    cluster: str
+    head: Head | Failed
+    nodes: NodeChanges | None = None
+    verdict: Verdict | None = None
+    # The JSON that Ray Data's coordinator leaves when it has written the slot in our absence.
+    fallback_note: str | None = None
+    # Whether the slot may have been written while nobody was watching.
+    first_look: bool = False
+    # By group id, why each has lost a part; and the stray parts that were removed.
+    lost: dict[str, Failed] = field(default_factory=dict)
+    swept: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    bundles: Bundles
+    signed: bool = True
+
+
+@dataclass(frozen=True)
+class SlotOrders:
+    rewrite: Rewrite | None = None
+    remove_note: bool = False
+    wants_verdict: bool = False
+    # False in observe mode, where the service does not ask whose the constraint is.
+    accounted_for: bool = True
+
+
+@dataclass(frozen=True)
+class LiveGroup:
+    parts: GroupParts
+    running: bool
+    workers: list[SeatedWorker]
+    actor_ids: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Orders:
+    # None if the service has not looked at the slot, as just after an outage of its own.
+    slot: SlotOrders | None = None
+    # None if the parts of worker groups are to be left alone.
+    groups: list[LiveGroup] | None = None
+    # Whether the service has nothing in Ray to keep an eye on, and will say when that changes.
+    settled: bool = False

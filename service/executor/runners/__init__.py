@@ -1,1 +1,0 @@
-"""Running commands on a node, locally or over SSH."""

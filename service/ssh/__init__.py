@@ -1,0 +1,1 @@
+"""How the service itself reaches a machine, in direct mode. It knows no database or config."""
