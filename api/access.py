@@ -1,18 +1,26 @@
 """Who is calling, and whether they may."""
 
 import ipaddress
+from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import get_args
 
 from starlette.datastructures import Headers
 
+from api import job_tokens
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
 from service.config.loading import token_digest
 from service.config.model import Config
+from service.database.store import Store
 from service.errors import ServiceError
 
-_ROLES = get_args(Role)
+_GRANTS: dict[Role, tuple[Role, ...]] = {
+    "notify": (),
+    "read": ("read",),
+    "job": ("read",),
+    "write": ("read", "write"),
+    "admin": ("read", "write", "admin"),
+}
 _ANYONE = Caller(name="anonymous", role="admin", clusters=None)
 
 
@@ -24,28 +32,39 @@ def is_loopback(host: str) -> bool:
         return host.lower().rstrip(".") == "localhost"
 
 
-def identify(headers: Headers, settings: Config, any_host: bool) -> Caller:
+def bearer_token(headers: Headers) -> str | None:
+    scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
+async def identify(headers: Headers, store: Store, any_host: bool) -> Caller:
+    settings = store.settings
     if not settings.tokens:
         _refuse_web_pages(headers, settings, any_host)
         return _ANYONE
-    scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
-    if scheme.lower() != "bearer":
+    if (secret := bearer_token(headers)) is None:
         raise ServiceError(Code.UNAUTHENTICATED, "Authorization: send the header `Authorization: Bearer TOKEN`.")
     # Only digests are compared, so the time that this takes says nothing about a token.
-    token = settings.tokens_by_digest.get(token_digest(secret.strip()))
-    if token is None:
-        raise ServiceError(Code.UNAUTHENTICATED, "Authorization: this token is not known to the service.")
-    return Caller(name=token.name, role=token.role, clusters=token.clusters)
+    if token := settings.tokens_by_digest.get(token_digest(secret)):
+        return token.caller
+    if secret.startswith(job_tokens.PREFIX) and (found := await job_tokens.look_up(store, secret)):
+        job, issuer = found
+        if "write" in _GRANTS[issuer.role] and all(may_see(issuer.caller, name) for name in job.clusters or ()):
+            return job
+    raise ServiceError(Code.UNAUTHENTICATED, "Authorization: this token is not known to the service.")
 
 
 def may_see(caller: Caller, cluster: str) -> bool:
-    return caller.clusters is None or cluster in caller.clusters
+    if caller.clusters is None or cluster in caller.clusters:
+        return True
+    return any(fnmatchcase(cluster, pattern) for pattern in caller.cluster_patterns)
 
 
-def authorize(caller: Caller, role: Role, cluster: str | None) -> None:
+def authorize(caller: Caller, role: Role, cluster: str | None, also: Role | None = None) -> None:
+    """`also` is a narrower role that is let in too."""
     if cluster is not None and not may_see(caller, cluster):
         raise ServiceError(Code.FORBIDDEN, f"The token {caller.name!r} is not scoped to this cluster.")
-    if _ROLES.index(caller.role) < _ROLES.index(role):
+    if role not in _GRANTS[caller.role] and caller.role != also:
         raise ServiceError(Code.FORBIDDEN, f"This needs the role {role}; the token {caller.name!r} has {caller.role}.")
 
 

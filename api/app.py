@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from api import pages
+from api import client_wheel, pages
 from api.errors import handle_errors
 from api.metrics.process import ProcessMetrics
 from api.middleware import Observed, ReloadableCors
@@ -16,6 +16,7 @@ from api.routes import (
     demand,
     events,
     explanations,
+    heads,
     instances,
     interruptions,
     operations,
@@ -36,6 +37,7 @@ _FEATURES = (
     explanations,
     events,
     clusters,
+    heads,
 )
 
 
@@ -50,7 +52,8 @@ def create_app(runtime: Runtime, *, any_host: bool = False) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.runtime, app.state.any_host, app.state.metrics = runtime, any_host, ProcessMetrics()
-    for router in (*(feature.router for feature in _FEATURES), probes.router, probes.guarded, pages.router):
+    others = (interruptions.central, probes.router, probes.guarded, pages.router, client_wheel.router)
+    for router in (*(feature.router for feature in _FEATURES), *others):
         app.router.routes.extend(router.routes)
     handle_errors(app)
     app.add_middleware(ReloadableCors, origins=lambda: runtime.store.settings.cors_origins)

@@ -14,12 +14,14 @@ from api.bodies import parse_body, read_body
 from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
+from schemas.heads import HEAD_HEADER
 from service.config.loading import token_digest
 from service.database.change import Change, View
 from service.database.idempotency import once
 from service.database.store import Priority
 from service.errors import ServiceError, invalid_field
 from service.runtime import Runtime
+from service.updates.heads import admit
 
 Result = TypeVar("Result")
 CLUSTER_PATH = "/v1/clusters/{cluster}"
@@ -32,6 +34,8 @@ class CallContext:
     cluster: str
     status: int
     idempotency_key: str | None = None
+    # The session of the head that is calling, if it says.
+    head: str | None = None
     fingerprint: str = ""
 
     async def read(self, work: Callable[[View], Result]) -> Result:
@@ -41,7 +45,13 @@ class CallContext:
         """Read, and encode the result on the same thread."""
         return Response(await self.read(lambda view: work(view).model_dump_json()), media_type="application/json")
 
-    async def commit(self, work: Callable[[Change], BaseModel | None], *, priority: Priority = "ordinary") -> Response:
+    async def commit(
+        self,
+        work: Callable[[Change], BaseModel | None],
+        *,
+        priority: Priority = "ordinary",
+        even_if_removed: bool = False,
+    ) -> Response:
         """Reply only once the work is committed."""
 
         def encoded(change: Change) -> str:
@@ -52,8 +62,25 @@ class CallContext:
             key = self.idempotency_key
             return encoded(change) if key is None else once(change, key, self.fingerprint, encoded)
 
-        body = await self.runtime.store.write(self.cluster, at_most_once, actor=self.caller.name, priority=priority)
+        body = await self.runtime.store.write(
+            self.cluster, at_most_once, actor=self.caller.name, priority=priority, even_if_removed=even_if_removed
+        )
         return Response(body, self.status, media_type="application/json" if body else None)
+
+    async def commit_for_autoscaler(
+        self,
+        work: Callable[[Change], BaseModel | None],
+        *,
+        priority: Priority = "ordinary",
+        ends_the_absent: bool = False,
+    ) -> Response:
+        """Unless the cluster is another head's, or was removed."""
+
+        def admitted(change: Change) -> BaseModel | None:
+            admit(change, self.head, ends_the_absent=ends_the_absent)
+            return work(change)
+
+        return await self.commit(admitted, priority=priority, even_if_removed=True)
 
     async def visible_clusters(self) -> list[str]:
         return [name for name in await self.runtime.store.cluster_names() if may_see(self.caller, name)]
@@ -87,7 +114,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(plain: Request) -> Response:
             request = _CheckedRequest(plain.scope, plain.receive)
-            request.call = call = self._admit(request)
+            request.call = call = await self._admit(request)
             digest = ""
             if model is not None and (raw := await read_body(request)):
                 request.parsed, digest = await parse_body(raw, model, call.idempotency_key is not None)
@@ -100,23 +127,28 @@ class GuardedRoute(APIRoute):
 
         return guarded
 
-    def _admit(self, request: Request) -> CallContext:
+    async def _admit(self, request: Request) -> CallContext:
         state = request.app.state
         settings = state.runtime.store.settings
-        request.scope["caller"] = caller = identify(request.headers, settings, state.any_host)
+        request.scope["caller"] = caller = await identify(request.headers, state.runtime.store, state.any_host)
         # The middleware left these encoded, so that an id may hold a slash.
         params = request.scope["path_params"] = {key: unquote(value) for key, value in request.path_params.items()}
         cluster = params.get("cluster")
-        authorize(caller, role_needed(request.method, self.openapi_extra), cluster)
+        extra = self.openapi_extra or {}
+        authorize(caller, role_needed(request.method, extra), cluster, extra.get("x-also-role"))
         if cluster is not None and cluster not in settings.clusters:
             _check_name("cluster", cluster)
-            if not settings.open_clusters:
-                detail = f"cluster: {cluster!r} is not in the config file; add it, or set open_clusters: true."
+            if not settings.serves(cluster):
+                detail = (
+                    f"cluster: {cluster!r} is not in the config file; add it or a pattern, or set open_clusters: true."
+                )
                 raise ServiceError(Code.UNKNOWN_CLUSTER, detail)
         key = None if request.method == "GET" else request.headers.get("idempotency-key") or None
         if key is not None:
             _check_name("Idempotency-Key", key)
-        return CallContext(state.runtime, caller, cluster or "", self.status_code or 200, key)
+        return CallContext(
+            state.runtime, caller, cluster or "", self.status_code or 200, key, request.headers.get(HEAD_HEADER)
+        )
 
 
 def _check_name(field: str, value: str) -> None:
@@ -141,6 +173,7 @@ def by_name(route: APIRoute) -> str:
     return route.name
 
 
-def rules(*errors: Code, role: Role | None = None) -> dict[str, Any]:
-    """A route's own errors, and its role where that is not the default: read for GET, else write."""
-    return {"x-errors": [code.slug for code in errors], **({"x-role": role} if role else {})}
+def rules(*errors: Code, role: Role | None = None, also: Role | None = None) -> dict[str, Any]:
+    """A route's own errors; its role, unless that is read for GET or else write; and a narrower one that it admits."""
+    roles = {"x-role": role, "x-also-role": also}
+    return {"x-errors": [code.slug for code in errors], **{key: name for key, name in roles.items() if name}}

@@ -20,7 +20,7 @@ log = structlog.get_logger()
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _METHODS = ("GET", "PUT", "POST", "DELETE", "HEAD", "OPTIONS")
 _PROBES = ("/healthz", "/readyz")
-_LONG_LIVED = ("/events", "/events/stream")
+_LONG_LIVED = ("/events", "/events/stream", "/agent/poll")
 
 
 class Observed:

@@ -74,7 +74,8 @@ def _complete(path: str, method: str, operation: dict[str, Any]) -> None:
     if path not in _OPEN_PATHS:
         role = operation["x-role"] = role_needed(method, operation)
         operation["security"] = [{"token": []}]
-        operation["description"] = f"{operation.get('description', '')}\n\nRole: `{role}`.".strip()
+        roles = " or ".join(f"`{name}`" for name in (role, operation.get("x-also-role")) if name)
+        operation["description"] = f"{operation.get('description', '')}\n\nRole: {roles}.".strip()
         codes += _ANY_ROUTE
     if "{cluster}" in path:
         operation["parameters"] = [
@@ -82,7 +83,7 @@ def _complete(path: str, method: str, operation: dict[str, Any]) -> None:
             *operation.get("parameters", []),
             *[_IDEMPOTENCY_KEY] * (method != "GET"),
         ]
-        codes += [Code.UNKNOWN_CLUSTER, *[Code.IDEMPOTENCY_KEY_REUSED] * (method != "GET")]
+        codes += [Code.UNKNOWN_CLUSTER, *[Code.IDEMPOTENCY_KEY_REUSED, Code.CLUSTER_REMOVED] * (method != "GET")]
     codes += [Code.NOT_FOUND] * (path.count("{") > 1)
     codes += [Code.INVALID_REQUEST, Code.LIMIT_EXCEEDED] * ("parameters" in operation)
     codes += _ANY_BODY * ("requestBody" in operation)

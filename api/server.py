@@ -127,7 +127,7 @@ async def _main(
     loop, stopping, reloads, one_reload = asyncio.get_running_loop(), asyncio.Event(), Tasks(), asyncio.Lock()
 
     def stop() -> None:
-        runtime.feed.close()
+        runtime.end_waits()
         stopping.set()
         if server:
             server.should_exit = True

@@ -9,7 +9,8 @@ from schemas.fields import NOT_BOOLEAN, Amount, Name, Number, Page, Reason, Repl
 from schemas.operations import Failure
 from schemas.steering import Market
 
-Role = Literal["read", "write", "admin"]
+Role = Literal["read", "write", "admin", "job", "notify"]
+ClusterState = Literal["active", "silent", "ended"]
 Mode = Literal["active", "observe"]
 NodeCount = Annotated[int, Field(ge=0, lt=2**31), NOT_BOOLEAN]
 
@@ -18,6 +19,7 @@ class Caller(Reply):
     name: str
     role: Role
     clusters: list[str] | None = Field(description="Null for every cluster.")
+    cluster_patterns: list[str] = Field([], description="It may also reach the clusters whose names match these.")
 
 
 class NodeTypeLimits(Request):
@@ -92,17 +94,21 @@ class GcsStatus(Reply):
 class Cluster(Reply):
     name: str
     mode: Mode
+    state: ClusterState = Field(
+        description="`silent`: heartbeats have stopped. `ended`: its head has stopped, or has long been silent."
+    )
+    agent: bool = Field(description="Whether an agent on its head does the work, in place of the service.")
     time: Time = Field(description="The service's clock.")
     version: int
     event_cursor: str = Field(description="The feed's cursor as of this reply.")
     capabilities: Capabilities
     installs_left_to_ray: dict[str, str] = Field(description="Node types that Ray's own installer should do, and why.")
-    gcs: GcsStatus | None = Field(description="Null without a `gcs_address`, and before the first call.")
+    gcs: GcsStatus | None = Field(description="Null with no way to Ray, before the first call, and once ended.")
     autoscaler_seen_at: Time | None
     live_instances: int
     instances: list[InstanceCount] = Field(description="Live instances by type and status.")
     live_operations: int
-    hourly_cost: float = Field(description="Of live machines whose type has an `hourly_cost`.")
+    hourly_cost: float = Field(description="Of live machines whose type has an `hourly_cost`. 0 once ended.")
     problems: dict[str, int] = Field(description="Counts by kind.")
     critical: bool = Field(description="Whether any problem is critical.")
 

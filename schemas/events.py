@@ -40,6 +40,8 @@ EventType = Literal[
     "gcs.reachable",
     "gcs.unreachable",
     "host_key.forgotten",
+    "cluster.attached",
+    "cluster.ended",
 ]
 
 

@@ -26,6 +26,7 @@ ProblemKind = Literal[
     "head_interrupted",
     "head_moved",
     "suspected_leak",
+    "not_seen_to_end",
     "stuck_instance",
     "launches_failing",
     "install_failing",

@@ -33,6 +33,7 @@ class NoticeInput(RootModel[SkipValidation[NeutralNotice | CloudNotice]]):
 
 
 class NoticeOutcome(Reply):
+    cluster: str | None = Field(None, description="That of the instance, if one was found.")
     cloud_instance_id: str | None
     instance_id: str | None = None
     outcome: Literal["accepted", "duplicate", "ignored"]

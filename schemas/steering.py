@@ -33,6 +33,7 @@ class SteeringPlan(Reply):
     unschedulable_seconds: float
     spare: dict[str, Number]
     spread: bool
+    returning: bool = Field(False, description="Whether stand-ins run that are, or will be, `returnable`.")
     returnable: list[str] = Field(description="Ids of the stand-ins that are due to make way for spot, oldest first.")
     return_at_once: int
 

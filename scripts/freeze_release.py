@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import tempfile
 from contextlib import closing
 from importlib.metadata import version
@@ -72,6 +73,9 @@ def main() -> None:
     (target / "nodekeeper.db").chmod(0o644)
     (target / "replies.json").write_text(json.dumps(record, indent=1) + "\n")
     shutil.copy(ROOT / "docs" / "openapi.json", target)
+    subprocess.run(
+        ["git", "archive", f"--output={target / 'client.zip'}", "HEAD:client", "nodekeeper"], cwd=ROOT, check=True
+    )
 
 
 if __name__ == "__main__":

@@ -62,6 +62,10 @@ def invalid_field(field: str, message: str, code: Code = Code.INVALID_REQUEST) -
     return ServiceError(code, f"{field}: {message}", errors=[{"field": field, "message": message}])
 
 
+def cluster_removed(name: str) -> ServiceError:
+    return ServiceError(Code.CLUSTER_REMOVED, f"cluster: {name!r} was removed; only a new head brings it back.")
+
+
 class Unavailable(ServiceError, TryLater):
     """An outage, as a caller is told of it."""
 

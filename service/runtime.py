@@ -10,14 +10,15 @@ from nodekeeper.executor.kit import Kit
 from nodekeeper.executor.ray.channel import protos
 from nodekeeper.executor.watch import Watch
 from nodekeeper.executor.worker import Worker
-from service.clusters.capabilities import watches_ray
+from service.clusters.capabilities import is_direct
 from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
 from service.database.change import Change
 from service.database.store import Store
 from service.dispatch.access import AccessBook
 from service.dispatch.claims import Claimer
-from service.dispatch.desk import DirectDesk
+from service.dispatch.desk import ServiceDesk
+from service.dispatch.switchboard import Switchboard
 from service.events.feed import Feed
 from service.events.webhooks import start_cursors
 from service.upkeep.agenda import Agenda
@@ -34,13 +35,22 @@ class Runtime:
         self._with_workers = workers
         self._presence = Presence(store.clock, store.timers.outage_gap)
         self._duties = Duties(store)
-        self._kit = Kit(DirectDesk(store, self._presence.back_for), AccessBook(store), store.clock, store.timers)
+        self.switchboard = Switchboard(store)
+        # Without workers this process keeps no account of outages. Those that have them give owners their time.
+        self.desk = ServiceDesk(store, self._presence.back_for if workers else lambda: True)
+        self._kit = Kit(self.desk, AccessBook(store), store.clock, store.timers)
+
+    def end_waits(self) -> None:
+        """An open stream or poll would hold up the server's shutdown."""
+        self.feed.close()
+        self.switchboard.close()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         store, loops, worker = self.store, Tasks(), Worker(self._kit)
         claimer = Claimer(store, worker.start)
         await self.configure(store.settings)
+        loops.start(self.switchboard.run())
         if store.database.is_postgres:
             loops.start(store.signals.relay_peers(store.database.postgres_arguments()))
         with store.signals.listen("cancellations") as cancelled:
@@ -52,7 +62,7 @@ class Runtime:
             try:
                 yield
             finally:
-                self.feed.close()
+                self.end_waits()
                 await loops.cancel()
                 worker.stop()
                 await claimer.finish()
@@ -62,14 +72,14 @@ class Runtime:
 
     async def configure(self, settings: Config) -> None:
         """Take up a config, at the start or on a reload. Jobs under way keep the one they began with."""
-        store, watched = self.store, [name for name, cluster in settings.clusters.items() if watches_ray(cluster)]
+        store, watched = self.store, [name for name, cluster in settings.clusters.items() if is_direct(cluster)]
         if self._with_workers and watched:
             await asyncio.to_thread(protos)
         before, store.settings = store.settings, settings
         try:
             names = {*settings.clusters, *(await store.cluster_names() if settings.webhooks else ())}
             # The first write to a cluster also creates it.
-            await asyncio.gather(*(store.write(name, _meet_config) for name in names))
+            await asyncio.gather(*(store.write(name, _meet_config, even_if_removed=True) for name in names))
         except BaseException:
             store.settings = before
             raise
@@ -95,6 +105,8 @@ class Runtime:
 
 
 def _meet_config(change: Change) -> None:
+    if change.counters.removed_at is not None:
+        return
     start_cursors(change)
     if change.cluster in change.settings.clusters:
         # Its node types, or their markets and prices, may be others now.

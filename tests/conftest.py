@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from service.database.engine import Database
 from service.database.migration import migrate
+from tests.rigs.agent import AgentService
 from tests.rigs.postgres import Postgres, find_binaries
 from tests.rigs.service import CLUSTER, QUICK_COMMAND, ROOT, ProcessService, ThreadService
 from tests.rigs.sshd import Sshd, find_sshd
@@ -31,13 +32,24 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the long form of the proofs")
 
 
+def _is_repeat(parameters):
+    on_sqlite_or_ssh = parameters.get("database_url") == "sqlite" or parameters.get("runner") == "ssh"
+    return parameters.get("mode") == "agent" and on_sqlite_or_ssh
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The lanes of `make test-real`."""
+    """Leave out what an agent would only repeat, and mark the lanes of `make test-real`."""
+    items[:] = [item for item in items if not _is_repeat(getattr(getattr(item, "callspec", None), "params", {}))]
     for item in items:
         item.add_marker(
             pytest.mark.xdist_group("clusters" if item.path.is_relative_to(ROOT / "tests/real") else "beside")
         )
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_modes") and "mode" in metafunc.fixturenames:
+        metafunc.parametrize("mode", ["direct", "agent"])
 
 
 def pytest_collection_finish():
@@ -131,8 +143,15 @@ def command():
 
 
 @pytest.fixture
-def serve(tmp_path, database_url, timers):
-    yield from _starter(partial(ThreadService, timers=timers), tmp_path, database_url)
+def mode():
+    """For a test that is marked `both_modes`, also "agent"."""
+    return "direct"
+
+
+@pytest.fixture
+def serve(tmp_path, database_url, timers, mode):
+    kind = AgentService if mode == "agent" else ThreadService
+    yield from _starter(partial(kind, timers=timers), tmp_path, database_url)
 
 
 @pytest.fixture

@@ -61,12 +61,14 @@ def status(
 def _show_cluster(
     cluster: types.Cluster, problems: list[types.Problem], scores: list[types.NodeTypeAvailability]
 ) -> None:
-    count, gcs = sum(cluster["problems"].values()), cluster["gcs"]
+    count = sum(cluster["problems"].values())
     health = f"{count} {'problem' if count == 1 else 'problems'}" if count else "healthy"
+    if cluster["state"] != "active":
+        health = cluster["state"] + (f", {health}" if count else "")
     say(f"{cluster['name']}: {health}" + (" (observe mode)" if cluster["mode"] == "observe" else ""))
     facts = [
         f"live instances: {cluster['live_instances']:,}",
-        f"GCS: {'not configured' if gcs is None else 'up' if gcs['reachable'] else 'DOWN'}",
+        *([f"GCS: {_gcs_in_words(cluster)}"] if cluster["state"] != "ended" else []),
         f"autoscaler seen: {relative(cluster['autoscaler_seen_at']) or 'never'}",
         *([f"cost an hour: {cluster['hourly_cost']:,.2f}"] if cluster["hourly_cost"] else []),
     ]
@@ -79,6 +81,14 @@ def _show_cluster(
         by_type[row["instance_type"]].append(f"{row['count']:,} {row['status']}")
     nodes = [(s["node_type"], f"{s['score']:.2f}", ", ".join(by_type[s["node_type"]]) or None) for s in scores]
     table(("TYPE", "SCORE", "INSTANCES"), nodes, "No node type has been seen.", "Nodes")
+
+
+def _gcs_in_words(cluster: types.Cluster) -> str:
+    gcs = cluster["gcs"]
+    if cluster["agent"] and (gcs is None or cluster["state"] == "silent"):
+        return "no word from the agent"
+    words = "not configured" if gcs is None else "up" if gcs["reachable"] else "DOWN"
+    return words + ", by its agent" * cluster["agent"]
 
 
 def _show_capacity(demand: types.Demand) -> None:

@@ -23,6 +23,8 @@ class Role(StrEnum):
     read = "read"
     write = "write"
     admin = "admin"
+    job = "job"
+    notify = "notify"
 
 
 @contextmanager
@@ -114,7 +116,10 @@ def check(
         return
     for note in config_notes(loaded):
         say(f"note: {note}")
-    for name, cluster in loaded.clusters.items():
+    for name, cluster in (*loaded.clusters.items(), *loaded.cluster_patterns.items()):
+        if not (cluster.gcs_address or cluster.can_install):
+            say(f"{name}: {cluster.mode}, reached only if its head runs the agent")
+            continue
         installs = f"installs by {cluster.runner}" if cluster.can_install else "no install commands"
         say(f"{name}: {cluster.mode}, GCS {cluster.gcs_address or 'not set'}, {installs}")
     say(f"{settings.config} is valid.")
@@ -125,6 +130,7 @@ def token(
     name: Annotated[str, typer.Option(help="Shown in events and logs as who acted.")] = "operator",
     role: Role = Role.read,
     cluster: Annotated[list[str] | None, typer.Option(help="Limit it to this cluster; repeat for more.")] = None,
+    cluster_pattern: Annotated[list[str] | None, typer.Option(help="The same for names like this: 'team-a-*'.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     save: Annotated[Path | None, typer.Option(help="Put the token in this new file, and print only its entry.")] = None,
 ) -> None:
@@ -132,7 +138,7 @@ def token(
     from service.config.loading import token_digest
 
     secret = f"nk_{secrets.token_urlsafe(32)}"
-    scope = {"clusters": cluster} if cluster else {}
+    scope = {key: names for key, names in (("clusters", cluster), ("cluster_patterns", cluster_pattern)) if names}
     entry = {"name": name, "role": role.value, **scope, "sha256": token_digest(secret)}
     if save:
         try:

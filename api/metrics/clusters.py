@@ -14,6 +14,7 @@ from schemas.steering import DecisionKind, SteeringState
 from service.availability.rules import recovery_at, score_at
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import read_tally
+from service.clusters.state import ended_since
 from service.database.change import View
 from service.demand.rules import sum_amounts
 from service.demand.sums import read_sums
@@ -69,13 +70,16 @@ class _Bounded:
 
 def cluster_lines(view: View) -> ClusterLines:
     lines = ClusterLines(view.cluster)
+    lines.add_grid(_PROBLEMS, _cells(survey_problems(view, limit=0).counts))
+    if ended_since(view) is not None:
+        # Its last demand and its last queue would go on setting off alerts.
+        return lines
     _add_node_types(lines, view)
     _add_demand(lines, view)
     _add_operations(lines, view)
     lines.add_grid(_DECISIONS, read_tally(view, "steering"))
     lines.add("stand_ins", {(): float(len(running_stand_ins(view)))})
     lines.add_grid(_GROUPS, _cells(count_groups(view, LIVE_STATES)))
-    lines.add_grid(_PROBLEMS, _cells(survey_problems(view, limit=0).counts))
     if health := Capabilities(view).health:
         lines.add("gcs_up", {(): float(health.error is None)})
     return lines

@@ -1,14 +1,21 @@
 from typing import Annotated
 
+import structlog
 from fastapi import Query, Response
 
-from api.calls import CLUSTER_PATH, Call, router_for
+from api.calls import CLUSTER_PATH, Call, router_for, rules
 from api.parameters import Ranked
 from schemas.clusters import AutoscalerReport, Caller, Cluster, ClusterPage, History
+from schemas.errors import Code
+from service.clusters.removal import purge
+from service.controls.clusters import remove_cluster
+from service.database.change import Change, View, read_counters
 from service.explanations.history import read_history
 from service.explanations.summary import summarize
+from service.updates.heads import release_to_stranger
 from service.updates.heartbeats import record_report
 
+log = structlog.get_logger()
 router = router_for("clusters", prefix="")
 
 
@@ -30,12 +37,42 @@ async def get_history(call: Call, seconds: Annotated[float, Query(ge=1, le=366 *
     return await call.reply(lambda view: read_history(view, seconds))
 
 
-@router.put(f"{CLUSTER_PATH}/autoscaler", status_code=204, summary="Report that the autoscaler is alive")
+@router.put(
+    f"{CLUSTER_PATH}/autoscaler",
+    status_code=204,
+    summary="Report that the autoscaler is alive",
+    openapi_extra=rules(Code.OTHER_HEAD),
+)
 async def report_autoscaler(call: Call, report: AutoscalerReport) -> Response:
     """The adapter sends this every few seconds. Its node types tell Nodekeeper which demand cannot fit."""
-    return await call.commit(lambda change: record_report(change, report), priority="urgent")
+
+    def record(change: Change) -> None:
+        if call.head is None:
+            release_to_stranger(change)
+        record_report(change, report)
+
+    return await call.commit_for_autoscaler(record, priority="urgent")
 
 
-@router.get("/v1/caller", summary="Get this token's name, role and scope")
+@router.delete(
+    CLUSTER_PATH, status_code=204, summary="Remove a cluster", openapi_extra=rules(Code.WRONG_STATE, role="admin")
+)
+async def delete_cluster(
+    call: Call,
+    force: Annotated[
+        bool, Query(description="Even with live instances.", openapi_examples={"example": {"value": True}})
+    ] = False,
+) -> Response:
+    """All of its records go, and no machine is ended. A late write does not bring it back; a new head does."""
+    store = call.runtime.store
+    await store.query(lambda db: read_counters(View(db, call.cluster, store.settings, store.clock())))
+    await store.write(call.cluster, lambda change: remove_cluster(change, force), even_if_removed=True)
+    while await store.write(call.cluster, purge, even_if_removed=True):
+        pass
+    log.info("cluster_removed", cluster=call.cluster, caller=call.caller.name)
+    return Response(status_code=204)
+
+
+@router.get("/v1/caller", summary="Get this token's name, role and scope", openapi_extra=rules(also="notify"))
 async def get_caller(call: Call) -> Caller:
     return call.caller

@@ -29,7 +29,9 @@ _COUNTED_INLINE = 200
 _CHUNK_BYTES = 2**18
 
 
-@router.put(_REQUEST, response_model=ResourceRequest, summary="Set a request", openapi_extra=rules(Code.TOO_MANY))
+@router.put(
+    _REQUEST, response_model=ResourceRequest, summary="Set a request", openapi_extra=rules(Code.TOO_MANY, also="job")
+)
 async def put_resource_request(call: Call, execution_id: ExecutionId, request: ResourceRequestInput) -> Response:
     """Replaces this execution's request, and starts its time to live again. Requests of different
     executions add up.
@@ -48,7 +50,7 @@ async def get_resource_request(call: Call, execution_id: ExecutionId) -> Respons
     return await call.reply(lambda view: requests.get_request(view, execution_id))
 
 
-@router.delete(_REQUEST, status_code=204, summary="Withdraw a request")
+@router.delete(_REQUEST, status_code=204, summary="Withdraw a request", openapi_extra=rules(also="job"))
 async def delete_resource_request(call: Call, execution_id: ExecutionId) -> Response:
     return await call.commit(lambda change: requests.delete_request(change, execution_id))
 
@@ -98,7 +100,7 @@ def _expanded(demand: Demand) -> Iterator[bytes]:
 
 @router.put("/resources", response_model=ClusterResources, summary="Set the cluster's total resources")
 async def put_resources(call: Call, resources: ResourcesInput) -> Response:
-    """Padding is worked out from these. With a `gcs_address` they come from the GCS, which overwrites this."""
+    """Padding is worked out from these. With an agent or a `gcs_address` they come from the GCS instead."""
     return await call.commit(lambda change: sums.set_totals(change, resources.total))
 
 

@@ -85,7 +85,7 @@ async def _chunks(call: CallContext, request: Request, start: int, greeting: str
             if store.settings is not settings:
                 # The reload may have revoked this token.
                 settings = store.settings
-                authorize(identify(request.headers, settings, request.app.state.any_host), "read", call.cluster)
+                authorize(await identify(request.headers, store, request.app.state.any_host), "read", call.cluster)
             if chunk or time.monotonic() - sent_at > _KEEPALIVE_SECONDS:
                 sent_at = time.monotonic()
                 yield chunk or b": keep-alive\n\n"

@@ -17,7 +17,9 @@ router = router_for("instances")
     "/instance-updates",
     response_model=BatchResult,
     summary="Apply a batch of status updates",
-    openapi_extra=rules(Code.ILLEGAL_TRANSITION, Code.UNKNOWN_INSTANCE, Code.VERSION_MISMATCH, Code.MISSING_FIELD),
+    openapi_extra=rules(
+        Code.ILLEGAL_TRANSITION, Code.UNKNOWN_INSTANCE, Code.VERSION_MISMATCH, Code.MISSING_FIELD, Code.OTHER_HEAD
+    ),
 )
 async def send_updates(
     call: Call,
@@ -29,20 +31,20 @@ async def send_updates(
 
     `RAY_INSTALLING` starts an install, and `RAY_STOP_REQUESTED` a drain or a stop.
     """
-    return await call.commit(lambda change: apply_updates(change, batch, partial))
+    return await call.commit_for_autoscaler(lambda change: apply_updates(change, batch, partial))
 
 
 @router.put(
     "/instances",
     response_model=BatchResult,
     summary="Catch up from a snapshot",
-    openapi_extra=rules(Code.VERSION_MISMATCH),
+    openapi_extra=rules(Code.VERSION_MISMATCH, Code.OTHER_HEAD),
 )
 async def send_snapshot(call: Call, snapshot: Snapshot) -> Response:
     """The caller's whole current view. Statuses are set as given, whatever steps were missed, and a live
     instance that is absent becomes `TERMINATED`. It counts no launch, and repeating it changes nothing.
     """
-    return await call.commit(lambda change: apply_snapshot(change, snapshot))
+    return await call.commit_for_autoscaler(lambda change: apply_snapshot(change, snapshot), ends_the_absent=True)
 
 
 @router.get("/instances", response_model=InstancePage, summary="List instances")

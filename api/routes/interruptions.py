@@ -1,7 +1,9 @@
+from functools import partial
 from typing import Annotated
 
 from fastapi import Query, Response
 
+from api.access import may_see
 from api.calls import Call, router_for, rules
 from api.parameters import InstanceId, Paged
 from schemas.errors import Code
@@ -11,24 +13,39 @@ from schemas.interruptions import DrainInput, InterruptionPage, NoticeInput, Not
 from schemas.operations import Operation
 from service.controls import instances as controls
 from service.interruptions import records
+from service.updates.central_notices import route_notice
 from service.updates.notices import receive
 
-router = router_for("interruptions")
+router, central = router_for("interruptions"), router_for("interruptions", prefix="/v1")
 _DEFAULT_DRAIN, _DEFAULT_PROTECTION = DrainInput.model_validate({}), ProtectionInput.model_validate({})
+_Machine = Annotated[
+    Name | None, Query(description="The VM whose Azure document this is. Events that it lacks are withdrawn.")
+]
 
 
-@router.post("/interruptions", response_model=NoticeResult, status_code=202, summary="Report a cloud's notice")
-async def send_interruption(
-    call: Call,
-    notice: NoticeInput,
-    machine: Annotated[
-        Name | None, Query(description="The VM whose Azure document this is. Events that it lacks are withdrawn.")
-    ] = None,
-) -> Response:
+@router.post(
+    "/interruptions",
+    response_model=NoticeResult,
+    status_code=202,
+    summary="Report a cloud's notice",
+    openapi_extra=rules(also="notify"),
+)
+async def send_interruption(call: Call, notice: NoticeInput, machine: _Machine = None) -> Response:
     """Takes the neutral form, or a notice from AWS, Azure or GCP unchanged. A notice that is late, repeated
     or about someone else's machine is no error: its `outcome` says so.
     """
     return await call.commit(lambda change: receive(change, notice.root, machine), priority="preemption")
+
+
+@central.post(
+    "/interruptions",
+    status_code=202,
+    summary="Report a cloud's notice, for whichever cluster has the machine",
+    openapi_extra=rules(Code.INVALID_REQUEST, also="notify"),
+)
+async def route_interruption(call: Call, notice: NoticeInput, machine: _Machine = None) -> NoticeResult:
+    """For one rule that sends all of an account's notices. It looks among the clusters that this token may reach."""
+    return await route_notice(call.runtime.store, notice.root, machine, partial(may_see, call.caller), call.caller.name)
 
 
 @router.get("/interruptions", response_model=InterruptionPage, summary="List notices")

@@ -20,11 +20,11 @@ _GROUP = "/worker-groups/{name}"
     response_model=WorkerGroup,
     status_code=202,
     summary="Start a worker group",
-    openapi_extra=rules(Code.NAME_IN_USE, Code.OBSERVE_MODE, Code.TOO_MANY),
+    openapi_extra=rules(Code.NAME_IN_USE, Code.OBSERVE_MODE, Code.TOO_MANY, also="job"),
 )
 async def put_worker_group(call: Call, name: GroupName, spec: WorkerGroupInput) -> Response:
-    """It is `running` only when every part exists. The same PUT again changes nothing. Without a
-    `gcs_address` for the cluster, the group fails at once.
+    """It is `running` only when every part exists. The same PUT again changes nothing. If the cluster
+    has neither an agent nor a `gcs_address`, the group fails at once.
     """
     return await call.commit(lambda change: lifecycle.put_group(change, name, spec))
 
@@ -34,7 +34,13 @@ async def get_worker_group(call: Call, name: GroupName) -> Response:
     return await call.reply(lambda view: records.present_group(view, records.require_group(view, name)))
 
 
-@router.delete(_GROUP, response_model=WorkerGroup, status_code=202, summary="Shut a worker group down")
+@router.delete(
+    _GROUP,
+    response_model=WorkerGroup,
+    status_code=202,
+    summary="Shut a worker group down",
+    openapi_extra=rules(also="job"),
+)
 async def delete_worker_group(
     call: Call,
     name: GroupName,
@@ -49,7 +55,7 @@ async def delete_worker_group(
     f"{_GROUP}/renew",
     response_model=WorkerGroup,
     summary="Renew a group's lease",
-    openapi_extra=rules(Code.WRONG_STATE),
+    openapi_extra=rules(Code.WRONG_STATE, also="job"),
 )
 async def renew_worker_group(call: Call, name: GroupName, group_id: GroupId = None) -> Response:
     """The group must be `pending` or `running`."""

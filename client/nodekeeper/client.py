@@ -3,6 +3,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from nodekeeper.discovery import discover
 from nodekeeper.leases import Reservation
 from nodekeeper.routes import Json, Resources, Routes
 from nodekeeper.transport import Transport
@@ -15,7 +16,8 @@ class Client(Routes):
     """A client for one cluster of a Nodekeeper service. Threads may share it.
 
     `url`, `cluster`, `token` and `ca_file` default to NODEKEEPER_URL, NODEKEEPER_CLUSTER, NODEKEEPER_TOKEN and
-    NODEKEEPER_CA_FILE. A call that gets no answer, or a 502, 503 or 504, is tried `retries` more times.
+    NODEKEEPER_CA_FILE. With no URL and no token, a job on an attached cluster gets that cluster, under its job token.
+    A call that gets no answer, or a 502, 503 or 504, is tried `retries` more times.
     """
 
     def __init__(
@@ -29,14 +31,17 @@ class Client(Routes):
         ca_file: str | None = None,
     ) -> None:
         setting = os.environ.get
+        url, token = url or setting("NODEKEEPER_URL"), token or setting("NODEKEEPER_TOKEN")
+        cluster, ca_file = cluster or setting("NODEKEEPER_CLUSTER") or None, ca_file or setting("NODEKEEPER_CA_FILE")
+        # A token that was given is never sent to an address that was only found.
+        found = None if url or token else discover()
+        if found is None or cluster not in (None, found["cluster"]):
+            super().__init__(Transport(url or DEFAULT_URL, token, timeout, retries, ca_file), cluster)
+            return
         transport = Transport(
-            url or setting("NODEKEEPER_URL") or DEFAULT_URL,
-            token or setting("NODEKEEPER_TOKEN"),
-            timeout,
-            retries,
-            ca_file or setting("NODEKEEPER_CA_FILE"),
+            found["url"], found["token"], timeout, retries, ca_file, found["certificates"], _present_job_token
         )
-        super().__init__(transport, cluster or setting("NODEKEEPER_CLUSTER") or None)
+        super().__init__(transport, found["cluster"])
 
     def __repr__(self) -> str:
         return f"Client({self.url!r}, cluster={self._cluster!r})"
@@ -95,3 +100,8 @@ class Client(Routes):
         group = RunningGroup(self, created)
         with group.held(patience_seconds):
             yield group
+
+
+def _present_job_token() -> str | None:
+    """It changes when the head's own does."""
+    return found["token"] if (found := discover()) else None

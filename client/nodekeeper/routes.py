@@ -92,6 +92,10 @@ class Routes:
     def send_interruption(self, notice: Json, *, machine: str | None = None) -> types.NoticeResult:
         return cast(types.NoticeResult, self._call("POST", self._path("/interruptions"), notice, {"machine": machine}))
 
+    def route_interruption(self, notice: Json, *, machine: str | None = None) -> types.NoticeResult:
+        """To whichever cluster has the machine."""
+        return cast(types.NoticeResult, self._call("POST", "/v1/interruptions", notice, {"machine": machine}, key=""))
+
     def list_interruptions(self, *, order: str = "oldest") -> Iterator[types.Interruption]:
         return self._pages(self._path("/interruptions"), order=order)
 
@@ -273,6 +277,9 @@ class Routes:
 
     def get_cluster(self) -> types.Cluster:
         return cast(types.Cluster, self._call("GET", self._path()))
+
+    def delete_cluster(self, *, force: bool = False) -> None:
+        self._call("DELETE", self._path(), query={"force": force}, key="")
 
     def get_history(self, *, seconds: float = 3_600) -> types.History:
         return cast(types.History, self._call("GET", self._path("/history"), query={"seconds": seconds}))

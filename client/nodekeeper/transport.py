@@ -5,7 +5,7 @@ import random
 import ssl
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -35,29 +35,57 @@ def _encode(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
 
 
-class Transport:
-    def __init__(self, url: str, token: str | None, timeout: float, retries: int, ca_file: str | None) -> None:
-        url = url.strip().rstrip("/")
-        token = (token or "").strip().lstrip("\ufeff")
-        if not (token.isascii() and token.isprintable()):
-            raise NodekeeperError("invalid_token", "The token has characters that no token has.")
-        try:
-            base = httpx.URL(url if "://" in url else f"http://{url}")
-            verify = base.scheme == "https" and (ssl.create_default_context(cafile=ca_file) if ca_file else True)
-        except httpx.InvalidURL as error:
-            raise NodekeeperError("invalid_url", f"The service's URL cannot be read: {error}") from None
-        except OSError as error:
-            raise NodekeeperError("invalid_ca_file", f"{ca_file} is not a readable certificate: {error}") from None
-        self.url = str(base.copy_with(userinfo=b""))
-        self.timeout = timeout
-        self._retries = retries
-        self._http = httpx.Client(
-            base_url=base,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            verify=verify,
-            # A proxy variable meant for the internet cannot reach this machine's loopback.
-            trust_env=not base.host.startswith(_LOOPBACK),
+def authorization(token: str | None) -> dict[str, str]:
+    token = (token or "").strip().lstrip("\ufeff")
+    if not (token.isascii() and token.isprintable()):
+        raise NodekeeperError("invalid_token", "The token has characters that no token has.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def connection_options(url: str, ca_file: str | None, certificates: str | None = None) -> dict[str, Any]:
+    """For either kind of httpx client."""
+    url = url.strip().rstrip("/")
+    try:
+        base = httpx.URL(url if "://" in url else f"http://{url}")
+        private = ca_file or certificates
+        verify = base.scheme == "https" and (
+            ssl.create_default_context(cafile=ca_file or None, cadata=certificates or None) if private else True
         )
+    except httpx.InvalidURL as error:
+        raise NodekeeperError("invalid_url", f"The service's URL cannot be read: {error}") from None
+    except OSError as error:
+        raise NodekeeperError("invalid_ca_file", f"{ca_file} is not a readable certificate: {error}") from None
+    # A proxy variable meant for the internet cannot reach this machine's loopback.
+    return {"base_url": base, "verify": verify, "trust_env": not base.host.startswith(_LOOPBACK)}
+
+
+def refusal(response: httpx.Response, url: str) -> ApiError:
+    try:
+        body = response.json()
+        return ApiError(body["code"], body["detail"], response.status_code, body)
+    except (ValueError, KeyError, TypeError):
+        detail = f"{url} answered {response.status_code}, but not as Nodekeeper does; check the URL."
+        return ApiError("unexpected_reply", detail, response.status_code)
+
+
+class Transport:
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        timeout: float,
+        retries: int,
+        ca_file: str | None,
+        certificates: str | None = None,
+        newer_token: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        """`newer_token` is asked when the token is refused."""
+        options = connection_options(url, ca_file, certificates)
+        self.url = str(options["base_url"].copy_with(userinfo=b""))
+        self.timeout = timeout
+        self._retries, self._newer_token = retries, newer_token
+        self._http = httpx.Client(headers=authorization(token), **options)
+        self.headers = self._http.headers
 
     def close(self) -> None:
         self._http.close()
@@ -91,14 +119,18 @@ class Transport:
             timeout=httpx.Timeout(self.timeout + extra_seconds, connect=min(self.timeout, 5)),
         )
         response = self._send(request)
+        if response.status_code == 401 and (newer := authorization(self._newer_token())):
+            self.headers.update(newer)
+            request.headers.update(newer)
+            response = self._send(request)
         if not response.is_success:
-            raise self._refusal(response)
+            raise refusal(response, self.url)
         if not response.content or path == "/metrics":
             return response.text or None
         try:
             return response.json()
         except ValueError:
-            raise self._refusal(response) from None
+            raise refusal(response, self.url) from None
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         tries = 0
@@ -118,11 +150,3 @@ class Transport:
                 asked = response.headers.get("retry-after", "")
                 pause = max(pause, min(float(asked), 30) if asked.isdecimal() else 0)
             time.sleep(pause)
-
-    def _refusal(self, response: httpx.Response) -> ApiError:
-        try:
-            body = response.json()
-            return ApiError(body["code"], body["detail"], response.status_code, body)
-        except (ValueError, KeyError, TypeError):
-            detail = f"{self.url} answered {response.status_code}, but not as Nodekeeper does; check the URL."
-            return ApiError("unexpected_reply", detail, response.status_code)

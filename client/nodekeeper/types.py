@@ -5,8 +5,9 @@ from typing import Any, Literal, TypedDict
 
 class Caller(TypedDict):
     name: str
-    role: Literal["read", "write", "admin"]
+    role: Literal["read", "write", "admin", "job", "notify"]
     clusters: list[str] | None
+    cluster_patterns: list[str]
 
 
 class Capabilities(TypedDict):
@@ -233,6 +234,7 @@ class LaunchFailure(TypedDict):
 
 
 class NoticeOutcome(TypedDict):
+    cluster: str | None
     cloud_instance_id: str | None
     instance_id: str | None
     outcome: Literal["accepted", "duplicate", "ignored"]
@@ -282,6 +284,7 @@ class Problem(TypedDict):
         "head_interrupted",
         "head_moved",
         "suspected_leak",
+        "not_seen_to_end",
         "stuck_instance",
         "launches_failing",
         "install_failing",
@@ -347,6 +350,7 @@ class SteeringPlan(TypedDict):
     unschedulable_seconds: float
     spare: dict[str, float]
     spread: bool
+    returning: bool
     returnable: list[str]
     return_at_once: int
 
@@ -415,6 +419,8 @@ class BatchResult(TypedDict):
 class Cluster(TypedDict):
     name: str
     mode: Literal["active", "observe"]
+    state: Literal["active", "silent", "ended"]
+    agent: bool
     time: str
     version: int
     event_cursor: str

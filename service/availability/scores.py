@@ -54,6 +54,7 @@ def block_type(change: Change, name: str, block: BlockInput | None) -> None:
     state = load_types(change, [name])[name]
     state.blocked_until, state.block_reason = (end_of(block, change.now), block.reason) if block else (None, "")
     save_types(change, {name: state})
+    change.wake("agent")
     if state.blocked_until:
         data = {"node_type": name, "until": format_time(state.blocked_until), "reason": state.block_reason}
         change.emit("availability.blocked", data)
@@ -67,6 +68,7 @@ def reset_type(change: Change, name: str) -> None:
     lock_pools(change, [key])
     save_pools(change, {key: PoolState()})
     save_types(change, {name: TypeState()})
+    change.wake("agent")
     change.emit("availability.reset", {"node_type": name})
 
 

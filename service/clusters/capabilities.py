@@ -1,10 +1,11 @@
 """What Nodekeeper can do for a cluster. What it cannot do as well as Ray's own parts, it leaves to them."""
 
 from schemas.clusters import Capabilities as Offered
-from service.clusters.facts import GcsHealth, Heartbeat
+from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat
 from service.clusters.moved_head import MovedHead, moved_head
+from service.clusters.state import cluster_state
 from service.config.model import ClusterConfig
-from service.database.change import View
+from service.database.change import View, read_counters
 
 # Ray's stopper knows nothing of protection or the budget, so it is not given the work for a mere hiccup.
 _PATIENCE_SECONDS = 30
@@ -15,7 +16,10 @@ class Capabilities:
 
     def __init__(self, view: View) -> None:
         self._view, self._config = view, view.config
-        self.watches_ray = watches_ray(self._config)
+        self.direct = is_direct(self._config)
+        self.by_agent = read_counters(view).by_agent(self._config)
+        # Whether its nodes, their work and its resources are known.
+        self.watches_ray = self.direct or self.by_agent
         # Drains, stops, the resource constraint and worker groups.
         self.acts_on_ray = self.watches_ray and self._config.active
 
@@ -27,7 +31,7 @@ class Capabilities:
 
     @property
     def moved_head(self) -> MovedHead | None:
-        if not self._config.head_address:
+        if self.by_agent or not self._config.head_address:
             return None
         return moved_head(self._config, Heartbeat.load(self._view), GcsHealth.load(self._view))
 
@@ -37,7 +41,9 @@ class Capabilities:
         if not self._config.active:
             return "the cluster is in observe mode"
         if not self.watches_ray:
-            return f"Nodekeeper has no way to Ray without clusters.{self._view.cluster}.gcs_address"
+            return f"Nodekeeper has no way to Ray without an agent or clusters.{self._view.cluster}.gcs_address"
+        if self.by_agent and cluster_state(self._view) != "active":
+            return "the agent on its head is not in touch"
         return health.error.message.rstrip(".") if (health := self.health) and health.error else None
 
     @property
@@ -52,14 +58,15 @@ class Capabilities:
             and Heartbeat.load(self._view).report.session_name
         )
         reaches_gcs = self.acts_on_ray and not cut_off and not (moved and moved.key == "gcs_address")
-        installs = config.active and config.can_install and not moved and not cut_off
+        can_install = HeadRecord.load(self._view).installs if self.by_agent else config.can_install
+        installs = config.active and can_install and not moved and not cut_off
         return Offered(install=installs, stop=reaches_gcs, push_demand=reaches_gcs)
 
     @property
     def types_that_differ(self) -> list[str]:
         """Node types whose install steps on the head are not those of our copy of the `ray up` file."""
         config = self._config
-        if (ray_file := config.ray_file) is None:
+        if (ray_file := config.ray_file) is None or self.by_agent:
             return []
         return [
             name
@@ -70,7 +77,7 @@ class Capabilities:
     @property
     def installs_left_to_ray(self) -> dict[str, str]:
         config = self._config
-        if not config.can_install:
+        if not config.can_install or self.by_agent:
             return {}
         left = dict.fromkeys(self.types_that_differ, "its steps on the head are not those of ray_config")
         if config.ray_file:
@@ -82,6 +89,6 @@ class Capabilities:
         return {name: reason for name, reason in left.items() if not config.commands_for(name)}
 
 
-def watches_ray(config: ClusterConfig) -> bool:
-    """Whether its nodes, their work and its resources are known."""
+def is_direct(config: ClusterConfig) -> bool:
+    """Whether the service itself connects to the cluster. It then does so even if the head runs the agent."""
     return config.gcs_address is not None

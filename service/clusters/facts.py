@@ -10,11 +10,10 @@ from schemas.operations import Failure
 from service.clusters.tables import facts
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
-from service.database.change import Change, Counters, View, once_per_read
-from service.database.tables import clusters, tallies
+from service.database.change import Change, View, once_per_read
+from service.database.tables import tallies
 
 _FACT = PerCluster(select(facts.c.value).where(facts.c.name == bindparam("name")), facts.c.cluster)
-_COUNTERS = PerCluster(select(clusters), clusters.c.name)
 _TALLY = PerCluster(
     select(tallies.c.label, tallies.c.detail, tallies.c.value).where(tallies.c.name == bindparam("name")),
     tallies.c.cluster,
@@ -73,6 +72,22 @@ class Heartbeat(Fact):
     former_hosts: list[str] = Field(default_factory=list)
 
 
+class HeadRecord(Fact):
+    """What the cluster's row does not say of the head that holds its name."""
+
+    key = "head"
+
+    place: str = ""
+    installs: bool = False
+    # Its autoscaler has said that it is stopping, so another need not wait for it.
+    left: bool = False
+    # Digests of the token for its jobs, and of the head's own, with which that one ends.
+    job_token: str = ""
+    issuer: str = ""
+    # Since when, and until when, another head has been asking for the name while this one was silent.
+    contested: tuple[float, float] | None = None
+
+
 @once_per_read
 def cluster_limits(view: View) -> AutoscalerReport:
     """What the autoscaler can launch: as it reported, else as its `ray up` file says, else as configured."""
@@ -89,11 +104,6 @@ def cluster_limits(view: View) -> AutoscalerReport:
         for name, kind in config.node_types.items()
     }
     return AutoscalerReport.model_construct(node_types=node_types, max_workers=config.max_workers)
-
-
-@once_per_read
-def read_counters(view: View) -> Counters:
-    return Counters(*view.rows(_COUNTERS)[0])
 
 
 def read_tally(view: View, name: str) -> dict[tuple[str, str], float]:

@@ -15,7 +15,7 @@ _LONGEST_TOKEN_FILE = 512
 def refuse_exposure(config: Config, own_files: Mapping[Path, str]) -> None:
     """`own_files` are those of this process, such as its database, each with what it is."""
     secrets = {**dict(_secret_files(config)), **own_files}
-    for name, cluster in config.clusters.items():
+    for section, cluster in config.sections():
         for key, source in cluster.ray_file.sources.items() if cluster.ray_file else ():
             # Ray's token is meant for the workers, and a file may say where it goes.
             if cluster.ray_token_file and source.resolve() == cluster.ray_token_file.resolve():
@@ -23,13 +23,13 @@ def refuse_exposure(config: Config, own_files: Mapping[Path, str]) -> None:
             covered = (f"{what} ({path})" for path, what in secrets.items() if _covers(source, path))
             if secret := next(covered, None) or next(_token_files(config, source), None):
                 raise SetupError(
-                    f"clusters.{name}.ray_config: {key} would copy {secret} to every worker; "
+                    f"{section}.ray_config: {key} would copy {secret} to every worker; "
                     "mount a folder that holds only what the workers need"
                 )
 
 
 def _secret_files(config: Config) -> Iterator[tuple[Path, str]]:
-    for name, cluster in config.clusters.items():
+    for section, cluster in config.sections():
         auth = cluster.ray_file.auth if cluster.ray_file else {}
         key_file = cluster.ssh.key_file or (Path(auth["ssh_private_key"]) if "ssh_private_key" in auth else None)
         if key_file is None and cluster.runner == "ssh":
@@ -39,7 +39,7 @@ def _secret_files(config: Config) -> Iterator[tuple[Path, str]]:
             "the Ray token": cluster.ray_token_file,
             "the GCS's client key": cluster.gcs_tls.key_file if cluster.gcs_tls else None,
         }
-        yield from ((path, f"{what} of {name}") for what, path in files.items() if path)
+        yield from ((path, f"{what} of {section.partition('.')[2]}") for what, path in files.items() if path)
     yield from ((hook.secret_file, f"the secret of {hook.name}") for hook in config.webhooks if hook.secret_file)
 
 

@@ -40,17 +40,26 @@ def load_config(
 def config_notes(config: Config) -> list[str]:
     """What is valid, yet may not do what the operator expects."""
     notes = []
-    if not config.clusters and not config.open_clusters:
-        notes.append("no cluster is accepted: list one under `clusters`, or set `open_clusters: true`")
+    if not (config.clusters or config.cluster_patterns or config.open_clusters):
+        notes.append(
+            "no cluster is accepted: list one under `clusters` or `cluster_patterns`, or set `open_clusters: true`"
+        )
     for token in config.tokens:
         for name in token.clusters or []:
-            if name not in config.clusters and not config.open_clusters:
+            if not config.serves(name):
                 notes.append(f"tokens: {token.name!r} is scoped to {name!r}, which is not under `clusters`")
-    for name, cluster in config.clusters.items():
+            if "*" in name:
+                notes.append(f"tokens: {token.name!r} has {name!r} as a name; a pattern goes under `cluster_patterns`")
+    notes += [
+        f"clusters: {name!r} is a name; a pattern goes under `cluster_patterns`"
+        for name in config.clusters
+        if "*" in name
+    ]
+    for key, cluster in config.sections():
         if cluster.ray_file:
-            notes += [f"clusters.{name}.ray_config: {note}" for note in cluster.ray_file.notes]
+            notes += [f"{key}.ray_config: {note}" for note in cluster.ray_file.notes]
             if cluster.install.commands:
-                notes.append(f"clusters.{name}.install.commands replaces the install steps of ray_config")
+                notes.append(f"{key}.install.commands replaces the install steps of ray_config")
     return notes
 
 
@@ -60,11 +69,11 @@ def _read(path: Path) -> Config:
         config = Config.model_validate(read_yaml(path), context={"folder": folder})
     except ValidationError as error:
         raise SetupError("\n".join(f"{path}: {_describe(item)}" for item in error.errors())) from None
-    for name, cluster in config.clusters.items():
+    for key, cluster in config.sections():
         try:
             _complete(cluster, folder)
         except SetupError as error:
-            raise SetupError(f"{path}: clusters.{name}.ray_config: {error}") from None
+            raise SetupError(f"{path}: {key}.ray_config: {error}") from None
     return config
 
 

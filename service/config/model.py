@@ -4,8 +4,9 @@ import fnmatch
 import ipaddress
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -22,7 +23,7 @@ from pydantic import (
     model_validator,
 )
 
-from schemas.clusters import AutoscalerReport, Mode, NodeCount, Role
+from schemas.clusters import AutoscalerReport, Caller, Mode, NodeCount, Role
 from schemas.events import EventType
 from schemas.fields import NO_NUL, NOT_BOOLEAN, Amount, Name, Seconds
 from schemas.steering import Market
@@ -106,7 +107,20 @@ class Token(Section):
     name: Name
     role: Role = "read"
     clusters: Names | None = None
+    cluster_patterns: Names | None = None
     sha256: Annotated[str, AfterValidator(_digest)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_patterns_match_nothing(cls, value: Any) -> Any:
+        """Commenting out the last pattern must not give the token every cluster."""
+        emptied = isinstance(value, dict) and value.get("cluster_patterns", ...) is None
+        return {**value, "cluster_patterns": []} if emptied else value
+
+    @cached_property
+    def caller(self) -> Caller:
+        clusters = self.clusters if self.cluster_patterns is None else self.clusters or []
+        return Caller(name=self.name, role=self.role, clusters=clusters, cluster_patterns=self.cluster_patterns or [])
 
 
 class Ssh(Section):
@@ -256,6 +270,7 @@ class Webhook(Section):
 class Retention(Section):
     days: Days = 14
     idempotency_key_days: Days = 1
+    silent_days: Days = 1
 
 
 class Limits(Section):
@@ -276,6 +291,7 @@ class Config(Section):
     limits: Limits = Limits()
     webhooks: list[Webhook] = []
     clusters: dict[Name, ClusterConfig] = {}
+    cluster_patterns: dict[Name, ClusterConfig] = {}
 
     @model_validator(mode="after")
     def _entries_are_distinct(self) -> Self:
@@ -285,23 +301,48 @@ class Config(Section):
             raise ValueError("webhooks: two entries have the same name; rename one")
         return self
 
+    @model_validator(mode="after")
+    def _patterns_name_no_head(self) -> Self:
+        for pattern, cluster in self.cluster_patterns.items():
+            if cluster.gcs_address:
+                raise ValueError(
+                    f"cluster_patterns.{pattern}.gcs_address: an address is that of one cluster; list that cluster "
+                    "under `clusters`, or let its head run the agent"
+                )
+        return self
+
+    def sections(self) -> Iterator[tuple[str, ClusterConfig]]:
+        """The clusters and the patterns, each with its key in the file."""
+        yield from ((f"clusters.{name}", cluster) for name, cluster in self.clusters.items())
+        yield from ((f"cluster_patterns.{name}", cluster) for name, cluster in self.cluster_patterns.items())
+
     @cached_property
     def tokens_by_digest(self) -> dict[str, Token]:
         return {token.sha256: token for token in self.tokens}
 
     @cached_property
-    def clusters_by_pool(self) -> dict[str, set[str]]:
+    def shares_pools(self) -> bool:
+        return any(kind.pool for _, cluster in self.sections() for kind in cluster.node_types.values())
+
+    def clusters_by_pool(self, names: Iterable[str]) -> dict[str, set[str]]:
         users = defaultdict(set)
-        for name, cluster in self.clusters.items():
-            for pool in filter(None, (kind.pool for kind in cluster.node_types.values())):
+        for name in names:
+            for pool in filter(None, (kind.pool for kind in self.cluster(name).node_types.values())):
                 users[pool].add(name)
         return dict(users)
 
+    @cached_property
+    def _pattern_of(self) -> Callable[[str], str | None]:
+        patterns = list(self.cluster_patterns)
+        return lru_cache(16_384)(lambda name: next((p for p in patterns if fnmatch.fnmatchcase(name, p)), None))
+
     def serves(self, name: str) -> bool:
-        return self.open_clusters or name in self.clusters
+        return self.open_clusters or name in self.clusters or self._pattern_of(name) is not None
 
     def cluster(self, name: str) -> ClusterConfig:
-        return self.clusters.get(name, _PLAIN_CLUSTER)
+        if name in self.clusters:
+            return self.clusters[name]
+        return self.cluster_patterns.get(self._pattern_of(name) or "", _PLAIN_CLUSTER)
 
 
 _PLAIN_NODE_TYPE = NodeType()

@@ -13,16 +13,20 @@ from service.errors import SetupError
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
-def read_yaml(path: Path) -> Any:
+def read_text(path: Path) -> str:
     try:
         raw = path.read_bytes()
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        return raw.decode("utf-16" if wide else "utf-8-sig")
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_yaml(path: Path) -> Any:
+    text = read_text(path)
     # Text pasted from a web page is often indented with no-break spaces.
     text = re.sub(r"(?m)^[ \xa0]+", lambda found: " " * len(found[0]), re.sub(r"\r\n?", "\n", text))
     try:
@@ -34,11 +38,11 @@ def read_yaml(path: Path) -> Any:
     for width in (8, 4, 2) if "\t" in text else ():
         with suppress(yaml.YAMLError):
             return _parse(_without_tabs(text, width))
-    raise SetupError(_describe(path, first_error))
+    raise SetupError(describe_error(path, first_error))
 
 
 def _parse(text: str) -> Any:
-    _refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader), set())
+    refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader), set())
     return yaml.safe_load(text)
 
 
@@ -47,14 +51,14 @@ def _without_tabs(text: str, width: int) -> str:
     return re.sub(r"(?m)(?<=[:,-])[ ]*\t[ \t]*|[ \t]+(?=#|$)", " ", text)
 
 
-def _refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
+def refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
     """PyYAML would keep the last one and silently lose the first."""
     if id(node) in visited:
         return
     visited.add(id(node))
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            _refuse_repeated_keys(item, visited)
+            refuse_repeated_keys(item, visited)
     elif isinstance(node, yaml.MappingNode):
         seen = set()
         for key, value in node.value:
@@ -63,10 +67,10 @@ def _refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
                     problem=f"the key {key.value!r} appears twice; merge them", problem_mark=key.start_mark
                 )
             seen.add(str(key.value))
-            _refuse_repeated_keys(value, visited)
+            refuse_repeated_keys(value, visited)
 
 
-def _describe(path: Path, error: yaml.YAMLError) -> str:
+def describe_error(path: Path, error: yaml.YAMLError) -> str:
     # PyYAML's own message quotes the line, which may hold a secret.
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}"

@@ -8,7 +8,7 @@ from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import orjson
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from schemas.errors import Code
 from schemas.events import EventType
@@ -16,9 +16,11 @@ from service.config.model import ClusterConfig, Config
 from service.database.batches import Batch, PerCluster
 from service.database.signals import Topic
 from service.database.statements import select_rows
+from service.database.tables import clusters
 from service.errors import ServiceError
 
 Result = TypeVar("Result")
+_COUNTERS = PerCluster(select(clusters), clusters.c.name)
 DURATION_BUCKETS = (0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
@@ -40,6 +42,18 @@ class Counters:
     due_at: float = 0
     stirred_at: float = 0
     pruned_at: float = 0
+    # The session of the head that holds its name, and whether that head runs the agent.
+    head: str | None = None
+    agent: bool = False
+    # How many polls the agent has begun, and how often it has had cause to ask for its orders and advice again.
+    polls: int = 0
+    nudges: int = 0
+    ended_at: float | None = None
+    # The row outlasts a removal, so that a late write can be told from the first of a new cluster.
+    removed_at: float | None = None
+
+    def by_agent(self, config: ClusterConfig) -> bool:
+        return bool(self.agent) and config.gcs_address is None
 
 
 @dataclass
@@ -125,3 +139,14 @@ class Change(View):
 
     def wake(self, topic: Topic) -> None:
         self.topics.add(topic)
+
+
+@once_per_read
+def read_counters(view: View) -> Counters:
+    counters = (
+        view.counters if isinstance(view, Change) else next((Counters(*row) for row in view.rows(_COUNTERS)), None)
+    )
+    if counters is None:
+        detail = f"cluster: {view.cluster!r} has not been written to yet; GET /v1/clusters lists the others."
+        raise ServiceError(Code.UNKNOWN_CLUSTER, detail)
+    return counters

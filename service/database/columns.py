@@ -18,8 +18,10 @@ def string(*, key: bool = False, default: str | None = None) -> Any:
     return Field(sa_type=Text, primary_key=key, sa_column_kwargs={"server_default": default})
 
 
-def integer(*, key: bool = False) -> Any:
-    return Field(sa_type=BigInteger, primary_key=key, sa_column_kwargs={"autoincrement": False})
+def integer(*, key: bool = False, default: str | None = None) -> Any:
+    return Field(
+        sa_type=BigInteger, primary_key=key, sa_column_kwargs={"autoincrement": False, "server_default": default}
+    )
 
 
 def double(*, key: bool = False, default: str | None = None) -> Any:

@@ -19,11 +19,13 @@ from service.database.engine import UNAVAILABLE, Database
 from service.database.signals import Topic, notify_peers
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
+from service.errors import cluster_removed
 
 # A group stops taking writes after this long, so that an urgent one never waits behind several large ones.
 _GROUP_SECONDS = 0.02
 # After this long a large write goes ahead, so that a storm of notices cannot starve it.
 _GIVE_WAY_SECONDS = 3
+_FOR_AGENT: set[Topic] = {"operations", "cancellations", "demand", "agent"}
 _LOCK_CLUSTER = select(clusters).where(clusters.c.name == bindparam("name")).with_for_update()
 _counter_values = attrgetter(*(field.name for field in fields(Counters)))
 
@@ -42,6 +44,7 @@ class Write:
     work: Callable[[Change], Any]
     actor: str | None
     must_give_way: Callable[[], bool]
+    even_if_removed: bool = False
     result: Any = None
     error: Exception | None = None
     first_tried_at: float | None = None
@@ -77,7 +80,7 @@ class _ClusterLedger:
         for key, amount in change.tallies.items():
             self.tallies[key] += amount
 
-    def flush(self, now: float, review_seconds: float) -> set[Topic]:
+    def flush(self, settings: Config, now: float, review_seconds: float) -> set[Topic]:
         name = self.counters.name
         if self.created and not self.changes:
             self.db.execute(delete(clusters).where(clusters.c.name == name))
@@ -86,11 +89,13 @@ class _ClusterLedger:
             insert_rows(self.db, events, new_events)
             topics.add("events")
         add_to_rows(self.db, tallies, [(name, *key, amount) for key, amount in self.tallies.items() if amount], "value")
-        if topics & {"events", "demand", "stirred"}:
+        for_agent = topics & _FOR_AGENT if self.counters.by_agent(settings.cluster(name)) else set()
+        self.counters.nudges += bool(nudged := for_agent - {"operations"})
+        if nudged or topics & {"events", "demand", "stirred"}:
             self.counters.stirred_at, self.counters.due_at = now, min(self.counters.due_at, now + review_seconds)
         if self.counters != self.stored:
             upsert_rows(self.db, clusters, [_counter_values(self.counters)])
-        return topics
+        return topics - _FOR_AGENT | {"agent"} if for_agent else topics - {"agent"}
 
 
 def commit_group(
@@ -130,13 +135,19 @@ def _commit(
             taken += 1
             if time.monotonic() - started > _GROUP_SECONDS:
                 break
-        wakes = [(topic, name) for name, ledger in ledgers.items() for topic in ledger.flush(clock(), timers.review)]
+        wakes = [
+            (topic, name)
+            for name, ledger in ledgers.items()
+            for topic in ledger.flush(settings, clock(), timers.review)
+        ]
         if database.is_postgres:
             notify_peers(db, wakes)
     return taken, wakes
 
 
 def _run(write: Write, change: Change) -> None:
+    if change.counters.removed_at is not None and not write.even_if_removed:
+        raise cluster_removed(write.cluster)
     write.result = write.work(change)
 
 

@@ -15,18 +15,19 @@ from nodekeeper.base.timing import Timers
 from schemas.errors import Code
 from service.config.model import Config
 from service.database.batches import Batch
-from service.database.change import Change, View
+from service.database.change import Change, View, read_counters
 from service.database.commit import GaveWay, Write, commit_group
 from service.database.engine import POOL_SIZE, Database
 from service.database.signals import Signals
 from service.database.tables import clusters
-from service.errors import DatabaseUnavailable, ServiceError
+from service.errors import DatabaseUnavailable, ServiceError, cluster_removed
 
 Result = TypeVar("Result")
 # Urgent work goes ahead of what is queued. A preemption also interrupts a large batch that is being applied.
 Priority = Literal["preemption", "urgent", "ordinary"]
 _Queued = tuple[Write, "asyncio.Future[Any]"]
 
+_NAMES = select(clusters.c.name).where(clusters.c.removed_at.is_(None))
 _READERS = 4
 # PostgreSQL slows down for every connection when one transaction has more savepoints than this.
 _GROUP_SIZE = 60
@@ -56,7 +57,6 @@ class Store:
         # A replica's lease must not wait behind reads, or behind writers that wait for some cluster's lock.
         self._shared = ThreadPoolExecutor(1, "shared") if database.is_postgres else self._writers
         self._lanes: dict[str, _Lane] = {}
-        self._known_clusters: set[str] = set()
 
     async def query(self, work: Callable[[Connection], Result]) -> Result:
         def run() -> Result:
@@ -67,14 +67,10 @@ class Store:
 
     async def read(self, cluster: str, work: Callable[[View], Result]) -> Result:
         def run(db: Connection) -> Result:
-            if cluster not in self._known_clusters:
-                if db.execute(select(clusters.c.name).where(clusters.c.name == cluster)).first() is None:
-                    raise ServiceError(
-                        Code.UNKNOWN_CLUSTER,
-                        f"cluster: {cluster!r} has not been written to yet; GET /v1/clusters lists the others.",
-                    )
-                self._known_clusters.add(cluster)
-            return work(View(db, cluster, self.settings, self.clock(), remembered={}))
+            view = View(db, cluster, self.settings, self.clock(), remembered={})
+            if read_counters(view).removed_at is not None:
+                raise ServiceError(Code.UNKNOWN_CLUSTER, cluster_removed(cluster).detail)
+            return work(view)
 
         return await self.query(run)
 
@@ -106,6 +102,7 @@ class Store:
         *,
         actor: str | None = None,
         priority: Priority = "ordinary",
+        even_if_removed: bool = False,
     ) -> Result:
         """Return once the work is committed."""
         key = cluster if self.database.is_postgres else ""
@@ -113,7 +110,9 @@ class Store:
         if len(lane.queues[priority]) >= _QUEUE_LIMIT:
             raise DatabaseUnavailable("too many writes are waiting")
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        write = Write(cluster, work, actor, lambda: priority == "ordinary" and bool(lane.queues["preemption"]))
+        write = Write(
+            cluster, work, actor, lambda: priority == "ordinary" and bool(lane.queues["preemption"]), even_if_removed
+        )
         lane.queues[priority].append((write, done))
         if lane.task is None:
             lane.task = asyncio.create_task(self._drain(key, lane))
@@ -148,8 +147,8 @@ class Store:
         del self._lanes[key]
 
     async def cluster_names(self) -> list[str]:
-        """The clusters that are served: those of the config, and any others if clusters are open."""
-        stored = await self.query(lambda db: db.execute(select(clusters.c.name)).scalars().all())
+        """The clusters that are served: those that the config lists, matches or is open to."""
+        stored = await self.query(lambda db: db.execute(_NAMES).scalars().all())
         return sorted(name for name in stored if self.settings.serves(name))
 
     async def close(self) -> None:

@@ -1,6 +1,7 @@
 """The tables that every commit may touch. Each feature has its own besides."""
 
-from sqlalchemy import Index
+from sqlalchemy import Index, false
+from sqlmodel import Field
 
 from service.database.columns import Stored, double, integer, string
 
@@ -24,6 +25,12 @@ class ClusterRow(Stored, table=True):
     due_at: float = double(default="0")
     stirred_at: float = double(default="0")
     pruned_at: float = double(default="0")
+    head: str | None = string()
+    agent: bool = Field(sa_column_kwargs={"server_default": false()})
+    polls: int = integer(default="0")
+    nudges: int = integer(default="0")
+    ended_at: float | None = double()
+    removed_at: float | None = double()
 
 
 class TallyRow(Stored, table=True):

@@ -5,8 +5,8 @@ from collections import Counter
 from nodekeeper.seam.exchange import Slot
 from nodekeeper.seam.shapes import Shape
 from schemas import limits
-from service.clusters.facts import Heartbeat, read_counters
-from service.database.change import Change, View
+from service.clusters.facts import Heartbeat
+from service.database.change import Change, View, read_counters
 from service.demand.plans import PushRecord
 from service.demand.requests import find_request, replace_request
 from service.demand.slot import COORDINATOR_REQUEST, JOB_REQUEST, FallbackNote, counts_of, digest

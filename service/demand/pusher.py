@@ -6,8 +6,7 @@ from functools import partial
 
 from nodekeeper.seam.exchange import Head, Rewrite, Sighting, Slot, SlotOrders, Verdict, bundles_of
 from nodekeeper.seam.shapes import Shape
-from service.clusters.facts import read_counters
-from service.database.change import Change, View
+from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.demand.adoption import adopt, job_request_needs_renewal, set_job_request
 from service.demand.planning import Plan, as_ray_reports

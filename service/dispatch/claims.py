@@ -14,7 +14,7 @@ from service.clusters.moved_head import MovedHead
 from service.database.change import Change, View
 from service.database.store import Priority, Store
 from service.instances.rules import InstanceRecord
-from service.operations.claiming import lease_due, survey
+from service.operations.claiming import end_overdue, lease_due, survey
 from service.operations.rules import OperationRecord
 from service.worker_groups.work import group_work
 
@@ -47,10 +47,17 @@ class Claimer:
         return pause
 
     async def _claim(self, cluster: str, priority: Priority) -> None:
-        asked_at, work = time.monotonic(), partial(claim_due, seconds=self._store.timers.operation_lease)
+        asked_at, work = time.monotonic(), partial(_claim_for_service, seconds=self._store.timers.operation_lease)
         for claim in await self._store.write(cluster, work, priority=priority):
             self._hand_over(claim, asked_at)
         self._due.set()
+
+
+def _claim_for_service(change: Change, seconds: float) -> list[Claim]:
+    if Capabilities(change).by_agent:
+        end_overdue(change)
+        return []
+    return claim_due(change, seconds)
 
 
 def claim_due(change: Change, seconds: float = Timers.operation_lease) -> list[Claim]:

@@ -1,26 +1,29 @@
-"""The desk of an executor that runs in this process: each of its calls is a read or a write."""
+"""The service's answers to an executor, whether that runs in this process or on a head. Each is a read or a write."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
+from schemas.errors import Code
 from service.database.change import Change
-from service.database.store import Store
+from service.database.store import Priority, Store
 from service.demand.pusher import Pusher
 from service.dispatch.exchange import exchange
+from service.errors import ServiceError
 from service.operations import progress
 from service.operations.records import require_operation
 from service.worker_groups.work import follow_outcome, note_progress
 
 Result = TypeVar("Result")
+_PLANS_KEPT = 4_096
 
 
-class DirectDesk:
+class ServiceDesk:
     def __init__(self, store: Store, owners_had_time: Callable[[], bool]) -> None:
         self._store, self._owners_had_time = store, owners_had_time
-        self._pushers: dict[str, Pusher] = {}
+        self._pusher_of = lru_cache(_PLANS_KEPT)(partial(Pusher, store))
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
         return await self._write(ticket, lambda change: progress.begin(change, ticket, calling_ray))
@@ -32,9 +35,9 @@ class DirectDesk:
         operation = await self._store.read(ticket.cluster, lambda view: require_operation(view, ticket.operation_id))
         return bool(operation.last_chance)
 
-    async def renew(self, tickets: list[Ticket], outputs: dict[str, str]) -> list[Ticket]:
-        work = partial(progress.renew, tickets=tickets, outputs=outputs, seconds=self._store.timers.operation_lease)
-        return await self._store.write(tickets[0].cluster, work, priority="urgent")
+    async def renew(self, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
+        work = partial(progress.renew, tickets=tickets, outputs=outputs, seconds=seconds)
+        return await self._store.write(tickets[0].cluster, work, priority="urgent", even_if_removed=True)
 
     async def finish(self, ticket: Ticket, report: Report) -> bool:
         def finish(change: Change) -> bool:
@@ -45,9 +48,16 @@ class DirectDesk:
 
         return await self._write(ticket, finish)
 
-    async def exchange(self, sighting: Sighting) -> Orders:
-        pusher = self._pushers.setdefault(sighting.cluster, Pusher(self._store, sighting.cluster))
-        return await exchange(self._store, pusher, sighting, self._owners_had_time())
+    async def exchange(self, sighting: Sighting, session: str | None = None) -> Orders:
+        pusher = self._pusher_of(sighting.cluster)
+        try:
+            return await exchange(self._store, pusher, sighting, self._owners_had_time(), session)
+        except ServiceError as error:
+            if session is not None or error.code not in (Code.UNKNOWN_CLUSTER, Code.CLUSTER_REMOVED):
+                raise
+            return Orders(settled=True, stored=False)
 
     async def _write(self, ticket: Ticket, work: Callable[[Change], Result]) -> Result:
-        return await self._store.write(ticket.cluster, work, priority="preemption" if ticket.urgent else "ordinary")
+        # In a cluster that was removed it finds its claim gone.
+        priority: Priority = "preemption" if ticket.urgent else "ordinary"
+        return await self._store.write(ticket.cluster, work, priority=priority, even_if_removed=True)

@@ -1,27 +1,58 @@
 """Store what a cluster's GCS shows, and answer with what is to be done about it."""
 
+from dataclasses import replace
+from functools import partial
+
 import structlog
 
 from nodekeeper.seam.claims import Failed
-from nodekeeper.seam.exchange import Head, Orders, Sighting
+from nodekeeper.seam.exchange import Head, LiveGroup, Orders, Sighting
+from schemas.errors import Code
 from schemas.operations import Failure
-from service.clusters.facts import GcsHealth, Totals, read_counters
+from service.clusters.capabilities import Capabilities
+from service.clusters.facts import GcsHealth, Totals
 from service.clusters.nodes import record_nodes
-from service.database.change import Change, View
+from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.demand.pusher import Pusher
-from service.errors import Unavailable
+from service.errors import ServiceError, Unavailable
+from service.updates.heads import require_head
+from service.updates.left_notices import take_left_notices
 from service.worker_groups.work import fail_groups, live_groups
 
 log = structlog.get_logger()
 
 
-async def exchange(store: Store, pusher: Pusher, sighting: Sighting, owners_had_time: bool) -> Orders:
-    """Until owners have had time to renew after an outage, their requests must not leave the constraint."""
-    cluster, head = sighting.cluster, sighting.head
-    news, groups = await store.read(cluster, lambda view: (_is_news(view, sighting), live_groups(view)))
+async def exchange(
+    store: Store, pusher: Pusher, sighting: Sighting, owners_had_time: bool, session: str | None
+) -> Orders:
+    """`session` is that of the head whose agent is calling, or None for the service's own watch."""
+
+    def look(view: View) -> tuple[bool, list[LiveGroup]]:
+        if session is not None:
+            require_agent(view, session)
+        return _is_news(view, sighting), live_groups(view)
+
+    cluster, taken = sighting.cluster, []
+    news, groups = await store.read(cluster, look)
+    if sighting.notices:
+        taken = await store.write(cluster, partial(take_left_notices, notices=sighting.notices), priority="preemption")
     if news:
         await store.write(cluster, lambda change: _take_in(change, sighting))
+    return replace(await _orders(store, pusher, sighting, groups, owners_had_time), notices_taken=taken)
+
+
+def require_agent(view: View, session: str) -> None:
+    require_head(view, session)
+    if not Capabilities(view).by_agent:
+        raise ServiceError(Code.WRONG_STATE, "The cluster has a gcs_address, so the service watches it, and no agent.")
+
+
+async def _orders(
+    store: Store, pusher: Pusher, sighting: Sighting, groups: list[LiveGroup], owners_had_time: bool
+) -> Orders:
+    """Until owners have had time to renew after an outage, their requests must not leave the constraint."""
+    cluster, head = sighting.cluster, sighting.head
     active = store.settings.cluster(cluster).active
     if isinstance(head, Failed):
         requests = await store.read(cluster, lambda view: read_counters(view).stored_requests)
@@ -81,9 +112,14 @@ def _new_health(view: View, head: Head | Failed) -> GcsHealth | None:
 
 def _record_health(change: Change, health: GcsHealth) -> None:
     error = health.error
+    if change.counters.ended_at is not None and error:
+        # The head said that it was stopping, so this is no news to wake anyone for.
+        health.save(change)
+        return
     if error:
         change.emit("gcs.unreachable", {"error": error.model_dump()})
     elif GcsHealth.load(change).error:
         change.emit("gcs.reachable", {})
+    change.wake("agent")
     health.save(change)
     (log.warning if error else log.info)("gcs_health", cluster=change.cluster, error=error and error.message)

@@ -35,7 +35,6 @@ class Feed:
         self._closing = False
 
     def close(self) -> None:
-        """End every wait, since an open stream would hold up the server's shutdown."""
         self._closing = True
         self._store.signals.publish_everywhere()
 

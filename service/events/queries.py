@@ -7,8 +7,7 @@ from sqlalchemy import bindparam, select
 
 from schemas.errors import Code
 from schemas.events import Event, EventPage
-from service.clusters.facts import read_counters
-from service.database.change import View
+from service.database.change import View, read_counters
 from service.database.statements import select_rows
 from service.database.tables import events
 from service.errors import ServiceError

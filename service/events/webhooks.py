@@ -38,7 +38,11 @@ def start_cursors(change: Change) -> None:
 
 def clusters_behind(db: Connection, hook: Webhook) -> list[str]:
     delivery = and_(facts.c.cluster == clusters.c.name, facts.c.name == Delivery.key + hook.name)
-    rows = db.execute(select(clusters.c.name, clusters.c.last_event, facts.c.value).outerjoin(facts, delivery))
+    rows = db.execute(
+        select(clusters.c.name, clusters.c.last_event, facts.c.value)
+        .outerjoin(facts, delivery)
+        .where(clusters.c.removed_at.is_(None))
+    )
     return [name for name, last, text in rows if (Delivery.model_validate_json(text or "{}").cursor or 0) != last]
 
 

@@ -7,8 +7,7 @@ from schemas import limits
 from schemas.demand import Demand, DemandShape, Withheld
 from schemas.errors import Code
 from service.clusters.capabilities import Capabilities
-from service.clusters.facts import read_counters
-from service.database.change import View
+from service.database.change import View, read_counters
 from service.demand.plans import PushRecord, plan_push, read_plan_inputs, withheld_of
 from service.demand.requests import live_requests, shape_reply, shapes_of
 from service.demand.rules import sum_amounts

@@ -43,7 +43,7 @@ def read_holds(view: View, instance_id: str) -> Holds:
     else:
         summary = f"It has been {instance.status} for {describe_span(view.now - instance.status_since)}."
     if not can.watches_ray:
-        summary += " Running work is unknown, as the cluster has no gcs_address."
+        summary += " Running work is unknown, as the cluster has neither an agent nor a gcs_address."
     elif can.health and can.health.error:
         summary += " The GCS does not answer, so running work is as it was last seen."
     return Holds(items=holds, summary=summary)

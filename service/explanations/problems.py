@@ -1,6 +1,7 @@
 """What needs a person. This only reports: it terminates nothing."""
 
 import math
+import shlex
 from collections import Counter
 from typing import get_args
 
@@ -14,11 +15,12 @@ from service.availability.failures import REMEDIES
 from service.availability.recording import stored_types
 from service.availability.scores import known_types
 from service.clusters.capabilities import Capabilities
-from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits, read_counters
+from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits
 from service.clusters.nodes import KnownNode, idle_nodes
 from service.clusters.replicas import last_watched
+from service.clusters.state import SILENCE_SECONDS, ended_since
 from service.database.batches import PerCluster
-from service.database.change import View
+from service.database.change import View, read_counters
 from service.database.statements import select_rows
 from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
@@ -26,7 +28,7 @@ from service.demand.sums import read_sums
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
-from service.instances.rules import JOINED, InstanceRecord
+from service.instances.rules import JOINED, LIVE, InstanceRecord
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
 from service.steering.advice import Advice
@@ -67,7 +69,6 @@ _OLDEST_OVERDUE = (
     .limit(bindparam("limit"))
 )
 _IDLE_LEAK_SECONDS = 3_600
-_HEARTBEAT_SILENCE_SECONDS = 120
 _UPDATE_SILENCE_SECONDS = 1_800
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
@@ -81,6 +82,9 @@ _CHECK_CLOUD = "Look for the machine in the cloud's console, and terminate it if
 
 def survey_problems(view: View, limit: int) -> Survey:
     survey = Survey(view, limit)
+    if (since := ended_since(view)) is not None:
+        _not_seen_to_end(survey, since)
+        return survey
     _overdue_instances(survey)
     _silent_autoscaler(survey)
     _interrupted_head(survey)
@@ -94,6 +98,19 @@ def survey_problems(view: View, limit: int) -> Survey:
         _withheld_demand(survey)
     survey.items.sort(key=lambda problem: (_ORDER.index(problem.kind), problem.since))
     return survey
+
+
+def _not_seen_to_end(survey: Survey, since: float) -> None:
+    view, count = survey.view, sum(row.count for row in live_counts(survey.view))
+    shown = find_instances(view, instances.c.status.in_(LIVE), limit=survey.limit) if count and survey.limit else []
+    survey.count_only("not_seen_to_end", count - len(shown))
+    for instance in shown:
+        detail = f"{instance.cloud_instance_id or instance.instance_id} was {instance.status} when the cluster ended."
+        remedy = (
+            "`ray down` ends machines after it stops the head, where Nodekeeper cannot see it. Check the cloud's "
+            f"console, then run: nodekeeper remove --force {shlex.quote(view.cluster)}"
+        )
+        survey.add("not_seen_to_end", since, detail, remedy, **survey.about(instance))
 
 
 def _overdue_instances(survey: Survey) -> None:
@@ -127,7 +144,7 @@ def _silent_autoscaler(survey: Survey) -> None:
     # The adapter's heartbeats go on while the autoscaler itself is stuck.
     heard_at = max((heartbeat.at or 0) - heartbeat.report.loop_age_seconds, updated_at or 0)
     if heartbeat.at is not None:
-        silent = view.now - heard_at > _HEARTBEAT_SILENCE_SECONDS and bool(live_counts(view))
+        silent = view.now - heard_at > SILENCE_SECONDS and bool(live_counts(view))
     else:
         # Without heartbeats a steady cluster is rightly silent. One with instances in motion is not.
         overdue = view.now - heard_at > _UPDATE_SILENCE_SECONDS
@@ -237,14 +254,16 @@ def _failing_webhooks(survey: Survey) -> None:
 
 def _gcs(survey: Survey) -> None:
     view = survey.view
-    watched_until = last_watched(view)
+    direct = Capabilities(view).direct
+    watched_until = last_watched(view) if direct else None
     if watched_until and view.now - watched_until > _WORKER_SILENCE_SECONDS:
         detail = "No Nodekeeper worker is watching this cluster, so nothing is installed, drained or pushed."
         survey.add("workers_silent", watched_until, detail, "Start `nodekeeper worker`, or serve without --no-workers.")
         return
     health = GcsHealth.load(view)
     if health.error:
-        remedy = "Check the head, gcs_address and ray_token_file. Drains and demand wait until it answers."
+        suspects = "the head, gcs_address and ray_token_file" if direct else "the head, and the agent's log"
+        remedy = f"Check {suspects}. Drains and demand wait until it answers."
         survey.add("gcs_unreachable", health.since or view.now, health.error.message, remedy)
         return
     idle = idle_nodes(view, before=view.now - _IDLE_LEAK_SECONDS)

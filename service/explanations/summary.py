@@ -2,8 +2,9 @@
 
 from schemas.clusters import Cluster, GcsStatus, InstanceCount
 from service.clusters.capabilities import Capabilities
-from service.clusters.facts import Heartbeat, read_counters
-from service.database.change import View
+from service.clusters.facts import Heartbeat
+from service.clusters.state import cluster_state
+from service.database.change import View, read_counters
 from service.explanations.problems import survey_problems
 from service.instances.queries import live_counts
 from service.instances.rules import WITHOUT_MACHINE
@@ -22,12 +23,14 @@ def hourly_costs(view: View, counts: list[InstanceCount]) -> dict[str, float]:
 def summarize(view: View) -> Cluster:
     config, counters, counts = view.config, read_counters(view), live_counts(view)
     heartbeat, can, problems = Heartbeat.load(view), Capabilities(view), survey_problems(view, limit=0)
-    gcs = None
-    if health := can.health:
+    gcs, state = None, cluster_state(view)
+    if state != "ended" and (health := can.health):
         gcs = GcsStatus(reachable=health.error is None, since=health.since, error=health.error)
     return Cluster(
         name=view.cluster,
         mode=config.mode,
+        state=state,
+        agent=can.by_agent,
         time=view.now,
         version=counters.version,
         event_cursor=str(counters.last_event),
@@ -38,7 +41,7 @@ def summarize(view: View) -> Cluster:
         live_instances=sum(row.count for row in counts),
         instances=counts,
         live_operations=sum(queue.size for queue in live_queues(view)),
-        hourly_cost=round(sum(hourly_costs(view, counts).values()), 6),
+        hourly_cost=0 if state == "ended" else round(sum(hourly_costs(view, counts).values()), 6),
         problems=problems.counts,
         critical=problems.critical,
     )

@@ -14,11 +14,11 @@ class InstanceRow(Stored, table=True):
         Index("instances_by_age", "cluster", "status", "status_since"),
         Index("instances_by_type", "cluster", "instance_type", "position"),
         partial_index(
-            "instances_by_machine", "cluster", "cloud_instance_id", "position", where="cloud_instance_id IS NOT NULL"
+            "instances_by_machine", "cloud_instance_id", "cluster", "position", where="cloud_instance_id IS NOT NULL"
         ),
-        partial_index("instances_by_host", "cluster", "host_id", where="host_id IS NOT NULL"),
+        partial_index("instances_by_host", "host_id", "cluster", where="host_id IS NOT NULL"),
         partial_index(
-            "instances_by_host_instance", "cluster", "host_instance_id", where="host_instance_id IS NOT NULL"
+            "instances_by_host_instance", "host_instance_id", "cluster", where="host_instance_id IS NOT NULL"
         ),
         partial_index("instances_standing_in", "cluster", "status", where="stand_in"),
         partial_index("instances_superseded", "cluster", "status_since", where="superseded_by IS NOT NULL"),

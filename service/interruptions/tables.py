@@ -10,7 +10,7 @@ class InterruptionRow(Stored, table=True):
     __table_args__ = (
         Index("interruptions_by_instance", "cluster", "instance_id"),
         Index("interruptions_by_deadline", "deadline", "received_at"),
-        partial_index("interruptions_by_event", "cluster", "event_id", where="event_id IS NOT NULL"),
+        partial_index("interruptions_by_event", "event_id", "cluster", where="event_id IS NOT NULL"),
     )
 
     cluster: str = string(key=True)

@@ -1,9 +1,16 @@
 """Hand due operations to a worker. Counting and claiming happen under the cluster's lock, so caps hold."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from sqlalchemy import Connection, and_, bindparam, case, func, or_, select
 
+from nodekeeper.seam.claims import Ticket
+from service.clusters.capabilities import is_direct
 from service.clusters.facts import cluster_limits
 from service.database.change import Change, View
+from service.database.statements import select_rows
+from service.database.tables import clusters
 from service.instances.queries import load_instances
 from service.instances.rules import InstanceRecord
 from service.operations.gate import Gate
@@ -29,8 +36,17 @@ _LANES = (
     .group_by(operations.c.cluster, operations.c.lane)
 )
 _CLUSTER_LANES = _LANES.where(operations.c.cluster == bindparam("cluster"))
+_ALL_LANES = (
+    _LANES.add_columns(
+        func.min(case((operations.c.due_at <= _now, operations.c.give_up_at))).label("abandoned_at"), clusters.c.agent
+    )
+    .join(clusters, clusters.c.name == operations.c.cluster)
+    .group_by(clusters.c.agent)
+)
+_WITH_WORK_DUE = select(operations.c.cluster).where(operations.c.due_at <= _now).distinct()
 _LINGERING = select(func.count()).where(operations.c.cluster == bindparam("cluster"), operations.c.lingers_until > _now)
 _LIVE_HERE = select(operations).where(operations.c.cluster == bindparam("cluster"), _live)
+_LEASED = _LIVE_HERE.where(_leased)
 _OVERDUE = _LIVE_HERE.where(
     operations.c.give_up_at <= _now, or_(operations.c.state == "pending", operations.c.due_at <= _now)
 )
@@ -39,6 +55,12 @@ _DUE = (
     .order_by(operations.c.state != "running", operations.c.deadline, operations.c.position)
     .limit(bindparam("room"))
 )
+
+
+class _Lane(NamedTuple):
+    running: int
+    due_at: float
+    give_up_at: float | None
 
 
 def lane_cap(view: View, lane: Lane) -> int:
@@ -53,30 +75,56 @@ def lane_cap(view: View, lane: Lane) -> int:
 
 
 def survey(db: Connection, like: View) -> dict[tuple[str, bool], float]:
-    """For each cluster, with its forced drains apart, when a claim could next do something."""
+    """For each cluster, with its forced drains apart, when a claim by the service could next do something."""
     next_times: dict[tuple[str, bool], float] = {}
-    for row in db.execute(_LANES, {"now": like.now}).all():
+    for row in db.execute(_ALL_LANES, {"now": like.now}).all():
         # Another replica may have a newer config. Here its operations would only fail as not configured.
         if not like.settings.serves(row.cluster):
             continue
+        view = View(db, row.cluster, like.settings, like.now)
         key, times = (row.cluster, row.lane == "forced"), [row.give_up_at]
-        if row.running < lane_cap(View(db, row.cluster, like.settings, like.now), row.lane):
+        if row.agent and not is_direct(view.config):
+            # An agent that went while it held a claim leaves it running.
+            times.append(row.abandoned_at)
+        elif row.running < lane_cap(view, row.lane):
             times.append(row.due_at)
         if known := [time for time in (*times, next_times.get(key)) if time is not None]:
             next_times[key] = min(known)
     return next_times
 
 
+def clusters_with_work_due(db: Connection, now: float) -> set[str]:
+    return {cluster for (cluster,) in select_rows(db, _WITH_WORK_DUE, now=now)}
+
+
+def end_overdue(change: Change) -> None:
+    with OperationSet(change) as changed:
+        for row in change.db.execute(_OVERDUE, {"cluster": change.cluster, "now": change.now}).all():
+            overdue = OperationRecord(*row)
+            if change.counters.ended_at is None:
+                changed.fail(overdue, give_up(overdue))
+            else:
+                changed.cancel(overdue, "The cluster has ended.")
+
+
+def release_unheld(change: Change, held: Collection[Ticket]) -> None:
+    """A cluster has one agent, so a claim that it does not hold was lost on the way, or with its process."""
+    numbers = {(ticket.operation_id, ticket.number) for ticket in held}
+    with OperationSet(change) as changed:
+        for row in select_rows(change.db, _LEASED, cluster=change.cluster, now=change.now):
+            if ((operation := OperationRecord(*row)).id, operation.claims) not in numbers:
+                operation.due_at = change.now
+                changed.touch(operation)
+
+
 def lease_due(change: Change, seconds: float) -> list[tuple[OperationRecord, InstanceRecord | None]]:
     here = {"cluster": change.cluster, "now": change.now}
-    lanes = {row.lane: row for row in change.db.execute(_CLUSTER_LANES, here).all()}
+    lanes = {row[1]: _Lane(*row[2:]) for row in select_rows(change.db, _CLUSTER_LANES, **here)}
     claims: list[tuple[OperationRecord, InstanceRecord | None]] = []
+    if any(lane.give_up_at is not None and lane.give_up_at <= change.now for lane in lanes.values()):
+        end_overdue(change)
     with OperationSet(change) as changed:
         gate = Gate(changed)
-        if any(row.give_up_at is not None and row.give_up_at <= change.now for row in lanes.values()):
-            for row in change.db.execute(_OVERDUE, here).all():
-                changed.fail(overdue := OperationRecord(*row), give_up(overdue))
-            changed.save()
         for lane in LANE_CAPS:
             if lane not in lanes or lanes[lane].due_at > change.now:
                 continue

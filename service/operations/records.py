@@ -132,6 +132,8 @@ class OperationSet:
         error = {"code": why.code, "message": why.message} if why else None
         self.announce(_ENDINGS[state], operation, error=error)
         change.tally("operations", operation.kind, state)
+        if why and operation.origin == "autoscaler":
+            change.wake("agent")
         if operation.started_at is not None:
             change.tally_duration("operation_seconds", operation.kind, change.now - operation.started_at)
         change.wake("operations")

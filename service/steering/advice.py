@@ -77,4 +77,5 @@ def announce_changes(change: Change) -> Advice:
             until = None if item.until is None else format_time(item.until)
             data = {"node_type": name, "state": item.state, "previous": previous, "reason": item.reason, "until": until}
             change.emit("steering.changed", data)
+            change.wake("agent")
     return advice

@@ -77,6 +77,7 @@ def read_plan(view: View, advice: Advice) -> SteeringPlan:
         {
             **plan_settings(settings),
             "acting": settings.enabled and view.config.active,
+            "returning": settings.return_to_spot and bool(running_stand_ins(view)),
             "returnable": returnable,
             "return_at_once": MOST_RETURNS_AT_ONCE if allowed is None else min(allowed, MOST_RETURNS_AT_ONCE),
         }

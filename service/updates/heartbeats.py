@@ -8,6 +8,16 @@ from service.steering.advice import announce_changes
 from service.steering.stand_ins import drain_replaced
 
 _FORMER_HOSTS_KEPT = 16
+# An agent at work polls many times a minute, and need not be noted each time.
+_POLL_NOTED_SECONDS = 10
+
+
+def record_poll(change: Change, loop_age_seconds: float) -> None:
+    """An idle agent sends no report: its poll is its heartbeat."""
+    heartbeat = Heartbeat.load(change)
+    if change.now - (heartbeat.at or 0) > _POLL_NOTED_SECONDS:
+        report = heartbeat.report.model_copy(update={"loop_age_seconds": loop_age_seconds})
+        heartbeat.model_copy(update={"at": change.now, "report": report}).save(change)
 
 
 def record_report(change: Change, report: AutoscalerReport) -> None:

@@ -1,5 +1,6 @@
 """Record what a cloud says of its machines, and answer with what follows from it."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from sqlalchemy import select
@@ -14,7 +15,7 @@ from service.database.change import Change, View
 from service.instances.queries import load_instances, save_instance
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
 from service.instances.tables import instances
-from service.interruptions.notices import Irrelevant, Notice, Withdrawal, read_notices
+from service.interruptions.notices import Irrelevant, Message, Notice, Withdrawal, read_notices
 from service.interruptions.records import HeadNotice, load_notices, save_notices
 from service.interruptions.rules import STALE_SECONDS, NoticeRecord, already_known, is_about
 from service.interruptions.standing import follow_notices, make_missing_drains, undrained_instances
@@ -26,8 +27,12 @@ _Outcome = Literal["accepted", "duplicate", "ignored"]
 
 
 def receive(change: Change, body: Any, sender: str | None = None) -> NoticeResult:
+    return take_in(change, read_notices(body, change.now, sender))
+
+
+def take_in(change: Change, messages: Iterable[Message]) -> NoticeResult:
     items: list[NoticeOutcome] = []
-    for message in read_notices(body, change.now, sender):
+    for message in messages:
         if isinstance(message, Irrelevant):
             items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=message.reason))
             continue
@@ -81,6 +86,7 @@ def _stranger(view: View) -> str:
 
 def _answer(instance: InstanceRecord, outcome: _Outcome, reason: str, drain: OperationRecord | None) -> NoticeOutcome:
     return NoticeOutcome(
+        cluster=instance.cluster,
         cloud_instance_id=instance.cloud_instance_id,
         instance_id=instance.instance_id,
         outcome=outcome,

@@ -57,7 +57,8 @@ class Agenda:
         try:
             async with self._turns:
                 caught_up = self._presence.back_for(_CATCH_UP_SECONDS)
-                await self._store.write(cluster, partial(visit, review_seconds=review, caught_up=caught_up))
+                work = partial(visit, review_seconds=review, caught_up=caught_up)
+                await self._store.write(cluster, work, even_if_removed=True)
         except Exception:
             # It is still due, and must not be tried at every poll.
             await asyncio.sleep(review)
@@ -66,8 +67,8 @@ class Agenda:
     async def _follow_shared_pools(self) -> float:
         """What one cluster learns of a shared pool is news for all that name it."""
         store = self._store
-        if users := store.settings.clusters_by_pool:
-            pools = await store.query(shared_pools)
+        if store.settings.shares_pools and (pools := await store.query(shared_pools)) != self._pools:
+            users = store.settings.clusters_by_pool(await store.cluster_names())
             stirred = {
                 name for pool, state in pools.items() if state != self._pools.get(pool) for name in users.get(pool, ())
             }

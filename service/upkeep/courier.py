@@ -11,9 +11,8 @@ from nodekeeper.base.background import Alarm, Tasks, repeat
 from nodekeeper.base.timing import backoff
 from schemas.errors import Code
 from schemas.events import Event, EventPage
-from service.clusters.facts import read_counters
 from service.config.model import Webhook
-from service.database.change import View
+from service.database.change import View, read_counters
 from service.database.store import Store
 from service.errors import ServiceError
 from service.events.queries import events_after
@@ -81,7 +80,9 @@ class Courier:
             self._news.discard(cluster)
             try:
                 more = await self._deliver_page(cluster)
-            except Exception:
+            except Exception as error:
+                if isinstance(error, ServiceError) and error.code in (Code.UNKNOWN_CLUSTER, Code.CLUSTER_REMOVED):
+                    return
                 await asyncio.sleep(1)
                 self._hear(cluster)
                 raise

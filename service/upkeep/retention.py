@@ -4,11 +4,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, exists, func, select
 
-from service.availability.tables import failed_launches
+from service.availability.recording import stored_types
+from service.availability.scores import known_types
+from service.availability.tables import failed_launches, node_types, pools
+from service.clusters.facts import cluster_limits
+from service.clusters.removal import purge, remove
+from service.clusters.state import ended_since
 from service.clusters.tables import samples
 from service.config.model import Retention
 from service.database.change import Change
-from service.database.tables import events, idempotency_keys
+from service.database.tables import clusters, events, idempotency_keys, tallies
 from service.instances.rules import FINISHED
 from service.instances.tables import host_keys, instances
 from service.interruptions.tables import interruptions
@@ -17,11 +22,32 @@ from service.worker_groups.tables import worker_groups
 
 BATCH = 500
 _DAY = 86_400
+_TALLIES_BY_TYPE = ("instances", "interruptions", "launch_seconds")
 
 
 def pruning_pause(retention: Retention) -> float:
     """An hour by default."""
     return min(3_600, max(1, min(retention.days, retention.idempotency_key_days) * _DAY / 24))
+
+
+def remove_if_long_ended(change: Change) -> None:
+    since = None if change.counters.removed_at else ended_since(change)
+    if since is not None and change.now > since + change.settings.retention.days * _DAY:
+        remove(change)
+        # Nobody asked for this, so its own head may bring it back too.
+        change.counters.head = None
+
+
+def bury(change: Change) -> None:
+    """Finish a removal, and in the end drop the row that has kept late writes out."""
+    assert change.counters.removed_at is not None
+    forget_at = change.counters.removed_at + change.settings.retention.days * _DAY
+    if purge(change):
+        return
+    if change.now < forget_at:
+        change.counters.due_at = forget_at
+    else:
+        change.db.execute(clusters.delete().where(clusters.c.name == change.cluster))
 
 
 def prune(change: Change) -> bool:
@@ -46,6 +72,7 @@ def prune(change: Change) -> bool:
         _delete_some(change, worker_groups, "name", ended_group),
         _delete_some(change, host_keys, "cloud_instance_id", (host_keys.c.pinned_at < old) & ~machine_known),
     )
+    _prune_node_types(change)
     return max(removed) >= BATCH
 
 
@@ -95,6 +122,21 @@ def _prune_instances(change: Change, old: float) -> int:
             events.c.position + 0 <= change.counters.pruned_event,
         )
     return len(ids)
+
+
+def _prune_node_types(change: Change) -> None:
+    """A type is retired once neither the config nor the autoscaler names it, and its last instance has been pruned."""
+    states = stored_types(change)
+    unnamed = {*known_types(change), *states} - {*change.config.node_types, *cluster_limits(change).node_types}
+    for name in unnamed:
+        blocked = name in states and (states[name].blocked_until or 0) > change.now
+        in_use = select(instances.c.position).where(
+            instances.c.cluster == change.cluster, instances.c.instance_type == name
+        )
+        if not blocked and change.db.execute(in_use.limit(1)).first() is None:
+            _delete(change, tallies, tallies.c.name.in_(_TALLIES_BY_TYPE), tallies.c.label == name)
+            _delete(change, node_types, node_types.c.name == name)
+            _delete(change, pools, pools.c.name == name)
 
 
 def _prune_operations(change: Change, old: float) -> int:

@@ -4,13 +4,18 @@ from service.availability.overdue import count_overdue, next_overdue
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
 from service.steering.advice import announce_changes
-from service.upkeep.retention import prune, pruning_pause
+from service.upkeep.retention import bury, prune, pruning_pause, remove_if_long_ended
 
 
 def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     counters, now = change.counters, change.now
     if counters.due_at > now:
         # Another replica came first.
+        return
+    if caught_up:
+        remove_if_long_ended(change)
+    if counters.removed_at is not None:
+        bury(change)
         return
     if caught_up:
         count_overdue(change)

@@ -105,6 +105,7 @@ def end_group(change: Change, group: Group) -> None:
 def enter(change: Change, group: Group, state: GroupState) -> None:
     group.state = state
     save_group(change, group)
+    change.wake("agent")
     error = group.error.model_dump() if group.error else None
     change.emit(_EVENTS[state], {"worker_group": group.name, "reason": group.stop_reason, "error": error})
 

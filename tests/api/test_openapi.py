@@ -26,11 +26,16 @@ def test_every_route_has_a_summary_its_own_id_and_its_errors():
 
 def example_request(path, method, operation):
     names = {p["name"]: p["examples"]["example"]["value"] for p in operation.get("parameters", []) if p["required"]}
+    query = {
+        p["name"]: p["examples"]["example"]["value"]
+        for p in operation.get("parameters", [])
+        if p["in"] == "query" and "examples" in p
+    }
     body = None
     if "requestBody" in operation:
         schema = operation["requestBody"]["content"]["application/json"]["schema"]
         body = DOCUMENT["components"]["schemas"][schema["$ref"].rpartition("/")[2]]["examples"][0]
-    return {"method": method, "url": path.format(**names), "json": body}
+    return {"method": method, "url": path.format(**names), "params": query, "json": body}
 
 
 @pytest.mark.parametrize("configured", [False, True])

@@ -1,7 +1,7 @@
 # The first process of a machine of hosts.py. It runs in the machine's own namespaces.
 set -eu
-folder=$1 network=$2 bridge=$3 name=$4 address=$5 sshd=$6
-shift 6
+folder=$1 network=$2 bridge=$3 name=$4 address=$5 sshd=$6 metadata_port=$7
+shift 7
 
 hostname "$name"
 ip link set lo up
@@ -31,6 +31,8 @@ mount --rbind /run/machine/home /home
 mount --rbind /run/machine/tmp /tmp
 cd /
 
+home=/home/ubuntu
+$home/python/bin/python $home/metadata.py "$metadata_port" $home/metadata.json &
 # Not exec: orphans are reaped by this shell.
 "$sshd" -D -e -f /run/sshd_config &
 wait

@@ -25,7 +25,7 @@ class FakeGcs:
         self.constraint, self.pushes, self.reads = None, 0, 0
         # Plays the autoscaler: a function from the constraint's bundles to whether they fit.
         self.fits = None
-        self.session_name = ""
+        self.session_name, self.store = "", {}
         self._version, self._looked_at = 0, int(time.monotonic())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -69,7 +69,7 @@ class FakeGcs:
             self._server = server = grpc.aio.server()
             protos().autoscaler_pb2_grpc.add_AutoscalerStateServiceServicer_to_server(_Autoscaler(self), server)
             protos().gcs_service_pb2_grpc.add_NodeInfoGcsServiceServicer_to_server(_Nodes(self), server)
-            protos().gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(_Store(), server)
+            protos().gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(_Store(self), server)
             if self._namespaces:
                 services = protos().gcs_service_pb2_grpc
                 services.add_ActorInfoGcsServiceServicer_to_server(_Actors(self), server)
@@ -171,8 +171,30 @@ class _Nodes(protos().gcs_service_pb2_grpc.NodeInfoGcsServiceServicer):
 
 
 class _Store(protos().gcs_service_pb2_grpc.InternalKVGcsServiceServicer):
+    def __init__(self, gcs):
+        self._gcs, self._messages = gcs, protos().gcs_service_pb2
+
     async def InternalKVGet(self, request, context):
-        return protos().gcs_service_pb2.InternalKVGetReply()
+        return self._messages.InternalKVGetReply()
+
+    async def InternalKVPut(self, request, context):
+        await self._gcs.admit(context)
+        self._gcs.store[request.key] = request.value
+        return self._messages.InternalKVPutReply()
+
+    async def InternalKVKeys(self, request, context):
+        await self._gcs.admit(context)
+        return self._messages.InternalKVKeysReply(
+            results=[key for key in self._gcs.store if key.startswith(request.prefix)]
+        )
+
+    async def InternalKVMultiGet(self, request, context):
+        found = [{"key": key, "value": self._gcs.store[key]} for key in request.keys if key in self._gcs.store]
+        return self._messages.InternalKVMultiGetReply(results=found)
+
+    async def InternalKVDel(self, request, context):
+        self._gcs.store.pop(request.key, None)
+        return self._messages.InternalKVDelReply()
 
 
 class _Actors(protos().gcs_service_pb2_grpc.ActorInfoGcsServiceServicer):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.rigs import metadata
 from tests.rigs.sshd import find_sshd
 
 USER, HOME = "ubuntu", "/home/ubuntu"
@@ -39,11 +40,44 @@ def private_network(address):
         try:
             steps = ["link set lo up", f"link add {_BRIDGE} address 02:00:00:00:00:01 type bridge"]
             steps += [f"address add {address} dev {_BRIDGE}", f"link set {_BRIDGE} up"]
-            subprocess.run(["ip", "-batch", "-"], input="\n".join(steps), text=True, check=True)
+            _configure(*steps)
             with Path("/proc/thread-self/ns/net").open() as inside:
                 yield inside.fileno()
         finally:
             assert libc.setns(outside.fileno(), _CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+
+
+@contextmanager
+def answering_only(address, port):
+    """A network on the bridge from which no connection can be opened. Yields the words that run a command in it."""
+    holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec sleep infinity"], stdout=subprocess.PIPE)
+    try:
+        holder.stdout.readline()
+        enter = ["nsenter", f"--target={holder.pid}", "--net"]
+        _configure(
+            f"link add service type veth peer name eth0 netns {holder.pid}", f"link set service master {_BRIDGE} up"
+        )
+        rules = (f"rule add priority 10 sport {port} lookup main", "rule add priority 20 prohibit")
+        _configure("link set lo up", f"address add {address} dev eth0", "link set eth0 up", *rules, enter=enter)
+        yield " ".join(enter)
+    finally:
+        holder.kill()
+        holder.communicate()
+
+
+def _configure(*steps, enter=()):
+    subprocess.run([*enter, "ip", "-batch", "-"], input="\n".join(steps), text=True, check=True)
+
+
+def bare_python(folder, seen_as):
+    """It sees the tests' packages, but not the project: it gets the client as a user's would."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
+    for program, module in (("ray", "ray.scripts.scripts"), ("pip", "pip")):
+        script = f"#!{seen_as}/bin/python\nimport sys\nfrom {module} import main\nsys.exit(main())\n"
+        (folder / "bin" / program).write_text(script)
+        (folder / "bin" / program).chmod(0o755)
 
 
 class Host:
@@ -55,10 +89,10 @@ class Host:
         self._write_files(public_key, environment)
         namespaces = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--mount-proc", "--kill-child"]
         kept = {sys.prefix, sys.base_prefix}
-        arguments = [folder, f"/proc/self/fd/{network}", _BRIDGE, name, address, find_sshd(), *kept]
+        arguments = [folder, f"/proc/self/fd/{network}", _BRIDGE, name, address, find_sshd(), metadata.PORT, *kept]
         with (folder / "boot.log").open("w") as log:
             self._process = subprocess.Popen(
-                [*namespaces, "bash", _BOOT, *arguments],
+                [*namespaces, "bash", _BOOT, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -68,14 +102,8 @@ class Host:
     def _write_files(self, public_key, environment):
         folder, python = self.folder, self.home / "python"
         (folder / "tmp").mkdir(parents=True)
-        # It sees the tests' packages, but not the project: a head gets the client as a user's would.
-        venv.create(python, symlinks=True)
-        (site,) = python.glob("lib/*/site-packages")
-        (site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
-        for program, module in (("ray", "ray.scripts.scripts"), ("pip", "pip")):
-            script = f"#!{HOME}/python/bin/python\nimport sys\nfrom {module} import main\nsys.exit(main())\n"
-            (python / "bin" / program).write_text(script)
-            (python / "bin" / program).chmod(0o755)
+        bare_python(python, f"{HOME}/python")
+        shutil.copy(metadata.__file__, self.home / "metadata.py")
         (self.home / ".profile").write_text(". ~/.bashrc\n")
         (self.home / ".bashrc").write_text("[[ $- == *i* ]] || return 0\nexport PATH=~/python/bin:$PATH\n")
         variables = {**environment, "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
@@ -89,6 +117,9 @@ class Host:
         }
         for name, text in files.items():
             (folder / name).write_text(text)
+
+    def hears_from_its_cloud(self, answers):
+        metadata.put_answers(self.home / "metadata.json", answers)
 
     def read(self, path):
         """A file under /home or /tmp. Links are resolved as the machine would."""

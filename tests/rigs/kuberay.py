@@ -9,9 +9,8 @@ from schemas.fields import format_time
 
 NAMESPACE, NAME = "ray", "prod"
 _PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-_RAY_CLUSTER = f"/apis/ray.io/v1/namespaces/{NAMESPACE}/rayclusters/{NAME}"
+_RAY_CLUSTERS = f"/apis/ray.io/v1/namespaces/{NAMESPACE}/rayclusters"
 _RBAC = "rbac.authorization.k8s.io"
-_HERE = {"name": NAME, "namespace": NAMESPACE}
 _ANY_FIELDS = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
 _DEFINITION = {
     "apiVersion": "apiextensions.k8s.io/v1",
@@ -24,27 +23,31 @@ _DEFINITION = {
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": _ANY_FIELDS}],
     },
 }
-# The permissions that KubeRay 1.7 gives the head's service account.
-_PERMISSIONS = [
-    {
-        "apiVersion": f"{_RBAC}/v1",
-        "kind": "Role",
-        "metadata": _HERE,
-        "rules": [
-            {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
-            {"apiGroups": [""], "resources": ["pods/resize"], "verbs": ["patch"]},
-            {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["get", "patch"]},
-        ],
-    },
-    {
-        "apiVersion": f"{_RBAC}/v1",
-        "kind": "RoleBinding",
-        "metadata": _HERE,
-        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": NAME},
-        "subjects": [{"kind": "ServiceAccount", **_HERE}],
-    },
-]
 _POD_SPEC = {"containers": [{"name": "ray", "image": "ray"}], "terminationGracePeriodSeconds": 0}
+
+
+def _permissions(name):
+    """Those that KubeRay 1.7 gives the head's service account."""
+    here = {"name": name, "namespace": NAMESPACE}
+    return [
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "Role",
+            "metadata": here,
+            "rules": [
+                {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
+                {"apiGroups": [""], "resources": ["pods/resize"], "verbs": ["patch"]},
+                {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["get", "patch"]},
+            ],
+        },
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "RoleBinding",
+            "metadata": here,
+            "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", **here}],
+        },
+    ]
 
 
 def worker_group(name, resources, **more):
@@ -55,6 +58,9 @@ def worker_group(name, resources, **more):
 
 class KubeRay:
     def __init__(self, kubernetes, ray, manifest, groups):
+        self.name = manifest["metadata"]["name"]
+        # Called with a pod's name and its container, once its node has started.
+        self.post_start = lambda _pod, _container: None
         self._kubernetes, self._http, self._ray = kubernetes, kubernetes.http, ray
         # By group, the Kubernetes node that its pods get. Those of any other group are unschedulable.
         self.nodes = {}
@@ -66,21 +72,21 @@ class KubeRay:
         kubernetes.kubectl("wait", "--for=condition=Established", "crd/rayclusters.ray.io")
         head = {"rayStartParams": {"num-cpus": "0"}, "template": {"spec": _POD_SPEC}}
         spec = {**manifest["spec"], "headGroupSpec": head, "workerGroupSpecs": groups}
-        kubernetes.apply(*_PERMISSIONS, {**manifest, "spec": spec})
-        self._create_pod("head", "head", "headgroup", "control")
+        kubernetes.apply(*_permissions(self.name), {**manifest, "spec": spec})
+        self._create_pod(f"{self.name}-head", "head", "headgroup", "control")
         self._stopping, self._failure = threading.Event(), None
         self._thread = threading.Thread(target=self._operate, daemon=True)
         self._thread.start()
 
     def autoscaler_environment(self):
-        certificate, key = self._kubernetes.certificate("head", f"/CN=system:serviceaccount:{NAMESPACE}:{NAME}")
+        certificate, key = self._kubernetes.certificate(self.name, f"/CN=system:serviceaccount:{NAMESPACE}:{self.name}")
         return {
             "KUBERNETES_SERVICE_HOST": "127.0.0.1",
             "KUBERNETES_SERVICE_PORT_HTTPS": str(self._kubernetes.port),
             "KUBERAY_CRD_VER": "v1",
-            "RAY_CLUSTER_NAME": NAME,
+            "RAY_CLUSTER_NAME": self.name,
             "RAY_CLUSTER_NAMESPACE": NAMESPACE,
-            "RAY_HEAD_POD_NAME": "head",
+            "RAY_HEAD_POD_NAME": f"{self.name}-head",
             "RAY_KUBERAY_CLIENT_CERT_PATH": str(certificate),
             "RAY_KUBERAY_CLIENT_KEY_PATH": str(key),
             "RAY_KUBERAY_CA_CERT_PATH": str(self._kubernetes.ca_file),
@@ -90,17 +96,25 @@ class KubeRay:
         """The names of the worker pods."""
         assert self._failure is None, self._failure
         selector = f"ray.io/group={group}" if group else "ray.io/node-type=worker"
-        listed = self._http.get(_PODS, params={"labelSelector": selector}).raise_for_status()
+        listed = self._http.get(
+            _PODS, params={"labelSelector": f"{selector},ray.io/cluster={self.name}"}
+        ).raise_for_status()
         return [pod["metadata"]["name"] for pod in listed.json()["items"]]
 
     def close(self):
         self._stopping.set()
         self._thread.join()
 
+    def delete_cluster(self):
+        self.close()
+        self._http.delete(f"{_RAY_CLUSTERS}/{self.name}").raise_for_status()
+
     def _operate(self):
         try:
             while not self._stopping.wait(0.3):
-                for group in self._http.get(_RAY_CLUSTER).raise_for_status().json()["spec"]["workerGroupSpecs"]:
+                for group in (
+                    self._http.get(f"{_RAY_CLUSTERS}/{self.name}").raise_for_status().json()["spec"]["workerGroupSpecs"]
+                ):
                     self._reconcile(group)
         except Exception as error:
             self._failure = error
@@ -113,13 +127,14 @@ class KubeRay:
             self._http.delete(f"{_PODS}/{pod}").raise_for_status()
             self._ray.kill_node(pod)
         if len(pods - doomed) < group["replicas"]:
-            self._create_pod(pod := f"{name}-{next(self._numbers)}", "worker", name, self.nodes.get(name))
+            self._create_pod(pod := f"{self.name}-{name}-{next(self._numbers)}", "worker", name, self.nodes.get(name))
             if name in self.nodes:
                 resources = json.loads(group["rayStartParams"]["resources"])
                 self._ray.start_node(pod, "--num-cpus=0", f"--resources={resources}", node_type=name)
+                self.post_start(pod, group["template"]["spec"]["containers"][0])
 
     def _create_pod(self, name, kind, group, node):
-        labels = {"ray.io/cluster": NAME, "ray.io/node-type": kind, "ray.io/group": group}
+        labels = {"ray.io/cluster": self.name, "ray.io/node-type": kind, "ray.io/group": group}
         pod = {"metadata": {"name": name, "labels": labels}, "spec": {**_POD_SPEC, "nodeName": node}}
         self._http.post(_PODS, json=pod).raise_for_status()
         if node:

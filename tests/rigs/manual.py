@@ -1,4 +1,4 @@
-"""Attach a `ray up` cluster by running the code blocks of docs/ray-up.md."""
+"""Attach a `ray up` cluster by running the manual's code blocks: those of docs/ray-up.md, or of docs/direct.md."""
 
 import os
 import re
@@ -11,7 +11,10 @@ import psutil
 import yaml
 
 from nodekeeper import Client, NodekeeperError
-from tests.rigs.ec2 import GATEWAY
+from schemas.fields import format_time
+from tests.rigs import metadata
+from tests.rigs.ec2 import GATEWAY, PREFIX
+from tests.rigs.hosts import answering_only
 from tests.rigs.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -26,32 +29,14 @@ class Attachment:
     def __init__(self, cluster):
         self._cluster = cluster
         cluster.cleanup.callback(self.kill_service)
-        secrets, additions, up, serve, compare, activate = self._blocks("Set it up")
-        cluster.shell(secrets)
-        self._edit_file(yaml.safe_load(additions))
-        self.ray_up_said = cluster.shell(up)
-        self._restart = serve[serve.index("nodekeeper serve") :]
+
+    def _serve(self, block):
+        self._restart = block[block.rfind("\n", 0, block.index("nodekeeper serve")) + 1 :]
         # The reader stays in one shell.
-        said = cluster.shell(f"{serve}\nenv")
+        cluster, said = self._cluster, self._cluster.shell(f"{block}\nenv")
         cluster.environment.update(re.findall(r"(?m)^(NODEKEEPER_\w+)=(.*)$", said))
         url, token = cluster.environment["NODEKEEPER_URL"], cluster.environment["NODEKEEPER_TOKEN"]
         self.client = Client(url, "prod", token, retries=0, ca_file=str(cluster.home / "service.crt"))
-        self.wait_for(lambda summary: summary["live_instances"] == 1 and summary["gcs"])
-        self.comparison = cluster.shell(compare)
-        cluster.shell(activate)
-        self.wait_until_in_charge()
-
-    def _blocks(self, heading):
-        blocks = code_blocks("ray-up.md", heading)
-        return [block.replace("10.0.0.2", GATEWAY).replace("/path/to/nodekeeper", str(ROOT)) for block in blocks]
-
-    def _edit_file(self, additions):
-        content = yaml.safe_load(self._cluster.file.read_text())
-        # The reader keeps the other flags of their own `ray start`.
-        own_flags = content["head_start_ray_commands"][1].split()
-        start = additions["head_start_ray_commands"][1].split()
-        additions["head_start_ray_commands"][1] = " ".join(dict.fromkeys(start + own_flags))
-        self._cluster.write_file({**content, **additions})
 
     def wait_for(self, check):
         def summary_passes():
@@ -70,15 +55,8 @@ class Attachment:
         eventually(adapter_agrees, 60, 0.3)
         eventually(lambda: "Ray Train goes to Nodekeeper" in self._cluster.autoscaler_log(), 120, 0.3)
 
-    def send_token(self):
-        self._cluster.shell(self._blocks("Running `ray up` again")[0].splitlines()[0])
-
-    def follow_the_head(self):
-        self._cluster.shell(*self._blocks("Running `ray up` again"))
-        self.wait_until_in_charge()
-
     def take_down(self):
-        self._cluster.shell(*self._blocks("Taking it down"))
+        return self._cluster.shell(*self._blocks("Taking it down"))
 
     def kill_service(self):
         pid_file = self._cluster.home / "nodekeeper.pid"
@@ -92,3 +70,86 @@ class Attachment:
     def start_service(self):
         self._cluster.shell(self._restart)
         self.wait_for(bool)
+
+
+class ByAgent(Attachment):
+    """The service can open no connection, to the cluster or anywhere else."""
+
+    _ADDRESS = "172.31.255.253"
+
+    def __init__(self, cluster):
+        self.as_the_service = cluster.cleanup.enter_context(answering_only(f"{self._ADDRESS}/{PREFIX}", 8600))
+        super().__init__(cluster)
+        serve, attach, compare = self._blocks("Set it up")
+        self._serve(serve)
+        eventually(self._is_up, 60, 0.3)
+        self.ray_up_said = cluster.shell(attach)
+        assert f"--metadata-url {metadata.URL}" in cluster.file.read_text()
+        self.wait_for(lambda summary: summary["live_instances"] == 1 and summary["gcs"])
+        self.comparison = cluster.shell(compare)
+        self.wait_until_in_charge()
+
+    def _is_up(self):
+        with suppress(NodekeeperError):
+            return self.client.get_health()
+
+    def _blocks(self, heading):
+        return [
+            block.replace("10.0.0.2", self._ADDRESS)
+            .replace("nodekeeper serve", f"{self.as_the_service} nodekeeper serve")
+            .replace("nodekeeper attach", f"nodekeeper attach --metadata-url {metadata.URL}")
+            for block in code_blocks("ray-up.md", heading)
+        ]
+
+    def warn(self, machine, deadline):
+        warning = {"action": "terminate", "time": format_time(round(deadline))}
+        self._cluster.ec2.hosts[machine].hears_from_its_cloud({metadata.SPOT: warning})
+
+    def meet_new_head(self):
+        """It has its token, and there is no address to mend."""
+
+    def follow_the_head(self):
+        head = self._cluster.head.name
+        self.wait_for(lambda _: any(i["cloud_instance_id"] == head for i in self.client.list_instances(live=True)))
+        self.wait_until_in_charge()
+
+
+class Direct(Attachment):
+    def __init__(self, cluster):
+        super().__init__(cluster)
+        secrets, additions, up, serve, compare, activate = self._blocks("Set it up")
+        cluster.shell(secrets)
+        self._edit_file(yaml.safe_load(additions))
+        self.ray_up_said = cluster.shell(up)
+        self._serve(serve)
+        self.wait_for(lambda summary: summary["live_instances"] == 1 and summary["gcs"])
+        self.comparison = cluster.shell(compare)
+        cluster.shell(activate)
+        self.wait_until_in_charge()
+
+    def _blocks(self, heading):
+        blocks = code_blocks("direct.md", heading)
+        return [block.replace("10.0.0.2", GATEWAY).replace("/path/to/nodekeeper", str(ROOT)) for block in blocks]
+
+    def _edit_file(self, additions):
+        content = yaml.safe_load(self._cluster.file.read_text())
+        # The reader keeps the other flags of their own `ray start`.
+        own_flags = content["head_start_ray_commands"][1].split()
+        start = additions["head_start_ray_commands"][1].split()
+        additions["head_start_ray_commands"][1] = " ".join(dict.fromkeys(start + own_flags))
+        self._cluster.write_file({**content, **additions})
+
+    def warn(self, machine, deadline):
+        detail = {"instance-id": machine, "instance-action": "terminate"}
+        warning = {"detail-type": "EC2 Spot Instance Interruption Warning", "time": format_time(deadline - 120)}
+        self.client.send_interruption({**warning, "detail": detail})
+
+    def meet_new_head(self):
+        self._cluster.shell(self._blocks("Running `ray up` again")[0].splitlines()[0])
+        self.wait_for(lambda summary: "head_moved" in summary["problems"])
+        (problem,) = [problem for problem in self.client.list_problems() if problem["kind"] == "head_moved"]
+        assert f"gcs_address: {self._cluster.head.address}:6379" in problem["remedy"]
+
+    def follow_the_head(self):
+        self._cluster.shell(*self._blocks("Running `ray up` again"))
+        self.wait_until_in_charge()

@@ -56,7 +56,7 @@ class Service:
 
     def write_config(self, config):
         self.config_file = self.folder / f"nodekeeper-{self.port}.yaml"
-        self.config_file.write_text(yaml.safe_dump(config))
+        self.config_file.write_text(yaml.safe_dump(config, sort_keys=False))
 
     def send(self, *groups):
         """Send lists of updates as one batch, and return the ids of the operations that it made."""
@@ -103,6 +103,7 @@ class ThreadService(Service):
         self.store = Store(Database(self.database_url), load_config(self.config_file), self.now, self._timers)
         self.runtime = Runtime(self.store, workers=self._workers)
         self._server = HttpServer(self.runtime, Settings())
+        self.app = self._server.config.app
         listener = socket.create_server(("127.0.0.1", self.port))
 
         async def serve():
@@ -118,12 +119,16 @@ class ThreadService(Service):
     def run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(60)
 
+    def reload(self, config):
+        self.write_config(config)
+        self.run(self.runtime.configure(load_config(self.config_file)))
+
     def write(self, work, cluster=CLUSTER):
         return self.run(self.store.write(cluster, work))
 
     def stop(self):
         if self._thread:
-            self._loop.call_soon_threadsafe(self.runtime.feed.close)
+            self._loop.call_soon_threadsafe(self.runtime.end_waits)
             self._server.should_exit = True
             self._thread.join(30)
             assert not self._thread.is_alive()

@@ -14,6 +14,7 @@ QUICK = Timers(
     idle_watch=0.3,
     calm_after=0.5,
     node_poll=0.3,
+    drain_poll=0.3,
     webhook_retry=0.1,
 )
 

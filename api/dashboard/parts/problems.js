@@ -17,7 +17,13 @@ export function health(cluster) {
   const count = problemCount(cluster);
   const needed = `${plural(count, "problem")} ${count === 1 ? "needs" : "need"} a person`;
   if (cluster.critical) return { tone: "red", mark: "!", word: "Critical", sentence: needed };
+  if (cluster.state === "ended") {
+    const sign = count ? { tone: "amber", mark: "!" } : { tone: "grey", mark: "–" };
+    return { ...sign, word: "Ended", sentence: count ? needed : "its head is gone" };
+  }
   if (count) return { tone: "amber", mark: "!", word: "Warning", sentence: needed };
+  if (cluster.state === "silent")
+    return { tone: "grey", mark: "?", word: "Silent", sentence: "its autoscaler is not heard from" };
   // With no word from an autoscaler, having no problems proves nothing.
   if (!cluster.autoscaler_seen_at)
     return { tone: "grey", mark: "?", word: "Waiting", sentence: "no autoscaler has reported yet" };

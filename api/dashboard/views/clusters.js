@@ -19,7 +19,10 @@ export async function load({ query }) {
   if (page.items.length) setClock(page.items.at(-1).time);
   if (page.items.length === 1 && !currentRoute().root) location.replace(href([page.items[0].name]));
   const clusters = page.items.toSorted(
-    (a, b) => b.critical - a.critical || (problemCount(b) > 0) - (problemCount(a) > 0),
+    (a, b) =>
+      b.critical - a.critical ||
+      (problemCount(b) > 0) - (problemCount(a) > 0) ||
+      (a.state === "ended") - (b.state === "ended"),
   );
   const explain = async (cluster, index) => {
     if (index >= EXPLAINED_CLUSTERS || !problemCount(cluster) || /^\.\.?$/.test(cluster.name)) return [];
@@ -35,7 +38,7 @@ export function render({ clusters, problems, next }) {
     !clusters.length &&
       empty(
         "No clusters yet",
-        "A cluster appears when it is in the config file or, with open_clusters, when it sends its first update. ",
+        "A cluster appears when it is in the config file or, with a pattern or open_clusters, when it sends its first update. ",
         h("a", { href: "docs" }, "Try the first example in the API docs"),
         " to make one.",
       ),

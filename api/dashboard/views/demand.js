@@ -28,7 +28,7 @@ export function render({ cluster, query, demand, page, history }) {
   const [first = "CPU", ...others] = names;
   const charted = query.resource ?? first;
   const metered = names.filter((resource, index) => index < METERS_SHOWN || resource === charted);
-  const unsent = "This demand is not sent to Ray: that needs a gcs_address and active mode.";
+  const unsent = "This demand is not sent to Ray: that needs active mode, and an agent or a gcs_address.";
   return [
     heading("Demand", !cluster.capabilities.push_demand && h("p.muted", unsent)),
     h(

@@ -1,1 +1,1 @@
-"""Runs Ray's autoscaler v2 on Nodekeeper. Only seams.py and coordinator.py touch Ray."""
+"""Runs Ray's autoscaler v2 on Nodekeeper. seams.py, providers.py, coordinator.py and steering/ touch Ray."""

@@ -18,12 +18,12 @@ from datetime import datetime
 from typing import Any
 
 from nodekeeper import types
+from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.adapter.outbox import Entry, Outbox, Task
 from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
 from nodekeeper.adapter.standing import Gap, State
 from nodekeeper.adapter.steering.advice import Advice
-from nodekeeper.client import Client
 from nodekeeper.errors import ApiError, NodekeeperError
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -53,23 +53,31 @@ class _Batch:
 class Link:
     def __init__(
         self,
-        client: Client,
+        client: HeadClient,
         fallback_seconds: float = 30,
         capacity: int = 20_000,
-        reconnect: Callable[[], Client] | None = None,
+        reconnect: Callable[[], HeadClient] | None = None,
     ) -> None:
         """`reconnect` makes a client with the token as it is now."""
+        self._patience_seconds = fallback_seconds + _MARGIN_SECONDS
         # An earlier adapter's lease may still be running.
-        self.outbox = Outbox(capacity, time.monotonic() + fallback_seconds + _MARGIN_SECONDS)
+        self.outbox = Outbox(capacity, time.monotonic() + self._patience_seconds)
         self.scores = Scores()
-        self.advice = Advice(fallback_seconds + _MARGIN_SECONDS)
+        self.advice = Advice(self._patience_seconds)
         self._decisions: deque[dict[str, Any]] = deque(maxlen=_DECISIONS_KEPT)
         self._advice_wanted, self._advice_fresh = False, threading.Event()
         self.cluster: types.Cluster | None = None
         # Given a status and a cloud instance id, the `address` or `host_id` to send with the update.
         self.locate: Callable[[str, str], dict[str, str]] = lambda _status, _machine: {}
+        # Says which head this is, and returns the token for its jobs, if the service gives one.
+        self.greet: Callable[[HeadClient], str | None] = lambda _client: None
+        self.welcomed = False
+        self.job_token: str | None = None
         self._client, self._reconnect = client, reconnect
+        self._ended: str | None = None
         self._fallback_seconds = fallback_seconds
+        # How long before Ray takes over the service's lease ends.
+        self._notice_seconds: float = _MARGIN_SECONDS
         self._report: dict[str, Any] | None = None
         self._sent_report: dict[str, Any] | None = None
         self._has_reconciled = False
@@ -86,11 +94,17 @@ class Link:
     def active(self) -> bool:
         return self.cluster is not None and self.cluster["mode"] == "active"
 
+    @property
+    def loop_age_seconds(self) -> float:
+        return round(time.monotonic() - self._reconciled_at)
+
     def start(self) -> None:
         self._attempt(self._contact)
         self._thread.start()
 
-    def stop(self) -> None:
+    def stop(self, ended: str = "nothing") -> None:
+        """`ended` is what has stopped along with the autoscaler."""
+        self._ended = ended
         self._stopping.set()
         self.outbox.filled.set()
         self._thread.join(10)
@@ -143,16 +157,16 @@ class Link:
             step()
         except Exception as error:
             self.outbox.call_failed()
-            self._sent_report = None
+            self._sent_report, self.welcomed = None, False
             if self._reconnect and isinstance(error, ApiError) and error.status in (401, 403):
                 with suppress(NodekeeperError, OSError):
                     refused, self._client = self._client, self._reconnect()
                     refused.close()
-            if str(error) != self._trouble:
-                self._trouble = str(error)
+            if (trouble := error.code if isinstance(error, ApiError) else str(error)) != self._trouble:
+                self._trouble = trouble
                 log.warning(
                     "Nodekeeper is out of reach, or refuses us; Ray's own parts take over within %g s. %s",
-                    self._fallback_seconds + _MARGIN_SECONDS,
+                    self._patience_seconds,
                     error,
                     exc_info=not isinstance(error, NodekeeperError),
                 )
@@ -175,8 +189,7 @@ class Link:
         if self.outbox.state is State.BEHIND and self._has_reconciled and self._send_snapshot():
             due = True
         # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
-        until = self._contact_at + self._fallback_seconds + _MARGIN_SECONDS
-        if due and report is not None and self.outbox.extend_lease(until):
+        if due and report is not None and self.outbox.extend_lease(self._contact_at + self._patience_seconds):
             self._send_report(report)
         self._results.collect(self._client)
         if due or changed or self._advice_wanted:
@@ -206,6 +219,8 @@ class Link:
             log.warning("Nodekeeper did not take %d decisions of steering. %s", len(decisions), error)
 
     def _contact(self) -> None:
+        if not self.welcomed:
+            self.job_token, self.welcomed = self.greet(self._client), True
         try:
             cluster = self._client.get_cluster()
         except ApiError as error:
@@ -292,9 +307,9 @@ class Link:
 
     def _send_report(self, report: dict[str, Any], leaving: bool = False) -> None:
         """It states the lease that the outbox has granted, and never a longer one."""
-        until = self._service_time + self.outbox.take_over_at - _MARGIN_SECONDS - self._contact_at
+        until = self._service_time + self.outbox.take_over_at - self._notice_seconds - self._contact_at
         lease = {"install_lease_until": None if leaving else until}
-        whole = {**report, "loop_age_seconds": round(time.monotonic() - self._reconciled_at)}
+        whole = {**report, "loop_age_seconds": self.loop_age_seconds}
         for body in (whole, _as_of_1_0(report), {}):
             try:
                 self._client.report_autoscaler({**body, **lease})
@@ -313,6 +328,8 @@ class Link:
             pass
         if self._report is not None and self.outbox.state is State.IN_STEP:
             self._send_report(self._report, leaving=True)
+        if self.job_token is not None and self._ended:
+            self._client.take_leave(self._ended)
 
 
 def _as_of_1_0(report: dict[str, Any]) -> dict[str, Any]:

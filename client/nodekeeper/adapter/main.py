@@ -8,7 +8,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from nodekeeper.adapter import monitor, seams
+from nodekeeper.adapter import running, seams
+from nodekeeper.adapter.setup import Setup
 from nodekeeper.errors import NodekeeperError
 
 
@@ -32,8 +33,18 @@ def _parse_arguments() -> argparse.Namespace:
         default=setting("NODEKEEPER_CA_FILE") or None,
         help="the certificate of a private CA (NODEKEEPER_CA_FILE)",
     )
+    add(
+        "--agent",
+        action="store_true",
+        help="also do Nodekeeper's work from here, so that it needs no way to the cluster",
+    )
     add("--detach", action="store_true", help="check the settings, then run in the background until `ray stop`")
-    add("--gcs-address", help=f"the GCS as workers reach it (default: this machine, port {monitor.GCS_PORT})")
+    add(
+        "--gcs-address",
+        default=setting("NODEKEEPER_GCS_ADDRESS") or None,
+        help="the GCS as workers reach it (NODEKEEPER_GCS_ADDRESS; default: this machine, at --gcs-port)",
+    )
+    add("--gcs-port", type=int, default=6379, help="default: %(default)s")
     add(
         "--autoscaling-config",
         type=Path,
@@ -66,13 +77,13 @@ def _parse_arguments() -> argparse.Namespace:
 
 def main(detached: bool = False) -> None:
     arguments = _parse_arguments()
-    monitor.log_to_console()
+    running.log_to_console()
     if find_spec("ray") is None:
         sys.exit("error: Ray is not installed here; run this with the Python of the cluster's head")
     try:
-        setup = monitor.Setup(arguments)
+        setup = Setup(arguments)
         if arguments.detach and not detached:
-            _detach(setup.logs_dir())
+            _detach(setup)
         else:
             _run_to_the_end(setup, detached)
     except (seams.UnsupportedRay, NodekeeperError, FileNotFoundError, PermissionError) as error:
@@ -81,17 +92,24 @@ def main(detached: bool = False) -> None:
         return
 
 
-def _detach(logs_dir: Path) -> None:
+def _detach(setup: Setup) -> None:
+    logs_dir = setup.logs_dir
+    # Now, so that `ray up` shows a refusal, and the first job finds the service.
+    try:
+        if setup.greet(setup.client) is not None:
+            print(f"Nodekeeper at {setup.client.url} has this cluster as {setup.cluster!r}.")
+    except NodekeeperError as error:
+        print(f"warning: Ray's own parts do the work until Nodekeeper takes this cluster. {error}")
     with (logs_dir / "monitor.out").open("ab") as output, (logs_dir / "monitor.err").open("ab") as errors:
-        command = [sys.executable, monitor.__file__, *sys.argv[1:]]
+        command = [sys.executable, str(Path(__file__).with_name("monitor.py")), *sys.argv[1:]]
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True)
     print(f"The autoscaler runs in the background until `ray stop`. Its log is {logs_dir / 'monitor.log'}.")
 
 
-def _run_to_the_end(setup: monitor.Setup, detached: bool) -> None:
+def _run_to_the_end(setup: Setup, detached: bool) -> None:
     """Ray's installers may be at work for a head that is gone, and Python would wait for their threads."""
     try:
-        monitor.run(setup, detached)
+        running.run(setup, detached)
     except KeyboardInterrupt:
         os._exit(0)
     except (seams.UnsupportedRay, OSError):

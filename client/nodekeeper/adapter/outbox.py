@@ -157,6 +157,15 @@ class Outbox:
         latest = self._latest.get(instance_id)
         return latest.update.get("cloud_instance_id") if latest else None
 
+    def has_any(self, statuses: Collection[str]) -> bool:
+        with self._lock:
+            return any(entry.update["new_instance_status"] in statuses for entry in self._latest.values())
+
+    def has_worker(self, machine: str) -> bool:
+        with self._lock:
+            updates = (entry.update for entry in self._latest.values())
+            return any(u.get("cloud_instance_id") == machine and u.get("node_kind") != "HEAD" for u in updates)
+
     def offer(self, task: Task) -> bool:
         """Whether the service is to do a task. If not, its update is sent as `handled`."""
         with self._lock:

@@ -103,7 +103,7 @@ class Pods:
     def __init__(self, provider: Any, patience: Callable[[], float]) -> None:
         """`patience` says how long a pod may be unschedulable before that counts."""
         self._get, provider._get = provider._get, self._read_along
-        self._patience = patience
+        self._patience, self._cluster_path = patience, f"rayclusters/{provider._cluster_name}"
         self._selectors: dict[str, Any] = {}
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
@@ -141,6 +141,15 @@ class Pods:
                 if waiting and _age(since) >= patience and len(stuck) < _PODS_REPORTED:
                     stuck[name] = condition.get("message", "")[:_MESSAGE_LENGTH]
         return stuck
+
+    def cluster_is_gone(self) -> bool:
+        """Then Kubernetes ends all of its pods."""
+        try:
+            cluster = self._get(self._cluster_path)
+        except OSError as error:
+            # The head's service account and its role are deleted with the RayCluster.
+            return getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
+        return bool(cluster["metadata"].get("deletionTimestamp") or cluster["spec"].get("suspend"))
 
     def _provider_id(self, node: str) -> str:
         refused = self._nodes_refused_at is not None and time.monotonic() < self._nodes_refused_at + _ASK_AGAIN_SECONDS

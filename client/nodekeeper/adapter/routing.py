@@ -20,13 +20,13 @@ _WATCH_SECONDS = 2
 _RETRY_SECONDS = 30
 
 
-def describe(address: str, client: Client, token: Callable[[], str], ca_file: str | None) -> dict[str, str]:
-    """What the coordinator needs to reach Ray and the service."""
+def describe(address: str, client: Client, link: Link, certificates: str) -> dict[str, str]:
+    """What the coordinator needs to reach Ray and the service. Any job can read it, so the token is that of jobs."""
     return {
         "address": address,
         "cluster_url": f"{client.url.rstrip('/')}/v1/clusters/{segment(client.cluster)}",
-        "token": token(),
-        "certificates": Path(ca_file).read_text() if ca_file else "",
+        "token": link.job_token or "",
+        "certificates": certificates,
     }
 
 

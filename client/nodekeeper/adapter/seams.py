@@ -6,12 +6,15 @@ import inspect
 import json
 import logging
 import time
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from nodekeeper.adapter import providers
 from nodekeeper.adapter.link import Link
+from nodekeeper.adapter.private_files import withhold
 from nodekeeper.adapter.standing import Gap
 from nodekeeper.adapter.steering.grafting import graft_steerer
 
@@ -47,7 +50,9 @@ class UnsupportedRay(Exception):
         )
 
 
-def check_ray() -> None:
+def check_ray(for_agent: bool = False) -> None:
+    if for_agent and (missing_package := next((name for name in ("grpc", "pydantic") if not find_spec(name)), None)):
+        raise UnsupportedRay(f"{missing_package}, which the agent needs and ray[default] brings")
     for module_name, names in _NEEDED.items():
         try:
             module = import_module(module_name)
@@ -61,8 +66,19 @@ def check_ray() -> None:
         raise UnsupportedRay(f"AutoscalerMonitor({', '.join(sorted(missing))})")
 
 
-def file_config(path: Path) -> Any:
-    return import_module(f"{_V2}.instance_manager.config").FileConfigReader(str(path), skip_content_hash=True)
+def file_config(path: Path, private: list[Path]) -> Any:
+    """Ray copies the head's file mounts to each worker. The `private` files are kept out of that."""
+    stock = import_module(f"{_V2}.instance_manager.config").FileConfigReader
+
+    class Reader(stock):  # type: ignore[misc, valid-type]
+        def _read(self) -> Any:
+            config = super()._read()
+            withhold(config._configs, private)
+            # Each new object would have to hash the mounts again before an install.
+            earlier = getattr(self, "_cached_config", None)
+            return earlier if earlier is not None and earlier._configs == config._configs else config
+
+    return Reader(str(path), skip_content_hash=True)
 
 
 def kuberay_config(cluster: str, namespace: str) -> Any:
@@ -78,11 +94,24 @@ def own_address(port: int) -> str:
 
 def session_dir(address: str) -> Path:
     """Waits until the head has registered, by when the GCS also has the session's name."""
-    gcs_client = import_module("ray._raylet").GcsClient(address=address)
+    gcs_client = _gcs_client(address)
     while not (heads := [node for node in gcs_client.get_all_node_info().values() if node.is_head_node]):
         time.sleep(0.5)
     head = max(heads, key=lambda node: node.start_time_ms)
     return Path(getattr(head, "session_dir", "") or "/tmp/ray/session_latest")
+
+
+def session_name(address: str) -> str:
+    return str(_gcs_client(address).internal_kv_get(b"session_name", b"session").decode())
+
+
+def leave_for_jobs(address: str, key: str, value: str) -> None:
+    _gcs_client(address).internal_kv_put(key.encode(), value.encode(), True, None, timeout=10)
+
+
+@cache
+def _gcs_client(address: str) -> Any:
+    return import_module("ray._raylet").GcsClient(address=address)
 
 
 def actor_life(gcs_client: Any, actor_id: str) -> int | None:
@@ -138,6 +167,22 @@ class Graft:
         self._steerer = graft_steerer(autoscaler, link, lambda: self._provider.unschedulable() or ())
         link.locate = self._provider.locate
         link.describe(self._report())
+
+    @property
+    def cloud(self) -> Any:
+        """The provider that Ray's own installer uses, if this cluster has installs."""
+        return self._autoscaler._cloud_instance_provider.v1_provider if self._own_parts["install"] else None
+
+    def what_has_ended(self) -> str:
+        """Asked when the autoscaler is told to stop."""
+        if isinstance(self._provider, providers.Pods):
+            return "all" if self._provider.cluster_is_gone() else "nothing"
+        # `ray stop` ends the head's raylet before the autoscaler.
+        try:
+            nodes = self._autoscaler._gcs_client.get_all_node_info(timeout=2).values()
+        except Exception:
+            return "head"
+        return "nothing" if any(node.is_head_node and node.state == node.ALIVE for node in nodes) else "head"
 
     def update_autoscaling_state(self) -> Any:
         try:

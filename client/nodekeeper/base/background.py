@@ -29,12 +29,14 @@ log = structlog.get_logger()
 
 
 class Alarm(asyncio.Event):
-    async def sleep(self, seconds: float) -> None:
-        """Sleep until set or the time is up. A signal that came since the last sleep ends it at once."""
+    async def sleep(self, seconds: float) -> bool:
+        """Sleep until set or the time is up, and say whether it was set. An earlier signal ends it at once."""
         with suppress(TimeoutError):
             async with timeout(max(0.0, seconds)):
                 await self.wait()
+        was_set = self.is_set()
         self.clear()
+        return was_set
 
 
 async def repeat(name: str, step: Callable[[], Awaitable[float]], alarm: Alarm | None = None) -> None:

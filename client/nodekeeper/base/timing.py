@@ -20,12 +20,17 @@ class Timers:
     watch: float = 1
     idle_watch: float = 7
     calm_after: float = 30
-    # How often stray parts of worker groups are looked for, while anything is in motion.
+    # How often stray parts of worker groups and workers' notices are looked for, likewise.
     sweep: float = 10
-    # An idle watch still sweeps, and asks for its orders, this often.
+    idle_sweep: float = 60
+    # How long orders are kept while the GCS shows nothing new: if the service has something in Ray, and if not.
+    exchange: float = 0
     idle_exchange: float = 60
-    # How often a draining node or a booting machine is looked at.
+    # The least time between two reports of changes to the node table.
+    node_changes: float = 0
+    # How often a booting machine is looked at, and a draining node.
     node_poll: float = 2
+    drain_poll: float = 2
     # The first pause after a webhook has failed.
     webhook_retry: float = 1
 

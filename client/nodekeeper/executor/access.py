@@ -23,9 +23,11 @@ class GcsAccess:
     address: str
     token_file: Path | None = None
     tls: Tls | None = None
+    # For a program on one of the cluster's own nodes, which has no file of ours.
+    own_token: Callable[[], str | None] = lambda: None
 
     def token(self) -> str | None:
-        return read_secret(self.token_file) if self.token_file else None
+        return read_secret(self.token_file) if self.token_file else self.own_token()
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class RaySteps:
     node_types: frozenset[str]
     # Types that only the installer on the head can do, and why.
     impossible: dict[str, str]
+    # Ray's provider for the cloud, which only a head has.
+    provider: Any = None
 
 
 @dataclass(frozen=True)

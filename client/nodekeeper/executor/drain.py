@@ -55,7 +55,7 @@ async def _carry_out(job: Job, drain: Drain, gcs: Gcs) -> Outcome:
         if deadline is not None:
             return _still_draining(job, deadline, stop_at, 0.2)
     elif deadline is not None:
-        return _still_draining(job, deadline, stop_at, job.kit.timers.node_poll)
+        return _still_draining(job, deadline, stop_at, job.kit.timers.drain_poll)
     if await _dies(gcs, node_id):
         return Done()
     return Wait(1, "The GCS took the call, but does not show the node dead yet.")

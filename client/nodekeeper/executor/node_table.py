@@ -12,7 +12,8 @@ _NODES_A_SECOND = 500
 
 
 class NodeTable:
-    def __init__(self) -> None:
+    def __init__(self, least_pause: float) -> None:
+        self._least_pause = least_pause
         self.resources: dict[str, float] = {}
         self.head_resources: dict[str, float] = {}
         # Whether the last comparison found a node that came, went, or began or ended its work.
@@ -44,6 +45,7 @@ class NodeTable:
         self._told, self._due = told, time.monotonic() + len(told) / _NODES_A_SECOND
         if not (whole or changed or gone):
             return None
+        self._due += self._least_pause
         self._add_up([node for node, _ in told.values()])
         return NodeChanges(changed, None if whole else gone)
 

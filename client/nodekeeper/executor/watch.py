@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import structlog
 
 from nodekeeper.base.background import Alarm, repeat
+from nodekeeper.base.timing import Timers
 from nodekeeper.executor.groups.tending import Tender
 from nodekeeper.executor.kit import Kit
 from nodekeeper.executor.node_table import NodeTable
@@ -34,14 +35,21 @@ class _Exchange:
     """The latest that went through."""
 
     head: Head | Failed
+    verdict: Verdict | None
     orders: Orders
     at: float
+
+    def good_until(self, timers: Timers) -> float:
+        slot = self.orders.slot
+        if self.orders.settled:
+            return self.at + timers.idle_exchange
+        return self.at + (timers.exchange if slot and not slot.rewrite and not slot.remove_note else 0)
 
 
 class Watch:
     def __init__(self, kit: Kit, cluster: str) -> None:
         self._kit, self._cluster = kit, cluster
-        self._nodes, self._tender = NodeTable(), Tender(kit.timers)
+        self._nodes, self._tender = NodeTable(kit.timers.node_changes), Tender(kit.timers)
         # None when the service must be asked, whatever the GCS shows.
         self._last: _Exchange | None = None
         self._orders = Orders()
@@ -50,7 +58,7 @@ class Watch:
         self._first_look = True
         self._alarm, self._woken = Alarm(), False
         self._moved_at = self._whole_at = time.monotonic()
-        self._asked_verdict_at = 0.0
+        self._asked_verdict_at = self._read_notices_at = float("-inf")
 
     def wake(self) -> None:
         """The orders may have changed."""
@@ -98,12 +106,16 @@ class Watch:
             self._nodes.forget()
         nodes = self._nodes.changes(state, self._kit.clock())
         swept = self._tender.take_swept()
-        if nodes or lost or swept or parts or note:
+        notices = await self._notices(gcs)
+        if nodes or lost or swept or parts or note or notices:
             self._last = None
         if self._nodes.moved:
             self._moved_at = time.monotonic()
         head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
-        orders = await self._tell(Sighting(self._cluster, head, nodes, verdict, note, self._first_look, lost, swept))
+        found = (nodes, verdict, note, self._first_look, lost, swept, notices)
+        orders = await self._tell(Sighting(self._cluster, head, *found))
+        if notices:
+            await gcs.remove_notices(orders.notices_taken)
         if orders.slot and orders.slot.remove_note:
             await gcs.remove_fallback_note()
         if orders.slot and (rewrite := orders.slot.rewrite):
@@ -113,6 +125,15 @@ class Watch:
         # Ray was asked first: a group's row is committed before any of its parts is made.
         if parts and orders.groups is not None:
             await self._tender.sweep(namespace, parts, orders.groups)
+
+    async def _notices(self, gcs: Gcs) -> dict[str, str]:
+        """A notice that cannot wait comes with a drain, which shows in the node table."""
+        timers, now = self._kit.timers, time.monotonic()
+        if self._nodes.moved or now - self._read_notices_at > (timers.idle_sweep if self._is_idle() else timers.sweep):
+            self._read_notices_at = now
+            with suppress(GcsError):
+                return await gcs.notices()
+        return {}
 
     def _is_new(self, slot: Slot) -> bool:
         last = self._last
@@ -130,8 +151,11 @@ class Watch:
 
     async def _tell(self, sighting: Sighting) -> Orders:
         last, self._last, now = self._last, None, time.monotonic()
-        same = last is not None and last.head == sighting.head
-        if last and same and last.orders.settled and now - last.at < self._kit.timers.idle_exchange:
+        if (
+            last
+            and (last.head, last.verdict) == (sighting.head, sighting.verdict)
+            and now < last.good_until(self._kit.timers)
+        ):
             self._last = last
             return last.orders
         try:
@@ -140,6 +164,8 @@ class Watch:
             # The changes may not have been stored.
             self._nodes.forget()
             raise
-        self._last = _Exchange(sighting.head, self._orders, now)
+        self._last = _Exchange(sighting.head, sighting.verdict, self._orders, now)
+        if not self._orders.stored:
+            self._nodes.forget()
         self._first_look &= not (self._orders.slot and self._orders.slot.accounted_for)
         return self._orders

@@ -16,7 +16,7 @@ from nodekeeper.executor.groups.stopping import stop_group
 from nodekeeper.executor.install import install
 from nodekeeper.executor.job import Job
 from nodekeeper.executor.kit import Kit
-from nodekeeper.seam.claims import Claim, ClaimLost, Drain, Install, Outcome, Retry, StartGroup, StopGroup, Wait
+from nodekeeper.seam.claims import Claim, ClaimLost, Drain, Install, Outcome, Retry, StartGroup, StopGroup, Ticket, Wait
 
 log = structlog.get_logger()
 
@@ -61,6 +61,9 @@ class Worker:
         if self._stopping:
             running.stop()
         self._jobs.start(self._see_through(running))
+
+    def holding(self) -> list[Ticket]:
+        return [running.job.ticket for running in self._running]
 
     def stop(self) -> None:
         """End the commands that are running, and start no more."""
@@ -115,7 +118,11 @@ class Worker:
         latest = {running.job.ticket.operation_id: running.job for running in held}
         waiting = sorted((job.output.unsaved_since, key) for key, job in latest.items() if job.output.unsaved_since)
         outputs = {key: latest[key].output.take_unsaved() for _, key in waiting[:_OUTPUTS_A_RENEWAL]}
-        kept = set(await self._kit.desk.renew([job.ticket for job in latest.values()], outputs))
+        kept = set(
+            await self._kit.desk.renew(
+                [job.ticket for job in latest.values()], outputs, self._kit.timers.operation_lease
+            )
+        )
         for running in held:
             if running.job.ticket in kept:
                 running.renewed_at = asked_at

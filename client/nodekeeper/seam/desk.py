@@ -18,7 +18,7 @@ class Desk(Protocol):
     async def has_joined(self, ticket: Ticket) -> bool:
         """Whether the autoscaler has reported an install's node as joined."""
 
-    async def renew(self, tickets: list[Ticket], outputs: dict[str, str]) -> list[Ticket]:
+    async def renew(self, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
         """Extend the leases of one cluster's claims, and save their new output. Returns those that may go on."""
 
     async def finish(self, ticket: Ticket, report: Report) -> bool:

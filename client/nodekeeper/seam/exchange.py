@@ -86,6 +86,8 @@ class Sighting:
     # By group id, why each has lost a part; and the stray parts that were removed.
     lost: dict[str, Failed] = field(default_factory=dict)
     swept: list[str] = field(default_factory=list)
+    # What `nodekeeper-watch` has left in the GCS, by key: notices in the neutral form, as JSON.
+    notices: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -119,3 +121,7 @@ class Orders:
     groups: list[LiveGroup] | None = None
     # Whether the service has nothing in Ray to keep an eye on, and will say when that changes.
     settled: bool = False
+    # The keys of the notices that can be removed from the GCS.
+    notices_taken: list[str] = field(default_factory=list)
+    # False if the service did not store the sighting, as for a cluster that was removed.
+    stored: bool = True

@@ -1,5 +1,9 @@
+import pytest
+
 from tests.rigs.updates import installing, node_id, running, stop_requested
 from tests.rigs.waiting import eventually
+
+pytestmark = pytest.mark.both_modes
 
 
 def ask(service, name, cause="IDLE"):

@@ -70,6 +70,7 @@ def test_commands_run_in_order_with_their_variables_and_a_daemon_does_not_hold_t
 
 
 @pytest.mark.parametrize(("works_on", "end"), [(3, "succeeded"), (9, "failed")])
+@pytest.mark.both_modes
 def test_attempts_start_after_0_10_and_30_seconds_and_the_last_is_reported_at_once(serve, works_on, end):
     service = serve(local(f"echo try $NODEKEEPER_ATTEMPT; [ $NODEKEEPER_ATTEMPT = {works_on} ] || exit 7", "echo next"))
     operation = start(service)
@@ -86,6 +87,7 @@ def test_attempts_start_after_0_10_and_30_seconds_and_the_last_is_reported_at_on
     assert service.client.get_instance("a")["status"] == "RAY_INSTALLING"
 
 
+@pytest.mark.both_modes
 def test_a_hung_command_is_ended_at_its_timeout(serve, runner, tmp_path):
     service = serve({**runner, "install": {"commands": [hang(tmp_path)], "timeout_seconds": 2, "max_attempts": 1}})
     operation = start(service)
@@ -95,6 +97,7 @@ def test_a_hung_command_is_ended_at_its_timeout(serve, runner, tmp_path):
     eventually(lambda: is_gone(process))
 
 
+@pytest.mark.both_modes
 def test_terminating_a_node_ends_its_command_and_keeps_the_output(serve, runner, tmp_path):
     service = serve({**runner, "install": {"commands": [hang(tmp_path)]}})
     operation = start(service)
@@ -105,6 +108,7 @@ def test_terminating_a_node_ends_its_command_and_keeps_the_output(serve, runner,
     eventually(lambda: service.client.get_operation(operation)["attempts"][0]["output"] == "begun\n")
 
 
+@pytest.mark.both_modes
 def test_a_node_terminated_between_attempts_gets_no_second_one(serve):
     service = serve(local("false"))
     operation = start(service)
@@ -117,6 +121,7 @@ def test_a_node_terminated_between_attempts_gets_no_second_one(serve):
 
 
 @pytest.mark.parametrize(("code", "end"), [(0, "succeeded"), (1, "failed")])
+@pytest.mark.both_modes
 def test_when_the_node_joins_the_running_attempt_finishes_and_is_not_retried(serve, tmp_path, code, end):
     service = serve(local(f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; exit {code}"))
     operation = start(service)
@@ -155,6 +160,7 @@ def test_output_is_the_last_64_kib_with_secrets_masked(serve, tmp_path):
     assert output.endswith("40000\n***\r\n***\nPASSWORD=*** \ufffd\ufffd https://u:***@host")
 
 
+@pytest.mark.both_modes
 def test_an_operator_retries_a_failed_install_as_a_new_operation(serve, tmp_path):
     service = serve(local(f"test -e {tmp_path}/fixed", max_attempts=1))
     failed = service.reaches(start(service), "failed")
@@ -173,6 +179,7 @@ def test_a_cluster_with_no_commands_fails_at_once_naming_the_key(serve):
     assert error["code"] == "not_configured" and "clusters.prod.install.commands" in error["message"]
 
 
+@pytest.mark.both_modes
 def test_a_machine_that_already_runs_its_raylet_is_left_alone(serve, tmp_path, request):
     shutil.copy(shutil.which("sleep"), tmp_path / "raylet")
     raylet = psutil.Popen([tmp_path / "raylet", "60"], env={"RAY_CLOUD_INSTANCE_ID": "vm-a"})

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from service.clusters.nodes import idle_nodes
-from service.dispatch.desk import DirectDesk
+from service.dispatch.desk import ServiceDesk
 from tests.rigs.timers import QUICK
 from tests.rigs.updates import allocated, node_id, running, stop_requested
 from tests.rigs.waiting import eventually
@@ -65,8 +65,8 @@ def test_totals_that_a_caller_sets_are_put_right_though_no_node_has_changed(idle
 
 
 def test_an_idle_watch_tells_the_service_only_what_is_new(serve, gcs, monkeypatch):
-    told, exchange = [], DirectDesk.exchange
-    monkeypatch.setattr(DirectDesk, "exchange", lambda desk, seen: told.append(seen) or exchange(desk, seen))
+    told, exchange = [], ServiceDesk.exchange
+    monkeypatch.setattr(ServiceDesk, "exchange", lambda desk, seen: told.append(seen) or exchange(desk, seen))
     for name in "ab":
         gcs.add_node(node_id(name))
     service = serve({"gcs_address": gcs.address}, timers=replace(SLEEPY, idle_watch=0.1))

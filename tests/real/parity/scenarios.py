@@ -7,7 +7,6 @@ import time
 
 import httpx
 
-from schemas.fields import format_time
 from tests.rigs.ray_cluster import finish_job
 from tests.rigs.waiting import eventually
 
@@ -43,9 +42,7 @@ def settle(cluster):
 def warn(cluster, attached, machine, seconds):
     deadline = time.time() + seconds
     if attached:
-        detail = {"instance-id": machine, "instance-action": "terminate"}
-        warning = {"detail-type": "EC2 Spot Instance Interruption Warning", "time": format_time(deadline - 120)}
-        attached.client.send_interruption({**warning, "detail": detail})
+        attached.warn(machine, deadline)
     else:
         cluster.drain(machine, deadline)
     return deadline
@@ -112,10 +109,7 @@ def head_at_a_new_address(cluster, attached):
     cluster.shell("ray up --yes cluster.yaml")
     assert cluster.head.address != old.address
     if attached:
-        attached.send_token()
-        attached.wait_for(lambda summary: "head_moved" in summary["problems"])
-        (problem,) = [problem for problem in attached.client.list_problems() if problem["kind"] == "head_moved"]
-        assert f"gcs_address: {cluster.head.address}:6379" in problem["remedy"]
+        attached.meet_new_head()
     served = outcome_of(cluster.start_job(_RUN_A_TASK)) in cluster.ec2.machines("worker")
     if attached:
         attached.follow_the_head()

@@ -1,4 +1,4 @@
-"""The manifests of docs/kuberay.md and deploy/kubernetes, on a real Kubernetes API server."""
+"""The manifests of docs/direct.md, docs/kuberay.md and deploy/kubernetes, on a real Kubernetes API server."""
 
 import json
 import sys
@@ -11,7 +11,6 @@ import pytest
 import yaml
 
 from tests.real.parity.scenarios import soon
-from tests.rigs import kubernetes as kubernetes_rig
 from tests.rigs.kuberay import NAME, NAMESPACE, KubeRay, worker_group
 from tests.rigs.manual import ROOT, code_blocks
 from tests.rigs.ray_cluster import RayCluster
@@ -27,17 +26,8 @@ run_kuberay_autoscaler(*sys.argv[1:])
 
 
 @pytest.fixture(scope="module")
-def kubernetes(tmp_path_factory):
-    if why := kubernetes_rig.obstacle():
-        pytest.skip(why)
-    with closing(kubernetes_rig.Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as server:
-        server.wait_until_ready()
-        yield server
-
-
-@pytest.fixture(scope="module")
 def system(kubernetes):
-    manifest = yaml.safe_load(code_blocks("kuberay.md", "Set it up")[1])
+    manifest = yaml.safe_load(code_blocks("direct.md", "KubeRay")[1])
     manifest["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 5
     groups = [worker_group(name, {name: 1}) for name in ("eks", "aks", "full")]
     for name, market in (("spot", "spot"), ("steady", "on-demand")):

@@ -1,5 +1,6 @@
-"""Each scenario on plain Ray, as the control, and then attached as the manual says. One cluster runs at a time."""
+"""Each scenario on plain Ray, as the control, and then attached each way. One cluster runs at a time."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from tests.real.parity import scenarios
 from tests.real.parity.scenarios import settle, soon
 from tests.rigs import hosts
-from tests.rigs.manual import Attachment
+from tests.rigs.manual import ByAgent, Direct
+from tests.rigs.ray_cluster import finish_job
 from tests.rigs.ray_up import RayUp
 
 # What the control must show, lest both sides fail alike. Attached, each must also equal the control, or be BETTER.
@@ -23,6 +25,8 @@ ON_PLAIN_RAY = {
     scenarios.data_across_an_outage: {"the job finished": True, "nothing stays reserved": True},
 }
 BETTER = {"the job's request remains": True, "failed requests": 0, "another type lands": True}
+# Direct mode runs the others only with --long.
+DIFFER_WHEN_DIRECT = (scenarios.scale_up_and_down, scenarios.head_at_a_new_address)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +35,7 @@ def control(request):
         pytest.skip(why)
     chosen = [getattr(item, "callspec", None) for item in request.session.items]
     outcomes = {}
-    if wanted := [call.params["scenario"] for call in chosen if call and "scenario" in call.params]:
+    if wanted := dict.fromkeys(call.params["scenario"] for call in chosen if call and "scenario" in call.params):
         with closing(RayUp()) as cluster:
             cluster.shell("ray up --yes cluster.yaml")
             for scenario in wanted:
@@ -40,10 +44,16 @@ def control(request):
     return outcomes
 
 
-@pytest.fixture(scope="module")
-def system(control):
+def pytest_generate_tests(metafunc):
+    if "scenario" in metafunc.fixturenames:
+        everything = metafunc.cls.WAY is ByAgent or metafunc.config.getoption("--long")
+        metafunc.parametrize("scenario", ON_PLAIN_RAY if everything else DIFFER_WHEN_DIRECT, ids=lambda s: s.__name__)
+
+
+@pytest.fixture(scope="class")
+def system(control, request):
     with closing(RayUp()) as cluster:
-        yield cluster, Attachment(cluster)
+        yield cluster, request.cls.WAY(cluster)
 
 
 @pytest.fixture
@@ -65,19 +75,7 @@ def availability(attached, node_type):
     return next(item for item in attached.client.get_availability()["items"] if item["node_type"] == node_type)
 
 
-def test_the_manual_leads_to_a_healthy_cluster_whose_workers_lack_the_heads_token(cluster, attached):
-    assert "will not launch any workers" not in attached.ray_up_said
-    assert "prod: healthy (observe mode)" in attached.comparison and " 1 head" in attached.comparison
-    assert attached.client.get_cluster()["installs_left_to_ray"] == {}
-    with attached.client.worker_group(1, {"CPU": 1, "plain": 1}) as group:
-        (machine,) = cluster.ec2.machines("worker")
-        assert group.info["workers"][0]["node_id"] == cluster.workers()[machine].node_id
-        files = {path.name for path in cluster.ec2.hosts[machine].home.iterdir()}
-    assert "nodekeeper-ca.crt" in files and "nodekeeper.token" not in files
-
-
-@pytest.mark.parametrize("scenario", ON_PLAIN_RAY, ids=lambda scenario: scenario.__name__)
-def test_attached_does_no_worse_than_plain_ray(control, cluster, attached, scenario):
+def does_no_worse(control, cluster, attached, scenario):
     plain, installs = control[scenario], len(list(attached.client.list_operations(kind="install", state="succeeded")))
     assert {key: plain[key] for key in ON_PLAIN_RAY[scenario]} == ON_PLAIN_RAY[scenario]
     assert scenario(cluster, attached) == {key: BETTER.get(key, value) for key, value in plain.items()}
@@ -86,39 +84,129 @@ def test_attached_does_no_worse_than_plain_ray(control, cluster, attached, scena
         assert len(list(attached.client.list_operations(kind="install", state="succeeded"))) > installs
 
 
-def test_a_refused_launch_has_the_clouds_words_and_becomes_a_problem(cluster, attached):
-    client = attached.client
-    cluster.ec2.refusals["r5.large"] = ("VcpuLimitExceeded", "Your limit is 0 vCPUs.")
-    with client.reserve([{"rare": 1}] * 3):
-        (problem,) = soon(lambda: [item for item in client.list_problems() if item["kind"] == "launches_failing"])
-        assert "(quota)" in problem["detail"] and "Your limit is 0 vCPUs." in problem["detail"]
-        failed = next(client.list_instances(status="ALLOCATION_FAILED", instance_type="scarce"))
-        assert "VcpuLimitExceeded" in client.get_instance(failed["instance_id"])["history"][-1]["details"]
-        assert "exit 4" in cluster.shell("nodekeeper status --check || echo exit $?")
-    soon(lambda: not cluster.constraint() and client.get_cluster()["live_instances"] == 1)
-    del cluster.ec2.refusals["r5.large"]
-    client.reset_node_type("scarce")
+def holds_the_heads_token(cluster, machine):
+    token, host = (cluster.home / "head.token").read_bytes().strip(), cluster.ec2.hosts[machine]
+    files = [path for folder in (host.home, host.folder / "tmp") for path in folder.rglob("*") if not path.is_symlink()]
+    return any(token in path.read_bytes() for path in files if path.is_file())
 
 
-def test_a_launch_that_is_filled_in_part_and_a_machine_that_vanishes_lower_the_score(cluster, attached):
-    client = attached.client
-    cluster.ec2.stock["r5.large"] = 1
-    with client.reserve([{"rare": 1}] * 5):
-        (machine,) = soon(cluster.workers)
-        details = [
-            client.get_instance(item["instance_id"])["history"][-1]["details"]
-            for item in client.list_instances(status="ALLOCATION_FAILED", instance_type="scarce")
-        ]
-        assert sum("EC2 gave 1 of the 5" in text for text in details) == 4
-        assert availability(attached, "scarce")["last_failure"]["kind"] == "capacity"
-        soon(lambda: availability(attached, "scarce")["counts"]["successes"])
-        cluster.ec2.kill(machine)
-        soon(lambda: availability(attached, "scarce")["counts"]["preemptions"] == 1)
-    soon(lambda: not cluster.constraint() and client.get_cluster()["live_instances"] == 1)
-    client.reset_node_type("scarce")
+class TestByAgent:
+    WAY = ByAgent
+
+    def test_one_command_attaches_a_cluster_that_the_service_cannot_reach(self, cluster, attached):
+        assert "has this cluster as 'prod'" in attached.ray_up_said
+        assert "will not launch any workers" not in attached.ray_up_said
+        assert "prod: healthy" in attached.comparison and " 1 head" in attached.comparison
+        knock = f"bash -c ': > /dev/tcp/{cluster.head.address}/6379'"
+        assert "Permission denied" in cluster.shell(f"{knock}; {attached.as_the_service} {knock} || true")
+
+    def test_a_job_finds_the_service_and_its_workers_lack_the_heads_token(self, cluster, attached):
+        job = cluster.start_job("""
+            from nodekeeper import ApiError, Client, current_worker
+            def look():
+                client = Client()
+                try: client.send_snapshot([])
+                except ApiError as error: return current_worker().rank, client.get_caller(), error.code
+            with Client().worker_group(1, {"CPU": 1, "plain": 1}) as group:
+                answer(group.run(look))
+                open("looked", "w").close()
+                while not os.path.exists("searched"): time.sleep(0.2)
+        """)
+        soon(lambda: (cluster.head.home / "looked").exists() or job.poll() is not None)
+        found = {machine: holds_the_heads_token(cluster, machine) for machine in cluster.ec2.machines()}
+        (cluster.head.home / "searched").touch()
+        caller = {"name": "job", "role": "job", "clusters": ["prod"], "cluster_patterns": []}
+        assert finish_job(job) == [[0, caller, "forbidden"]]
+        assert list(found.values()) == [True, False]
+        before_init = "from nodekeeper import Client; print(Client().get_cluster()['name'])"
+        assert cluster.on_head(f'python -c "{before_init}"').strip() == "prod"
+        install = attached.client.get_operation(next(attached.client.list_operations(kind="install"))["id"])
+        assert "Ray runtime started" in install["attempts"][0]["output"]
+
+    def test_it_does_no_worse_than_plain_ray(self, control, cluster, attached, scenario):
+        does_no_worse(control, cluster, attached, scenario)
+
+    def test_a_warning_drains_while_the_service_is_down_and_is_on_record_afterwards(self, cluster, attached):
+        job = cluster.start_job("""
+            def work():
+                open(os.path.expanduser("~/working"), "w").close()
+                while not os.path.exists(os.path.expanduser("~/done")): time.sleep(0.2)
+            ray.get(ray.remote(num_cpus=0, resources={"plain": 1}, max_retries=0)(work).remote())
+        """)
+        machine = scenarios.machine_that_has(cluster, "working")
+        attached.kill_service()
+        attached.warn(machine, time.time() + 120)
+        soon(lambda: cluster.workers()[machine].status == "DRAINING", 30)
+        attached.start_service()
+        notice = soon(lambda: [n for n in attached.client.list_interruptions() if n["cloud_instance_id"] == machine])
+        assert [(item["kind"], item["source"]) for item in notice] == [("preemption", "watch")]
+        (cluster.ec2.hosts[machine].home / "done").touch()
+        finish_job(job)
+        attached.wait_until_in_charge()
+
+    def test_a_refused_launch_has_the_clouds_words_and_becomes_a_problem(self, cluster, attached):
+        client = attached.client
+        cluster.ec2.refusals["r5.large"] = ("VcpuLimitExceeded", "Your limit is 0 vCPUs.")
+        with client.reserve([{"rare": 1}] * 3):
+            (problem,) = soon(lambda: [item for item in client.list_problems() if item["kind"] == "launches_failing"])
+            assert "(quota)" in problem["detail"] and "Your limit is 0 vCPUs." in problem["detail"]
+            failed = next(client.list_instances(status="ALLOCATION_FAILED", instance_type="scarce"))
+            assert "VcpuLimitExceeded" in client.get_instance(failed["instance_id"])["history"][-1]["details"]
+            assert "exit 4" in cluster.shell("nodekeeper status --check || echo exit $?")
+        soon(lambda: not cluster.constraint() and client.get_cluster()["live_instances"] == 1)
+        del cluster.ec2.refusals["r5.large"]
+        client.reset_node_type("scarce")
+
+    def test_a_launch_that_is_filled_in_part_and_a_machine_that_vanishes_lower_the_score(self, cluster, attached):
+        client = attached.client
+        cluster.ec2.stock["r5.large"] = 1
+        with client.reserve([{"rare": 1}] * 5):
+            (machine,) = soon(cluster.workers)
+            details = [
+                client.get_instance(item["instance_id"])["history"][-1]["details"]
+                for item in client.list_instances(status="ALLOCATION_FAILED", instance_type="scarce")
+            ]
+            assert sum("EC2 gave 1 of the 5" in text for text in details) == 4
+            assert availability(attached, "scarce")["last_failure"]["kind"] == "capacity"
+            soon(lambda: availability(attached, "scarce")["counts"]["successes"])
+            cluster.ec2.kill(machine)
+            soon(lambda: availability(attached, "scarce")["counts"]["preemptions"] == 1)
+        soon(lambda: not cluster.constraint() and client.get_cluster()["live_instances"] == 1)
+        client.reset_node_type("scarce")
+
+    def test_ray_down_leaves_no_alarm(self, cluster, attached):
+        assert "prod: ended\n" in attached.take_down()
+        assert cluster.ec2.machines() == []
+        summary = attached.client.get_cluster()
+        assert (summary["problems"], summary["live_instances"], summary["hourly_cost"]) == ({}, 0, 0)
+        assert "gcs.unreachable" not in {event["type"] for event in attached.client.stream_events(follow=False)}
 
 
-def test_the_manual_takes_it_down_with_no_alarm_left(cluster, attached):
-    attached.take_down()
-    assert cluster.ec2.machines() == []
-    attached.wait_for(lambda summary: (summary["problems"], summary["live_instances"]) == ({}, 0))
+class TestDirect:
+    WAY = Direct
+
+    def test_the_manual_leads_to_a_healthy_cluster_whose_workers_lack_the_heads_token(self, cluster, attached):
+        assert "will not launch any workers" not in attached.ray_up_said
+        assert "prod: healthy (observe mode)" in attached.comparison and " 1 head" in attached.comparison
+        assert attached.client.get_cluster()["installs_left_to_ray"] == {}
+        with attached.client.worker_group(1, {"CPU": 1, "plain": 1}) as group:
+            (machine,) = cluster.ec2.machines("worker")
+            assert group.info["workers"][0]["node_id"] == cluster.workers()[machine].node_id
+            assert (cluster.ec2.hosts[machine].home / "nodekeeper-ca.crt").exists()
+            assert not holds_the_heads_token(cluster, machine)
+
+    def test_it_does_no_worse_than_plain_ray(self, control, cluster, attached, scenario):
+        does_no_worse(control, cluster, attached, scenario)
+
+    def test_ray_down_leaves_no_alarm_but_for_a_machine_that_was_not_seen_to_end(self, cluster, attached):
+        attached.client.put_resource_request("kept", [{"plain": 1}], pad=False)
+        (worker,) = soon(
+            lambda: [i for i in attached.client.list_instances(status="RAY_RUNNING") if i["node_kind"] != "HEAD"]
+        )
+        attached.take_down()
+        assert cluster.ec2.machines() == []
+        attached.wait_for(lambda summary: summary["state"] == "ended" and not summary["critical"])
+        problems = [(problem["kind"], problem["cloud_instance_id"]) for problem in attached.client.list_problems()]
+        assert problems == [("not_seen_to_end", worker["cloud_instance_id"])]
+        cluster.shell("nodekeeper remove --force prod")
+        assert list(attached.client.list_clusters()) == []

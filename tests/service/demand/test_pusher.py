@@ -26,6 +26,7 @@ def service(serve, gcs):
     return serve({"gcs_address": gcs.address})
 
 
+@pytest.mark.both_modes
 def test_a_jobs_own_request_adds_to_the_others_until_the_job_changes_it(service, gcs):
     gcs.job_requests((CPU, 7))
     eventually(lambda: owners(service) == {"ray-request-resources": {"CPU": 7}})
@@ -46,6 +47,7 @@ def test_a_jobs_own_request_adds_to_the_others_until_the_job_changes_it(service,
     assert list(service.client.list_problems()) == []
 
 
+@pytest.mark.both_modes
 def test_a_job_that_asks_for_exactly_what_we_had_written_is_still_heard(service, gcs):
     with service.client.reserve([CPU] * 4):
         becomes(gcs, (CPU, 4))
@@ -56,6 +58,7 @@ def test_a_job_that_asks_for_exactly_what_we_had_written_is_still_heard(service,
     becomes(gcs, (CPU, 4))
 
 
+@pytest.mark.both_modes
 def test_a_restarted_head_gets_the_reservations_back_and_is_not_taken_for_a_job(service, gcs):
     gcs.job_requests((CPU, 7))
     service.client.put_resource_request("standing", [GPU])
@@ -71,6 +74,7 @@ def test_a_jobs_request_is_not_held_to_our_own_limit_on_bundles(service, gcs):
     becomes(gcs, (CPU, 30_000), (GPU, 1))
 
 
+@pytest.mark.both_modes
 def test_going_back_to_observe_mode_leaves_only_what_the_job_asked_for(service, gcs):
     gcs.job_requests((CPU, 7))
     service.client.put_resource_request("standing", [GPU], ttl_seconds=600)
@@ -93,6 +97,7 @@ def test_the_unmarked_fallback_of_a_1_0_adapter_is_not_taken_for_a_jobs_request(
 
 
 @pytest.mark.parametrize("outage", ["restart", "freeze"])
+@pytest.mark.both_modes
 def test_after_an_outage_an_owner_has_time_to_renew_before_its_demand_shrinks(serve, gcs, outage):
     service = serve({"gcs_address": gcs.address}, timers=replace(QUICK, outage_gap=1.5))
     for name, bundle in (("alive", GPU), ("gone", CPU)):
@@ -114,6 +119,7 @@ def test_after_an_outage_an_owner_has_time_to_renew_before_its_demand_shrinks(se
     becomes(gcs, (GPU, 1))
 
 
+@pytest.mark.both_modes
 def test_each_withheld_request_is_named_and_a_successor_under_its_own_name(serve, gcs):
     service = serve({"gcs_address": gcs.address, "node_types": {"cpu": {"resources": {"CPU": 8}}}})
 

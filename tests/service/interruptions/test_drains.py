@@ -104,6 +104,7 @@ def busy(serve, gcs):
     return start
 
 
+@pytest.mark.both_modes
 def test_a_spot_warning_is_one_drain_and_our_stop_is_a_late_backstop(busy, gcs):
     service = busy("a")
     sent_at = round(service.now()) - 20
@@ -123,6 +124,7 @@ def test_a_spot_warning_is_one_drain_and_our_stop_is_a_late_backstop(busy, gcs):
     assert [call[0] for call in gcs.calls] == ["preemption", "stop as preempted"]
 
 
+@pytest.mark.both_modes
 def test_a_deadline_moves_up_and_never_back(busy, gcs):
     service = busy("a")
     drain = service.client.drain_instance("a", deadline_seconds=600)
@@ -148,6 +150,7 @@ def test_a_rebalance_lowers_the_score_and_drains_only_on_request(busy, gcs, opte
     assert len(list(service.client.list_operations())) == opted_in
 
 
+@pytest.mark.both_modes
 def test_maintenance_drains_ahead_of_its_start_and_not_before(busy, gcs):
     service = busy("a", "b")
     planned = notify(service, "a", "maintenance", 86_400)
@@ -160,6 +163,7 @@ def test_maintenance_drains_ahead_of_its_start_and_not_before(busy, gcs):
 
 
 @pytest.mark.parametrize("budget", [2, "10%"])
+@pytest.mark.both_modes
 def test_voluntary_drains_wait_for_the_budget_and_say_why_while_preemptions_never_wait(busy, gcs, budget):
     service = busy(*(f"n{number}" for number in range(20)), drains={"budget": budget})
     for number in range(3):
@@ -179,6 +183,7 @@ def test_voluntary_drains_wait_for_the_budget_and_say_why_while_preemptions_neve
     service.reaches(voluntary, "succeeded")
 
 
+@pytest.mark.both_modes
 def test_protection_refuses_voluntary_drains_until_it_expires_but_not_a_preemption(busy, gcs):
     service = busy("a", "b")
     for name in "ab":
@@ -246,6 +251,7 @@ def test_a_notice_from_long_before_the_instance_existed_stops_nothing(service):
     assert (item["outcome"], list(service.client.list_operations())) == ("ignored", [])
 
 
+@pytest.mark.both_modes
 def test_the_deadline_is_enforced_after_an_outage_and_on_the_raylet_that_the_machine_has_now(serve, gcs):
     door = serve({"gcs_address": gcs.address}, workers=False)
     for name in ("a", "b", "b2"):

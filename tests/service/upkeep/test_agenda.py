@@ -3,7 +3,7 @@ import time
 import pytest
 
 from nodekeeper import Client
-from service.clusters.facts import read_counters
+from service.database.change import read_counters
 from service.database.store import Store
 from tests.rigs.ports import free_port
 from tests.rigs.timers import QUICK

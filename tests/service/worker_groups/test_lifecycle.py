@@ -46,6 +46,7 @@ def test_a_failure_at_any_step_of_the_start_leaves_nothing_and_names_what_is_mis
         assert ("placement group" in error["message"]) == ("placement_group" in step)
 
 
+@pytest.mark.both_modes
 def test_a_start_that_is_cut_off_after_any_step_is_repeated_and_makes_each_part_once(client, ray):
     for step in START_STEPS:
         ray.fault = (step, DriverLost("Gone."), True)
@@ -59,6 +60,7 @@ def test_a_start_that_is_cut_off_after_any_step_is_repeated_and_makes_each_part_
 
 
 @pytest.mark.parametrize("after", [False, True])
+@pytest.mark.both_modes
 def test_a_failure_at_any_step_of_the_shutdown_still_leaves_nothing(client, ray, after):
     for step in STOP_STEPS:
         client.put_worker_group("g", 2)
@@ -73,6 +75,7 @@ def test_a_failure_at_any_step_of_the_shutdown_still_leaves_nothing(client, ray,
         assert ray.empty and ray.fault is None, step
 
 
+@pytest.mark.both_modes
 def test_a_pending_group_is_removed_on_its_timeout_on_delete_and_when_its_lease_ends(client, ray):
     ray.placeable = False
     for settings, end in (
@@ -99,6 +102,7 @@ def test_the_same_put_changes_nothing_another_is_refused_and_an_ended_group_is_n
     assert service.http.post("/worker-groups/g/renew").json()["code"] == "wrong_state"
 
 
+@pytest.mark.both_modes
 def test_after_an_outage_an_owner_may_still_renew_and_a_silent_one_loses_its_group(serve, gcs, ray):
     service = serve({"gcs_address": gcs.address})
     for name in ("g", "silent"):

@@ -68,6 +68,11 @@ class Advice:
             if at < complete_as_of:
                 del self._setbacks[name]
 
+    def confirm(self, at: float) -> None:
+        """The service would have said so, had it changed by this time."""
+        if (known := self._known) is not None:
+            self._known = known[0], max(known[1], at)
+
     def current(self) -> Guidance | None:
         if (known := self._known) is None or self._clock() > known[1] + self._lifetime_seconds:
             return None

@@ -103,7 +103,8 @@ class Driver:
             failure = DriverLost(str(error), getattr(error, "code", "driver_failed"))
         finally:
             self._process = None
-            ended = f"The Ray driver on the head ended; check clusters.{access.cluster}.python. {output.last_line()}"
+            hint = "" if access.on_head and not access.python else f"; check clusters.{access.cluster}.python"
+            ended = f"The Ray driver on the head ended{hint}. {output.last_line()}"
             process.failure = failure or DriverLost(ended.strip())
             process.ready.set()
             for waiting in process.replies.values():

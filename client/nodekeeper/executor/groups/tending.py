@@ -44,7 +44,7 @@ class Tender:
             if running and now - self._checked_at >= timers.watch:
                 self._checked_at, alive = now, await namespace.actor_names()
                 lost = {group.parts.id: loss for group in running if (loss := await _loss(namespace, group, alive))}
-            if groups is not None and now - self._listed_at > (timers.idle_exchange if idle else timers.sweep):
+            if groups is not None and now - self._listed_at > (timers.idle_sweep if idle else timers.sweep):
                 self._listed_at = now
                 names, placements = await namespace.actor_names(), await namespace.placement_groups()
                 parts = Parts(names, placements) if names or placements else None

@@ -68,13 +68,10 @@ class _AsBootstrapped:
         return getattr(self._file, name)
 
 
-def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offer: NodeOffer | None) -> None:
+def _stand_in_provider(ssh_user: str) -> Any:
+    """The service has no way to the cloud."""
     from ray.autoscaler.node_provider import NodeProvider
-    from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
-    ray = access.install.ray
-    assert ray is not None
-    steps = _AsBootstrapped(ray.autoscaling_config, offer)
     tags: dict[str, str] = {}
     provider = NodeProvider({}, "")
     provider.internal_ip = lambda _: _HOST
@@ -82,12 +79,23 @@ def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offe
     provider.node_tags = lambda _: dict(tags)
     provider.set_node_tags = lambda _, new: tags.update(new)
     make_runner = provider.get_command_runner
-    # The login is the runner's business; Ray only needs a target that we can find in its command line.
+    # The login is the shell's business; Ray only needs a target for its command line.
     provider.get_command_runner = lambda prefix, _id, _auth, *rest: make_runner(
-        prefix, _HOST, {"ssh_user": ray.ssh_user}, *rest
+        prefix, _HOST, {"ssh_user": ssh_user}, *rest
     )
-    # Ray pastes the cloud id into commands unquoted, and ours comes from a caller.
-    instance = SimpleNamespace(cloud_instance_id=shlex.quote(machine), instance_type=node_type)
+    return provider
+
+
+def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offer: NodeOffer | None) -> None:
+    from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
+
+    ray = access.install.ray
+    assert ray is not None
+    provider, steps = ray.provider, ray.autoscaling_config
+    if provider is None:
+        # Ray pastes the cloud id into commands unquoted, and ours comes from a caller.
+        provider, steps, machine = _stand_in_provider(ray.ssh_user), _AsBootstrapped(steps, offer), shlex.quote(machine)
+    instance = SimpleNamespace(cloud_instance_id=machine, instance_type=node_type)
     try:
         RayInstaller(provider, steps, bridge).install_ray(instance, access.head_address)
     except _Abandoned:
@@ -96,6 +104,14 @@ def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offe
         bridge.send(error)
     else:
         bridge.send(None)
+
+
+def split_ssh(argv: list[str]) -> tuple[list[str], str, list[str]]:
+    """One of Ray's `ssh` command lines, as its options (less the terminal), its target and its command."""
+    words, end = [word for word in argv[1:2] if word != "-tt"] + argv[2:], 0
+    while words[end] in ("-i", "-o"):
+        end += 2
+    return words[:end], words[end], words[end + 1 :]
 
 
 async def run_ray_updater(
@@ -122,11 +138,10 @@ async def run_ray_updater(
 async def _perform(node: Node, argv: list[str], capture: bool) -> bytes:
     if argv[0] == "rsync":
         # rsync --rsh SSH OPTIONS... SOURCE USER@HOST:TARGET
-        await node.upload(argv[3:-2], argv[-2], argv[-1].partition(f"@{_HOST}:")[2])
+        await node.upload(argv[3:-2], argv[-2], argv[-1].partition(":")[2])
         return b""
-    target = next(index for index, word in enumerate(argv) if word.endswith(f"@{_HOST}"))
     # We run without a terminal, which `exec -it` would refuse.
-    command = _WANTS_TERMINAL.sub(r"\1 exec ", " ".join(argv[target + 1 :]))
+    command = _WANTS_TERMINAL.sub(r"\1 exec ", " ".join(split_ssh(argv)[2]))
     if capture:
         return await node.capture(command)
     await node.run(command)

@@ -15,8 +15,13 @@ _OUR_SECRETS = ("NODEKEEPER_TOKEN", "NODEKEEPER_DATABASE_URL", "PGPASSWORD")
 
 class _LocalChannel:
     def __init__(
-        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self,
+        process: subprocess.Popen[bytes],
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        end_on_close: bool,
     ) -> None:
+        self._end_on_close = end_on_close
         self._process, self._reader, self._writer = process, reader, writer
 
     async def read(self) -> bytes:
@@ -35,6 +40,8 @@ class _LocalChannel:
 
     def close(self) -> None:
         self._writer.close()
+        if self._end_on_close:
+            self._process.terminate()
         self._reap()
 
     def _reap(self) -> None:
@@ -43,6 +50,10 @@ class _LocalChannel:
 
 
 class LocalShell:
+    def __init__(self, end_on_close: bool = False) -> None:
+        """Without `end_on_close`, a command is left to find that nobody listens any more."""
+        self._end_on_close = end_on_close
+
     async def open(self, command: str) -> Channel:
         # A socket rather than asyncio's pipes, which would kill the process when we stop listening.
         ours, theirs = socket.socketpair()
@@ -61,7 +72,8 @@ class LocalShell:
             raise ShellError("runner_failed", f"Cannot start bash: {error.strerror}.", passing=True) from None
         finally:
             theirs.close()
-        return _LocalChannel(process, *await asyncio.open_connection(sock=ours))
+        reader, writer = await asyncio.open_connection(sock=ours)
+        return _LocalChannel(process, reader, writer, self._end_on_close)
 
     @contextmanager
     def rsync_target(self, path: str) -> Iterator[list[str]]:

@@ -1,0 +1,1 @@
+"""`nodekeeper attach`: make a cluster's own file start the agent."""

@@ -1,0 +1,123 @@
+"""Attach a `ray up` file. If the client cannot be had, as while the service is down, the file works as it did."""
+
+import re
+import shlex
+from typing import Any
+
+from api.attach.editing import Changes, section
+from api.attach.start_command import StartCommand, find_start
+from api.attach.wishes import WHEELS, Wishes, install_client
+from service.errors import SetupError
+
+_HEAD, _WORKER = "head_start_ray_commands", "worker_start_ray_commands"
+_TOKEN, _CA = "~/nodekeeper.token", "~/nodekeeper-ca.crt"
+# Ray copies the head's mounts to its workers. So the token is moved out of its mount before Ray starts.
+_DELIVERED = f"{_TOKEN}.new"
+_TAKE_TOKEN = f"[ -s {_DELIVERED} ] && (umask 077; cat {_DELIVERED} > {_TOKEN}) && : > {_DELIVERED}"
+_HAS_CLIENT = "command -v nodekeeper-autoscaler > /dev/null"
+_NO_MONITOR = f" $({_HAS_CLIENT} && echo --no-monitor)"
+# A command that does nothing starts each of ours, by which they are found again.
+_INSTALLS, _STARTS = ": nodekeeper install;", ": nodekeeper start;"
+_CLOUDS = ("aws", "gcp", "azure")
+
+
+def is_ray_up_file(document: Any) -> bool:
+    return isinstance(document.get("provider"), dict)
+
+
+def attach_ray_up(document: Any, changes: Changes, wishes: Wishes) -> None:
+    if wishes.secret:
+        raise SetupError("--secret is for Kubernetes; give a `ray up` file --token-file")
+    for target, source, what in ((_DELIVERED, wishes.token_file, "token"), (_CA, wishes.ca_file, "certificate")):
+        if source is not None:
+            mounts = section(document, "file_mounts", dict)
+            changes.set(mounts, target, str(source), f"file_mounts: sends the {what} {source} to the head")
+    mounts = document.get("file_mounts") or {}
+    if _DELIVERED not in mounts:
+        changes.notes.append("there is no --token-file, so this works only with a service that has no tokens")
+    if WHEELS not in (synced := section(document, "cluster_synced_files", list)):
+        changes.insert(synced, len(synced), WHEELS, "cluster_synced_files: workers get the client from the head")
+    fetch = wishes.fetch_client(_CA if _CA in mounts else None)
+    _attach_head(_commands(document, _HEAD, changes), changes, wishes, fetch, mounts)
+    cloud = wishes.cloud or document["provider"].get("type")
+    if cloud not in _CLOUDS:
+        changes.notes.append(f"workers do not watch for spot warnings, as the provider {cloud} is none of --cloud's")
+    _attach_workers(
+        _commands(document, _WORKER, changes), changes, fetch, wishes.watch(cloud) if cloud in _CLOUDS else None
+    )
+
+
+def _commands(document: Any, key: str, changes: Changes) -> list[str]:
+    if key not in document:
+        from ray.autoscaler._private.providers import _get_default_config
+
+        try:
+            default = _get_default_config(document["provider"])[key]
+        except (KeyError, NotImplementedError, OSError):
+            raise SetupError(f"{key}: is missing, and Ray has no default for this provider") from None
+        changes.set(document, key, list(default), f"{key}: writes out Ray's default, to add to it")
+    commands: list[str] = section(document, key, list)
+    if not all(isinstance(command, str) for command in commands):
+        raise SetupError(f"{key}: one entry is not a command; put it in quotes")
+    return commands
+
+
+def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: str, mounts: Any) -> None:
+    own = [command.replace(_NO_MONITOR, "") for command in commands if not command.startswith((_INSTALLS, _STARTS))]
+    for found, why in (
+        ("nodekeeper-autoscaler", "it is started by hand already; take that command and --no-monitor out"),
+        ("--no-monitor", "then something else is the autoscaler, and two would launch twice"),
+        ("--block", "no command after it would run"),
+        ("RAY_enable_autoscaler_v2=(?:0|false)", "the agent runs autoscaler v2"),
+    ):
+        if match := re.search(found, "\n".join(own)):
+            raise SetupError(f"{_HEAD}: cannot attach with {match[0]}: {why}")
+    start = find_start(commands, _HEAD)
+    if start is None:
+        raise SetupError(f"{_HEAD}: there is no `ray start` to attach to; it cannot be inside a script")
+    if _NO_MONITOR not in (text := commands[start.index]):
+        edited = text[: start.end] + _NO_MONITOR + text[start.end :]
+        changes.set(commands, start.index, edited, f"{_HEAD}: `ray start` leaves autoscaling to the agent")
+    flags = ["--url", shlex.quote(wishes.url), *_gcs_flags(start)]
+    flags += ["--cluster", shlex.quote(wishes.cluster)] if wishes.cluster else []
+    flags += ["--token-file", _TOKEN] * (_DELIVERED in mounts) + ["--ca-file", _CA] * (_CA in mounts)
+    agent = f"nodekeeper-autoscaler --agent --detach {' '.join(flags)}"
+    without = "echo 'warning: the Nodekeeper client could not be installed, so this is plain Ray'"
+    starts = f"{_STARTS} {start.environment}if {_HAS_CLIENT}; then {agent}; else {without}; fi"
+    _place(commands, starts, start.index + 1, changes, f"{_HEAD}: starts the agent")
+    steps = [*[_TAKE_TOKEN] * (_DELIVERED in mounts), fetch, f"{install_client()} || true"]
+    installs = f"{_INSTALLS} {start.environment}{'; '.join(steps)}"
+    _place(commands, installs, start.index, changes, f"{_HEAD}: installs the client from {wishes.url}")
+
+
+def _gcs_flags(start: StartCommand) -> list[str]:
+    port, host, file = (start.flag(name) for name in ("port", "node-ip-address", "autoscaling-config"))
+    if port == "0":
+        raise SetupError(f"{_HEAD}: cannot attach with --port=0: the agent must know where the GCS is")
+    flags = (
+        ["--gcs-address", f"{host}:{port or 6379}"] if host else ["--gcs-port", port] if port and port != "6379" else []
+    )
+    return flags + (["--autoscaling-config", file] if file and file != "~/ray_bootstrap_config.yaml" else [])
+
+
+def _attach_workers(commands: list[str], changes: Changes, fetch: str, watch: str | None) -> None:
+    """A worker joins whatever becomes of this."""
+    start = find_start(commands, _WORKER)
+    # In a container the head's copy does not arrive.
+    steps = f"ls {WHEELS}/*.whl > /dev/null || {fetch}; {' && '.join(filter(None, [install_client(), watch]))} || true"
+    words = f"{_WORKER}: installs the client" + (", and watches for the cloud's notices" if watch else "")
+    _place(
+        commands,
+        f"{_INSTALLS} {start.environment if start else ''}{steps}",
+        start.index if start else 0,
+        changes,
+        words,
+    )
+
+
+def _place(commands: list[str], command: str, index: int, changes: Changes, words: str) -> None:
+    mark = command[: command.index(";") + 1]
+    for earlier, text in enumerate(commands):
+        if text.startswith(mark):
+            return changes.set(commands, earlier, command, words)
+    return changes.insert(commands, index, command, words)

@@ -1,0 +1,147 @@
+"""What a head's adapter and agent say to the service, besides the public routes. docs/architecture.md describes it."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import orjson
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import ConfigDict, RootModel, TypeAdapter, model_validator
+
+from api import job_tokens
+from api.access import bearer_token
+from api.calls import Call, CallContext, router_for
+from nodekeeper.seam.claims import ClaimLost, Ticket
+from nodekeeper.seam.exchange import Orders, Sighting
+from nodekeeper.seam.wire import Beginning, Finishing, Noting, Parcel, Poll, Renewal
+from schemas.errors import Code
+from schemas.heads import Farewell, Greeting, Welcome
+from service.config.loading import token_digest
+from service.errors import ServiceError, invalid_field
+from service.updates.heads import greet, part
+
+router = router_for("heads")
+router.include_in_schema = False
+
+Body = TypeVar("Body")
+_PARCEL, _ORDERS = TypeAdapter(Parcel), TypeAdapter(Orders)
+_LONGEST_LEASE_SECONDS = 60
+_SHORTEST_BEAT_SECONDS = 0.1
+
+
+class Message(RootModel[Body], Generic[Body]):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _storable(cls, value: Any) -> Any:
+        """A node's label or a command's output may hold a NUL, which PostgreSQL cannot. It must not stop the work."""
+        try:
+            text = orjson.dumps(value)
+        except orjson.JSONEncodeError as error:
+            raise ValueError(str(error)) from None
+        if b"\\u0000" not in text:
+            return value
+        return orjson.loads(b"\\\\".join(piece.replace(b"\\u0000", b"\\ufffd") for piece in text.split(b"\\\\")))
+
+
+def _json(content: bytes) -> Response:
+    return Response(content, media_type="application/json")
+
+
+def _require_own(call: CallContext, *messages: Ticket | Sighting) -> None:
+    if any(message.cluster != call.cluster for message in messages):
+        raise invalid_field("cluster", "must be the one in the path")
+
+
+@router.put("/head")
+async def greet_service(call: Call, greeting: Greeting, request: Request) -> Welcome:
+    own = bearer_token(request.headers) or ""
+    issued = job_tokens.issue(own, call.cluster, greeting.session_name)
+    refusal = await call.runtime.store.write(
+        call.cluster,
+        lambda change: greet(change, greeting, token_digest(issued), token_digest(own)),
+        actor=call.caller.name,
+        priority="urgent",
+        even_if_removed=True,
+    )
+    if refusal:
+        raise refusal
+    return Welcome(job_token=issued)
+
+
+@router.post("/head/farewell", status_code=204)
+async def take_leave(call: Call, farewell: Farewell) -> Response:
+    return await call.commit(lambda change: part(change, call.head, farewell), priority="urgent")
+
+
+@router.post("/agent/poll")
+async def poll(call: Call, body: Message[Poll]) -> Response:
+    asked = replace(
+        body.root,
+        lease_seconds=min(body.root.lease_seconds, _LONGEST_LEASE_SECONDS),
+        beat_seconds=max(body.root.beat_seconds, _SHORTEST_BEAT_SECONDS),
+        loop_age_seconds=min(max(0, round(body.root.loop_age_seconds)), 10**9),
+    )
+    answers = call.runtime.switchboard.answer(call.cluster, call.head, asked)
+    if (parcel := await anext(answers)) is not None:
+        return _json(_PARCEL.dump_json(parcel))
+    return StreamingResponse(_trickle(answers), media_type="application/json", headers={"X-Accel-Buffering": "no"})
+
+
+async def _trickle(answers: AsyncGenerator[Parcel | None, None]) -> AsyncIterator[bytes]:
+    # Too late for an error reply. The agent polls again, and gets one then.
+    with suppress(ServiceError):
+        async with aclosing(answers):
+            async for parcel in answers:
+                yield b" " if parcel is None else _PARCEL.dump_json(parcel)
+
+
+@router.post("/agent/begin")
+async def begin(call: Call, body: Message[Beginning]) -> Response:
+    _require_own(call, body.root.ticket)
+    try:
+        return _json(orjson.dumps(await call.runtime.desk.begin(body.root.ticket, body.root.calling_ray)))
+    except ClaimLost:
+        raise _claim_lost() from None
+
+
+@router.post("/agent/note")
+async def note(call: Call, body: Message[Noting]) -> Response:
+    _require_own(call, body.root.ticket)
+    try:
+        await call.runtime.desk.note(body.root.ticket, body.root.step)
+    except ClaimLost:
+        raise _claim_lost() from None
+    return _json(b"null")
+
+
+def _claim_lost() -> ServiceError:
+    return ServiceError(Code.CLAIM_LOST, "The operation was cancelled, or has been claimed again.")
+
+
+@router.post("/agent/joined")
+async def has_joined(call: Call, body: Message[Ticket]) -> Response:
+    _require_own(call, body.root)
+    return _json(orjson.dumps(await call.runtime.desk.has_joined(body.root)))
+
+
+@router.post("/agent/renew")
+async def renew(call: Call, body: Message[Renewal]) -> Response:
+    tickets, seconds = body.root.tickets, min(body.root.lease_seconds, _LONGEST_LEASE_SECONDS)
+    _require_own(call, *tickets)
+    return _json(orjson.dumps(tickets and await call.runtime.desk.renew(tickets, body.root.outputs, seconds)))
+
+
+@router.post("/agent/finish")
+async def finish(call: Call, body: Message[Finishing]) -> Response:
+    _require_own(call, body.root.ticket)
+    return _json(orjson.dumps(await call.runtime.desk.finish(body.root.ticket, body.root.report)))
+
+
+@router.post("/agent/exchange")
+async def exchange(call: Call, body: Message[Sighting]) -> Response:
+    _require_own(call, body.root)
+    return _json(_ORDERS.dump_json(await call.runtime.desk.exchange(body.root, call.head or "")))

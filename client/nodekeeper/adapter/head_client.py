@@ -1,0 +1,23 @@
+"""A client that says which head it speaks for."""
+
+from typing import Any
+
+from nodekeeper.client import Client
+from nodekeeper.errors import ApiError
+
+HEAD_HEADER = "Nodekeeper-Head"
+
+
+class HeadClient(Client):
+    def greet(self, greeting: dict[str, Any]) -> str | None:
+        """Claim the cluster's name. Returns the token for its jobs, or None from a service that is too old to know."""
+        self._transport.headers[HEAD_HEADER] = greeting["session_name"]
+        try:
+            return str(self._call("PUT", self._path("/head"), greeting, key="")["job_token"])
+        except ApiError as error:
+            if error.code != "not_found":
+                raise
+            return None
+
+    def take_leave(self, ended: str) -> None:
+        self._call("POST", self._path("/head/farewell"), {"ended": ended}, key="")

@@ -1,0 +1,55 @@
+"""Give the agent what this head has: its GCS, Ray's provider and the bootstrapped file."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from nodekeeper.adapter.agent_link import AgentLink
+from nodekeeper.adapter.head_client import HEAD_HEADER
+from nodekeeper.adapter.setup import Setup
+from nodekeeper.agent.agent import Agent, agent_timers
+from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.agent.machines import Machines
+from nodekeeper.executor.access import Access, InstallSteps, RaySteps
+from nodekeeper.executor.ray.own_cluster import own_gcs
+from nodekeeper.seam.wire import InstallLimits
+from nodekeeper.transport import authorization, connection_options
+
+
+def make_link(setup: Setup) -> AgentLink:
+    seconds = setup.arguments.fallback_seconds
+    return AgentLink(setup.client, seconds, agent_timers(seconds).operation_lease / 4, setup.connect)
+
+
+def make_agent(setup: Setup, link: AgentLink, cloud: Any) -> Agent:
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer(key_order=["event"])],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+    gcs, machines = own_gcs(setup.address), Machines(cloud, setup.config, link.outbox.has_worker)
+
+    def access(limits: InstallLimits) -> Access:
+        config = setup.config()
+        key = (config.get_config("auth") or {}).get("ssh_private_key")
+        steps = RaySteps(config, "", frozenset(config.get_config("available_node_types")), {}, cloud) if cloud else None
+        return Access(
+            cluster=setup.cluster,
+            gcs=gcs,
+            head_address=setup.host,
+            connect=machines.connect,
+            on_head=True,
+            python=None,
+            install=InstallSteps([], {}, steps, **asdict(limits)),
+            secrets=[gcs.token() or ""],
+            secret_files=[Path(path).expanduser() for path in (setup.token_file, key) if path],
+        )
+
+    def open_desk() -> RemoteDesk:
+        options = connection_options(setup.url, setup.arguments.ca_file)
+        return RemoteDesk(
+            options, setup.cluster, lambda: {**authorization(setup.token()), HEAD_HEADER: setup.session_name}
+        )
+
+    return Agent(setup.cluster, open_desk, access, link, agent_timers(setup.arguments.fallback_seconds))

@@ -1,0 +1,103 @@
+"""The service's desk, over HTTP."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import httpx
+from pydantic import TypeAdapter
+
+from nodekeeper.base.errors import TryLater
+from nodekeeper.errors import NodekeeperError
+from nodekeeper.seam.claims import Begun, ClaimLost, Progress, Report, Ticket
+from nodekeeper.seam.exchange import Orders, Sighting
+from nodekeeper.seam.wire import Beginning, Finishing, Noting, Parcel, Poll, Renewal
+from nodekeeper.transport import refusal, segment
+
+Reply = TypeVar("Reply")
+_CALL_SECONDS = 10
+_CONNECT_SECONDS = 3
+# A replica at work may be this late with a sign of life.
+_LATE_SECONDS = 4
+_CALLS_AT_ONCE = 16
+
+
+class RemoteDesk:
+    def __init__(self, options: dict[str, Any], cluster: str, headers: Callable[[], dict[str, str]]) -> None:
+        """`headers` is asked for each call, as the token may be replaced."""
+        self._path, self._headers = f"/v1/clusters/{segment(cluster)}/agent/", headers
+        timeout = httpx.Timeout(_CALL_SECONDS, connect=_CONNECT_SECONDS, pool=None)
+        self._http = httpx.AsyncClient(timeout=timeout, limits=httpx.Limits(max_connections=_CALLS_AT_ONCE), **options)
+        # Its own connection, so that a thousand drains do not keep a notice waiting.
+        self._polling = httpx.AsyncClient(**options)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+        await self._polling.aclose()
+
+    async def poll(self, poll: Poll, heard: Callable[[], None]) -> Parcel:
+        """`heard` is called at each sign of life."""
+        timeout, content = httpx.Timeout(poll.beat_seconds + _LATE_SECONDS, connect=_CONNECT_SECONDS), b""
+        try:
+            async with self._polling.stream("POST", timeout=timeout, **self._request("poll", poll)) as response:
+                await self._check(response)
+                async for chunk in response.aiter_bytes():
+                    content += chunk
+                    heard()
+        except httpx.TransportError as error:
+            raise TryLater(f"The service does not answer ({type(error).__name__}).") from None
+        if not content.strip():
+            raise TryLater("The service broke the poll off.")
+        return cast(Parcel, _codec(Parcel).validate_json(content))
+
+    async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
+        return await self._call("begin", Beginning(ticket, calling_ray), Begun)
+
+    async def note(self, ticket: Ticket, step: Progress) -> None:
+        await self._call("note", Noting(ticket, step), type(None))
+
+    async def has_joined(self, ticket: Ticket) -> bool:
+        return await self._call("joined", ticket, bool)
+
+    async def renew(self, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
+        return await self._call("renew", Renewal(tickets, outputs, seconds), list[Ticket])
+
+    async def finish(self, ticket: Ticket, report: Report) -> bool:
+        return await self._call("finish", Finishing(ticket, report), bool)
+
+    async def exchange(self, sighting: Sighting) -> Orders:
+        return await self._call("exchange", sighting, Orders)
+
+    async def _call(self, name: str, message: object, reply: type[Reply]) -> Reply:
+        try:
+            response = await self._http.post(**self._request(name, message))
+        except httpx.TransportError as error:
+            raise TryLater(f"The service does not answer ({type(error).__name__}).") from None
+        await self._check(response)
+        return cast(Reply, _codec(cast(Any, reply)).validate_json(response.content))
+
+    def _request(self, name: str, message: object) -> dict[str, Any]:
+        try:
+            headers = {**self._headers(), "Content-Type": "application/json"}
+        except (NodekeeperError, OSError) as error:
+            raise TryLater(str(error)) from None
+        return {
+            "url": self._path + name,
+            "content": _codec(cast(Any, type(message))).dump_json(message),
+            "headers": headers,
+        }
+
+    async def _check(self, response: httpx.Response) -> None:
+        if response.is_success:
+            return
+        await response.aread()
+        error = refusal(response, str(self._http.base_url.copy_with(userinfo=b"")))
+        if error.code == "claim_lost":
+            raise ClaimLost
+        # A message that cannot be read is a fault of ours, which must show in the log.
+        raise error if error.status in (400, 413, 422) else TryLater(str(error))
+
+
+@cache
+def _codec(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,33 @@
+"""How a job on an attached cluster finds the service. The head leaves this in Ray's store, and in a file of its own."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TypedDict, cast
+
+NAME = "nodekeeper-for-jobs.json"
+
+
+class ForJobs(TypedDict):
+    url: str
+    cluster: str
+    token: str
+    # Those of a private CA, as PEM.
+    certificates: str
+
+
+def discover() -> ForJobs | None:
+    text = None
+    # Never imported here: a program that has not done so is no Ray job.
+    if (ray := sys.modules.get("ray")) is not None and ray.is_initialized():
+        text = import_module("ray.experimental.internal_kv")._internal_kv_get(NAME.encode())
+    else:
+        root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+        with suppress(OSError):
+            # Another user of the machine must not be able to point this one's programs elsewhere.
+            if (path := Path(root, "ray", "session_latest", NAME)).stat().st_uid == os.getuid():
+                text = path.read_bytes()
+    return cast(ForJobs, json.loads(text)) if text else None

@@ -1,0 +1,1 @@
+"""`nodekeeper-watch`: on a worker, reads the cloud's own notices and drains the node. It never calls the service."""

@@ -1,0 +1,3 @@
+from nodekeeper.lookout.main import main
+
+main()

@@ -1,0 +1,54 @@
+"""Remove a cluster, and let its name be used again."""
+
+import secrets
+
+from sqlalchemy import Table, select
+
+from service.database.change import Change
+from service.database.columns import Stored
+
+# No background work looks at these, so they can go a part at a time. Each is named with a column of its key.
+_LARGE = {
+    "events": "position",
+    "instances": "instance_id",
+    "attempts": "operation_id",
+    "samples": "at",
+    "failed_launches": "digest",
+}
+_PART = 5_000
+
+
+def remove(change: Change) -> None:
+    """Then call `purge` until it is done. If nobody does, the cluster's visits will."""
+    counters = change.counters
+    for table in Stored.metadata.tables.values():
+        if "cluster" in table.c and table.name not in _LARGE:
+            change.db.execute(table.delete().where(table.c.cluster == change.cluster))
+    counters.removed_at, counters.due_at, counters.updated_at = change.now, change.now, None
+    # The numbers go on, so that no cursor or ticket of this cluster means anything in a later one.
+    counters.pruned_event, counters.stored_requests, counters.stored_shapes = counters.last_event, 0, 0
+    change.wake("agent")
+    change.wake("cancellations")
+
+
+def purge(change: Change) -> bool:
+    """Returns whether there may be more to remove."""
+    if change.counters.removed_at is None:
+        return False
+    return any(_delete_part(change, Stored.metadata.tables[name], key) for name, key in _LARGE.items())
+
+
+def _delete_part(change: Change, table: Table, key: str) -> bool:
+    here = table.c.cluster == change.cluster
+    part = select(table.c[key]).where(here).limit(_PART).correlate(None)
+    return change.db.execute(table.delete().where(here, table.c[key].in_(part))).rowcount >= _PART
+
+
+def bring_back(change: Change) -> None:
+    # Writes that shared the removal's commit have left their tallies.
+    remove(change)
+    while purge(change):
+        pass
+    counters = change.counters
+    counters.uid, counters.created_at, counters.pruned_at = secrets.token_hex(8), change.now, change.now
+    counters.head, counters.agent, counters.ended_at, counters.removed_at = None, False, None, None

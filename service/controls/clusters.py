@@ -1,0 +1,16 @@
+"""An operator removes a cluster."""
+
+from schemas.errors import Code
+from service.clusters.removal import remove
+from service.database.change import Change
+from service.errors import ServiceError
+from service.instances.queries import live_counts
+
+
+def remove_cluster(change: Change, force: bool) -> None:
+    if change.counters.removed_at is not None:
+        return
+    if not force and (live := sum(row.count for row in live_counts(change))):
+        detail = f"Live instances: {live:,}. Removing the cluster ends no machine; to forget them anyway, use force."
+        raise ServiceError(Code.WRONG_STATE, detail)
+    remove(change)

@@ -1,0 +1,118 @@
+"""Agents' long polls. Any replica can hold any, and one that waits costs no query of its own."""
+
+import hashlib
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from functools import partial
+
+from sqlalchemy import Connection, bindparam, select
+
+from nodekeeper.base.background import Alarm, repeat
+from nodekeeper.seam.wire import LONGEST_POLL_SECONDS, InstallLimits, Parcel, Poll
+from service.clusters.capabilities import Capabilities
+from service.config.model import Config
+from service.database.change import Change
+from service.database.statements import select_rows
+from service.database.store import Store
+from service.database.tables import clusters
+from service.dispatch.claims import claim_due
+from service.operations.claiming import clusters_with_work_due, release_unheld
+from service.updates.heads import require_head
+from service.updates.heartbeats import record_poll
+
+# Any news puts a cluster near the head of the queue of upkeep.
+_WITH_NEWS = select(clusters.c.name, clusters.c.nudges).where(clusters.c.agent, clusters.c.due_at <= bindparam("until"))
+
+
+@dataclass(eq=False)
+class _Line:
+    """One poll."""
+
+    cluster: str
+    session: str | None
+    poll: Poll
+    alarm: Alarm = field(default_factory=Alarm)
+    # As the cluster's row had them when the poll was last looked at.
+    number: int | None = None
+    nudges: int = 0
+
+
+class Switchboard:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lines: set[_Line] = set()
+        self._closing = False
+        self._digests: tuple[Config | None, dict[int, str]] = None, {}
+
+    def close(self) -> None:
+        """End every poll, so that its agent asks another replica."""
+        self._closing = True
+        for line in self._lines:
+            line.alarm.set()
+
+    async def run(self) -> None:
+        await repeat("switchboard", self._find_missed_news)
+
+    async def answer(self, cluster: str, session: str | None, poll: Poll) -> AsyncGenerator[Parcel | None, None]:
+        """Yields None as a sign of life, at once if it has to wait, and last the reply."""
+        store, line, settings = self._store, _Line(cluster, session, poll), self._store.settings
+        until = time.monotonic() + LONGEST_POLL_SECONDS
+        with store.signals.subscribe(lambda _: line.alarm.set(), "agent", cluster):
+            parcel, line.number = await store.write(cluster, partial(self._look, line), priority="urgent")
+            self._lines.add(line)
+            try:
+                while not parcel.claims and parcel.mark == poll.mark and (left := until - time.monotonic()) > 0:
+                    yield None
+                    woken = await line.alarm.sleep(min(left, poll.beat_seconds))
+                    # A reload may have revoked the agent's token.
+                    if self._closing or store.settings is not settings:
+                        break
+                    if woken:
+                        parcel, _ = await store.write(cluster, partial(self._look, line), priority="urgent")
+            finally:
+                self._lines.discard(line)
+        yield Parcel(store.clock(), parcel.mark, parcel.claims, parcel.install)
+
+    def _look(self, line: _Line, change: Change) -> tuple[Parcel, int]:
+        require_head(change, line.session)
+        counters, poll, acts = change.counters, line.poll, Capabilities(change).by_agent
+        if line.number is None:
+            counters.polls += 1
+            record_poll(change, poll.loop_age_seconds)
+            if acts:
+                release_unheld(change, poll.holding)
+        elif line.number != counters.polls:
+            # The agent has given this poll up, so a claim would be lost.
+            return Parcel(change.now, "", [], None), counters.polls
+        line.nudges, install = counters.nudges, change.config.install
+        claims = claim_due(change, poll.lease_seconds) if acts else []
+        limits = InstallLimits(
+            install.max_attempts, install.retry_interval_seconds, install.timeout_seconds, install.join_timeout_seconds
+        )
+        mark = f"{counters.uid}-{counters.nudges}-{self._config_digest(change)}"
+        return Parcel(change.now, mark, claims, limits if acts else None), counters.polls
+
+    def _config_digest(self, change: Change) -> str:
+        settings, digests = self._digests
+        if settings is not change.settings:
+            self._digests = _, digests = change.settings, {}
+        if (key := id(change.config)) not in digests:
+            digests[key] = hashlib.sha256(change.config.model_dump_json().encode()).hexdigest()[:12]
+        return digests[key]
+
+    async def _find_missed_news(self) -> float:
+        """Work falls due with no write, and SQLite tells no other process of one."""
+        store = self._store
+
+        def look(db: Connection) -> tuple[set[str], dict[str, int]]:
+            now = store.clock()
+            nudges = dict(select_rows(db, _WITH_NEWS, until=now + 2 * store.timers.review))
+            return clusters_with_work_due(db, now), nudges
+
+        if self._lines:
+            due, nudges = await store.query(look)
+            for line in self._lines:
+                if line.cluster in due or nudges.get(line.cluster, 0) > line.nudges:
+                    line.alarm.set()
+        return store.timers.poll

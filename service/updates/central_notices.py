@@ -1,0 +1,62 @@
+"""A notice that names no cluster: find its machines among those that the sender may reach."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from schemas.interruptions import NoticeOutcome, NoticeResult
+from service.database.store import Store
+from service.instances.rules import FINISHED
+from service.instances.tables import instances
+from service.interruptions.notices import Irrelevant, Message, read_notices
+from service.interruptions.tables import interruptions
+from service.updates.notices import take_in
+
+_NOBODYS = "No cluster that this token may reach has an instance with that cloud instance id or host id."
+
+
+async def route_notice(
+    store: Store, body: Any, sender: str | None, may_reach: Callable[[str], bool], actor: str
+) -> NoticeResult:
+    messages, settings = read_notices(body, store.clock(), sender), store.settings
+
+    def allowed(cluster: str) -> bool:
+        return settings.serves(cluster) and may_reach(cluster)
+
+    found = await store.query(lambda db: [_clusters_meant(db, message, allowed) for message in messages])
+    by_cluster, ignored = defaultdict(list), []
+    for message, clusters in zip(messages, found, strict=True):
+        for cluster in clusters:
+            by_cluster[cluster].append(message)
+        if not clusters:
+            reason = message.reason if isinstance(message, Irrelevant) else _NOBODYS
+            ignored.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=reason))
+    results = await asyncio.gather(
+        *(
+            store.write(cluster, partial(take_in, messages=own), actor=actor, priority="preemption")
+            for cluster, own in by_cluster.items()
+        )
+    )
+    return NoticeResult(items=[*(item for result in results for item in result.items), *ignored])
+
+
+def _clusters_meant(db: Connection, message: Message, allowed: Callable[[str], bool]) -> list[str]:
+    if isinstance(message, Irrelevant):
+        return []
+    if message.machine is None:
+        noticed = select(interruptions.c.cluster).where(interruptions.c.event_id == (message.event_id or ""))
+        return sorted(filter(allowed, set(db.execute(noticed).scalars())))
+    records = select(instances.c.cluster, instances.c.status, instances.c.status_since)
+    rows = [
+        row
+        for column in (instances.c.cloud_instance_id, instances.c.host_id, instances.c.host_instance_id)
+        for row in db.execute(records.where(column == message.machine, instances.c.superseded_by.is_(None)))
+        if allowed(row.cluster)
+    ]
+    # One machine may have pods of several clusters. Of those that have left it, only the last is told.
+    live = {row.cluster for row in rows if row.status not in FINISHED}
+    return sorted(live) or [row.cluster for row in sorted(rows, key=lambda row: row.status_since)[-1:]]

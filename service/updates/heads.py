@@ -1,0 +1,123 @@
+"""One head at a time holds a cluster's name, so that two never end each other's instances."""
+
+from schemas.errors import Code
+from schemas.heads import Farewell, Greeting
+from schemas.instances import InstanceUpdate
+from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat
+from service.clusters.removal import bring_back
+from service.database.change import Change, View, read_counters
+from service.errors import ServiceError, cluster_removed
+from service.instances.queries import find_instances
+from service.instances.rules import LIVE
+from service.instances.tables import instances
+from service.timing import describe_span
+from service.updates.steps import Steps
+
+# An adapter sends a heartbeat every 5 s, and an idle agent polls every 40 s.
+_GONE_AFTER = {False: 30, True: 60}
+# The silence may be due to an outage of our own. So the newcomer must get through for this long, and the holder not.
+_CONTEST_SECONDS = 10
+# A caller that does not say which head it is cannot be told from a late write, except by the time.
+_LATE_SECONDS = 900
+_ENDED_WITH = {
+    "head": "The head has stopped, and its machine is taken to end with it.",
+    "all": "Its RayCluster was deleted or suspended.",
+}
+
+
+def greet(change: Change, greeting: Greeting, job_token: str, issuer: str) -> ServiceError | None:
+    """Takes digests of the two tokens. A refusal is returned, as the attempt must be committed too."""
+    counters, session = change.counters, greeting.session_name
+    if counters.removed_at is not None:
+        if counters.head == session:
+            return cluster_removed(change.cluster)
+        bring_back(change)
+    holder = HeadRecord.load(change)
+    if counters.head not in (None, session) and not _may_take_over(change, holder, greeting):
+        return _other_head(change)
+    if (counters.head, counters.agent, counters.ended_at) != (session, greeting.agent, None):
+        change.emit("cluster.attached", {"session_name": session, "agent": greeting.agent, "previous": counters.head})
+        change.wake("agent")
+    counters.head, counters.agent, counters.ended_at = session, greeting.agent, None
+    HeadRecord(place=greeting.place, installs=greeting.installs, job_token=job_token, issuer=issuer).save(change)
+    Heartbeat.load(change).model_copy(update={"at": change.now}).save(change)
+    return None
+
+
+def _may_take_over(change: Change, holder: HeadRecord, greeting: Greeting) -> bool:
+    health, now = GcsHealth.load(change), change.now
+    is_the_configured_one = (
+        change.config.gcs_address and not health.error and health.session_name == greeting.session_name
+    )
+    if holder.left or holder.place == greeting.place or is_the_configured_one:
+        return True
+    if _holder_lives(change):
+        return False
+    since, until = holder.contested or (0, 0)
+    holder.contested = (since if now - until < _CONTEST_SECONDS else now, now)
+    holder.save(change)
+    return now - holder.contested[0] >= _CONTEST_SECONDS
+
+
+def _holder_lives(view: View) -> bool:
+    silence = view.now - (Heartbeat.load(view).at or 0)
+    return not HeadRecord.load(view).left and silence < _GONE_AFTER[bool(read_counters(view).agent)]
+
+
+def _other_head(view: View) -> ServiceError:
+    counters, heard = read_counters(view), describe_span(view.now - (Heartbeat.load(view).at or 0))
+    if counters.head is None:
+        return ServiceError(Code.OTHER_HEAD, f"cluster: no head holds {view.cluster!r}, so this one must ask again.")
+    patience = _GONE_AFTER[bool(counters.agent)] + _CONTEST_SECONDS
+    detail = (
+        f"cluster: {view.cluster!r} is held by another head, {counters.head}, last heard {heard} ago. Give this "
+        f"cluster a name of its own with --cluster. If that head is gone, a new one takes over after {patience} s."
+    )
+    return ServiceError(Code.OTHER_HEAD, detail)
+
+
+def require_head(view: View, session: str | None) -> None:
+    if session is None or session != read_counters(view).head:
+        raise _other_head(view)
+
+
+def admit(change: Change, session: str | None, *, ends_the_absent: bool = False) -> None:
+    """For an autoscaler's writes. `session` is None from a script, or from the adapter of release 1.0.0."""
+    counters = change.counters
+    if counters.removed_at is not None:
+        if session is not None or change.now < counters.removed_at + _LATE_SECONDS:
+            raise cluster_removed(change.cluster)
+        bring_back(change)
+    if session is not None:
+        require_head(change, session)
+    elif counters.head is not None and (counters.agent or ends_the_absent) and _holder_lives(change):
+        raise _other_head(change)
+
+
+def release_to_stranger(change: Change) -> None:
+    """A heartbeat has come from an autoscaler that does not say which head it is."""
+    counters = change.counters
+    if counters.head is not None and not _holder_lives(change):
+        counters.head, counters.agent, counters.ended_at = None, False, None
+        HeadRecord().save(change)
+
+
+def part(change: Change, session: str | None, farewell: Farewell) -> None:
+    require_head(change, session)
+    HeadRecord.load(change).model_copy(update={"left": True}).save(change)
+    if farewell.ended == "nothing" or change.counters.ended_at is not None:
+        return
+    ended = [
+        InstanceUpdate(
+            instance_id=record.instance_id, new_instance_status="TERMINATED", details=_ENDED_WITH[farewell.ended]
+        )
+        for record in find_instances(change, instances.c.status.in_(LIVE))
+        if farewell.ended == "all" or record.node_kind == "HEAD" or record.status == "QUEUED"
+    ]
+    steps = Steps(change, ended)
+    for entry in ended:
+        steps.jump(entry)
+    steps.save()
+    change.counters.version += 1
+    change.counters.ended_at = change.now
+    change.emit("cluster.ended", {"session_name": session})

@@ -1,0 +1,146 @@
+"""One RayJob, attached as docs/kuberay.md says, and run twice at once under one token."""
+
+import os
+import secrets
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from nodekeeper import Client
+from schemas.fields import format_time
+from tests.real.parity.scenarios import soon
+from tests.rigs import metadata
+from tests.rigs.hosts import bare_python
+from tests.rigs.kuberay import NAMESPACE, KubeRay, worker_group
+from tests.rigs.manual import code_blocks
+from tests.rigs.ports import free_port
+from tests.rigs.ray_cluster import RayCluster
+from tests.rigs.service import ProcessService, token_entry
+
+_POD = {"spec": {"containers": [{"name": "ray", "image": "ray"}]}}
+_RAY_JOB = {
+    "apiVersion": "ray.io/v1",
+    "kind": "RayJob",
+    "metadata": {"name": "team-a-train", "namespace": NAMESPACE},
+    "spec": {
+        "entrypoint": "python train.py",
+        "rayClusterSpec": {
+            "headGroupSpec": {"template": _POD},
+            "workerGroupSpecs": [worker_group("work", {"work": 1})],
+        },
+    },
+}
+_JOB = """
+from nodekeeper import Client
+client = Client()
+with client.reserve([{"work": 1}]):
+    while not ray.cluster_resources().get("work"): time.sleep(0.2)
+    busy = ray.remote(num_cpus=0, resources={"work": 1})(type("Busy", (), {"ping": lambda self: 1}))
+    ray.get(busy.options(lifetime="detached", name="busy").remote().ping.remote())
+answer([cluster["name"] for cluster in client.list_clusters()])
+"""
+
+
+def as_the_kubelet_expands(text):
+    return text.replace("$$", "$")
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def cloud(stack, tmp_path):
+    return stack.enter_context(closing(metadata.Metadata(tmp_path / "metadata.json").start()))
+
+
+@pytest.fixture
+def service(stack, kubernetes, cloud, tmp_path):
+    """Leaves the attached manifest in rayjob.yaml, and the heads' token in head.token."""
+    make_token, patterns, attach = code_blocks("kuberay.md", "Set it up")
+    (tmp_path / "rayjob.yaml").write_text(yaml.safe_dump(_RAY_JOB))
+
+    def shell(block):
+        # The API server has no RayJob, and no kubelet to read a Secret.
+        script = "\n".join(line for line in block.splitlines() if not line.startswith("kubectl"))
+        path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        return subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=path, text=True)
+
+    config = yaml.safe_load(shell(make_token)) | yaml.safe_load(patterns)
+    config["tokens"].append(token_entry("secret", "admin"))
+    service = stack.enter_context(closing(ProcessService(tmp_path, f"sqlite:///{tmp_path}/n.db", config, "secret")))
+    shell(attach.replace("http://nodekeeper.nodekeeper:8600", f"{service.url} --metadata-url {cloud.url}"))
+    assert f"--metadata-url {cloud.url}" in (tmp_path / "rayjob.yaml").read_text()
+    return service.start()
+
+
+def start_cluster(stack, kubernetes, service, folder):
+    """What KubeRay and the kubelet make of the RayJob. Its containers have Ray, and no package of ours."""
+    spec = yaml.safe_load((folder / "rayjob.yaml").read_text())["spec"]["rayClusterSpec"]
+    name = f"team-a-train-{secrets.token_hex(3)[:5]}"
+    ray = stack.enter_context(closing(RayCluster(sys.executable)))
+    ray.start_head(node_type="headgroup")
+    manifest = {**_RAY_JOB, "kind": "RayCluster", "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec}
+    operator = stack.enter_context(closing(KubeRay(kubernetes, ray, manifest, spec["workerGroupSpecs"])))
+    operator.nodes["work"] = "node"
+
+    def run(container, command, variables):
+        bare_python(own := ray.folder / container, own)
+        alone = {"PATH": f"{own}/bin:/usr/bin:/bin", "TMPDIR": str(own), "PYTHONPATH": "", "PIP_NO_INDEX": "1"}
+        return ray.spawn(command, container, {**alone, **variables})
+
+    operator.post_start = lambda pod, container: run(
+        pod, container["lifecycle"]["postStart"]["exec"]["command"], {"RAY_CLOUD_INSTANCE_ID": pod}
+    )
+    options, token = spec["autoscalerOptions"], (folder / "head.token").read_text()
+    variables = {
+        entry["name"]: entry.get("value", token) for entry in options["env"]
+    } | operator.autoscaler_environment()
+    # Two pods would each have these ports to themselves.
+    variables |= {"NODEKEEPER_GCS_ADDRESS": ray.address, "AUTOSCALER_METRIC_PORT": str(free_port())}
+    autoscaler = run("autoscaler", [*options["command"], *map(as_the_kubelet_expands, options["args"])], variables)
+    stack.callback(lambda: print(ray.log("autoscaler")[-3000:]))
+    client = Client(service.url, name, "secret")
+    soon(lambda: "Nodekeeper does: stop" in ray.log("autoscaler") or autoscaler.poll() is not None)
+    return SimpleNamespace(name=name, ray=ray, operator=operator, autoscaler=autoscaler, client=client)
+
+
+def test_two_clusters_run_at_once_from_one_manifest_and_one_token(stack, kubernetes, service, cloud, tmp_path):
+    first, second = both = [start_cluster(stack, kubernetes, service, tmp_path) for _ in range(2)]
+    assert [cluster.ray.job(_JOB) for cluster in both] == [[first.name], [second.name]]
+    for cluster in both:
+        (pod,) = cluster.operator.pods()
+        soon(
+            lambda c=cluster, pod=pod: next(c.client.list_instances(status="RAY_RUNNING", cloud_instance_id=pod), None)
+        )
+        summary = cluster.client.get_cluster()
+        assert (summary["state"], summary["agent"], summary["live_instances"], summary["problems"]) == (
+            "active",
+            True,
+            2,
+            {},
+        )
+
+    first.operator.delete_cluster()
+    first.autoscaler.terminate()
+    assert first.autoscaler.wait(30) == 0
+    summary = first.client.get_cluster()
+    assert (summary["state"], summary["live_instances"], summary["problems"]) == ("ended", 0, {})
+    first.ray.kill_node(*first.operator.pods())
+
+    deadline = format_time(round(time.time() + 120))
+    cloud.says({metadata.SPOT: {"action": "terminate", "time": deadline}})
+    (notice,) = soon(lambda: list(second.client.list_interruptions()))
+    assert (notice["cloud_instance_id"], notice["source"], notice["deadline"]) == (pod, "watch", deadline)
+    assert [node.status for node in second.ray.nodes(pod)] == ["DRAINING"]
+    soon(lambda: len(second.operator.pods()) == 2)
+    first.client.delete_cluster()
+    assert [cluster["name"] for cluster in service.client.list_clusters()] == [second.name]

@@ -1,0 +1,94 @@
+"""A head with no Ray: the real link and the real agent, given what the service would otherwise have in its config."""
+
+import threading
+from dataclasses import asdict, replace
+from functools import partial
+
+from nodekeeper.adapter.agent_link import AgentLink
+from nodekeeper.adapter.head_client import HEAD_HEADER, HeadClient
+from nodekeeper.agent.agent import Agent
+from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.transport import authorization, connection_options
+from service.config.model import Config
+from service.dispatch.access import access_to
+from tests.rigs.service import CLUSTER, ThreadService
+from tests.rigs.timers import QUICK
+from tests.rigs.waiting import eventually
+
+TIMERS = replace(QUICK, exchange=15, idle_exchange=300)
+# The keys that stay on the head.
+_SECRET = ("gcs_address", "ray_token_file", "runner", "ssh", "head_ip")
+
+
+def greeting(session="first", **more):
+    return {"session_name": session, "place": f"place-of-{session}", "agent": True, "installs": True, **more}
+
+
+def start_agent(url, cluster, settings, autoscaler, session="first", token=None, timers=TIMERS):
+    own = access_to(Config.model_validate({"clusters": {cluster: settings}}), cluster, None)
+    headers = {**authorization(token), HEAD_HEADER: session}
+    desk = partial(RemoteDesk, connection_options(url, None), cluster, lambda: headers)
+    agent = Agent(
+        cluster, desk, lambda limits: replace(own, install=replace(own.install, **asdict(limits))), autoscaler, timers
+    )
+    agent.start()
+    return agent
+
+
+class Head:
+    def __init__(self, url, settings, session="first", cluster=CLUSTER, token=None, fallback_seconds=6, timers=TIMERS):
+        self.link = AgentLink(HeadClient(url, cluster, token, retries=0), fallback_seconds, timers.operation_lease / 4)
+        self.link.greet = lambda client: client.greet(greeting(session))
+        self.link.start()
+        self.link.reconciled({})
+        self.agent = start_agent(url, cluster, settings, self.link, session, token, timers)
+
+    def tell(self, *groups):
+        for item in (item for group in groups for item in group):
+            self.link.notify(dict(item), item)
+
+    def close(self, ended="nothing"):
+        self.agent.stop()
+        self.link.stop(ended)
+        self.agent.join()
+
+
+class _TestIsTheAutoscaler:
+    welcomed, loop_age_seconds = True, 0
+
+    def __init__(self):
+        self.polled = threading.Event()
+        self.poll_heard, self.poll_lost, self.nudge = self.polled.set, list, list
+
+
+class AgentService(ThreadService):
+    """In place of one that reaches `prod` directly. Its clients speak for the head, whose agent does the work."""
+
+    def __init__(self, folder, database_url, config, **options):
+        self._own = config["clusters"][CLUSTER]
+        kept = {key: value for key, value in self._own.items() if key not in _SECRET}
+        kept["install"] = {key: value for key, value in kept.get("install", {}).items() if key != "commands"}
+        super().__init__(folder, database_url, {**config, "clusters": {**config["clusters"], CLUSTER: kept}}, **options)
+        self.client = HeadClient(self.url, CLUSTER, retries=0)
+        self.http.headers[HEAD_HEADER] = "first"
+        self.agent = None
+
+    def start(self):
+        super().start()
+        if self.agent is None:
+            self.client.greet(greeting())
+            self.agent = start_agent(self.url, CLUSTER, self._own, autoscaler := _TestIsTheAutoscaler())
+            eventually(autoscaler.polled.is_set)
+        return self
+
+    def advance(self, seconds):
+        """The agent would learn the time with its next poll."""
+        super().advance(seconds)
+        if self._thread:
+            self.write(lambda change: change.wake("agent"))
+
+    def close(self):
+        if self.agent:
+            self.agent.stop()
+            self.agent.join()
+        super().close()

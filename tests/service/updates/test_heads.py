@@ -1,0 +1,247 @@
+"""Clusters come and go, and one head at a time holds a name."""
+
+import pytest
+from sqlalchemy import func, select
+
+from nodekeeper import ApiError
+from nodekeeper.adapter.head_client import HeadClient
+from service.clusters import removal
+from service.tables import metadata
+from tests.rigs.agent import greeting
+from tests.rigs.updates import allocated, installing, launch_failed, node_id, requested, running, update
+from tests.rigs.waiting import eventually
+
+DAY = 86_400
+HEAD = running("head", "head", node_kind="HEAD")
+PRICES = {"node_types": {name: {"hourly_cost": 2} for name in ("head", "gpu")}}
+
+
+def head(service, session, **more):
+    client = HeadClient(service.url, "prod", retries=0)
+    client.greet(greeting(session, **more))
+    return client
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(ApiError) as raised:
+        call(*arguments, **options)
+    return raised.value.code
+
+
+def live(service):
+    return {item["instance_id"] for item in service.client.list_instances(live=True)}
+
+
+def standing(service):
+    summary = service.client.get_cluster()
+    return summary["state"], summary["problems"], summary["hourly_cost"]
+
+
+def rows_left(service):
+    def count(db):
+        tables = [table for table in metadata.sorted_tables if "cluster" in table.c]
+        return {
+            table.name for table in tables if db.execute(select(func.count()).where(table.c.cluster == "prod")).scalar()
+        }
+
+    return service.run(service.store.query(count))
+
+
+def test_a_second_head_is_refused_by_name_and_ends_nothing(service):
+    head(service, "first").send_updates(running("a"))
+    second = HeadClient(service.url, "prod", retries=0)
+    with pytest.raises(ApiError, match=r"held by another head, first.*--cluster"):
+        second.greet(greeting("second"))
+    # The adapter of 1.0.0 does not say which head it is.
+    for client in (second, service.client):
+        assert refusal(client.send_snapshot, []) == "other_head"
+        assert refusal(client.send_updates, [update("a", "TERMINATED")]) == "other_head"
+        assert refusal(client.report_autoscaler, {}) == "other_head"
+    assert refusal(second.take_leave, "all") == "other_head"
+    assert live(service) == {"a"}
+
+
+def test_a_script_may_send_updates_beside_an_adapter_but_no_snapshot(service):
+    head(service, "first", agent=False).send_updates(running("a"))
+    service.send(running("b"))
+    assert refusal(service.client.send_snapshot, []) == "other_head"
+    service.advance(31)
+    service.client.send_snapshot([])
+    assert live(service) == set()
+
+
+def test_a_second_head_takes_over_from_a_silent_one_which_is_then_the_stranger(service):
+    (first := head(service, "first")).send_updates(running("a"))
+    service.advance(61)
+    for _ in range(2):
+        assert refusal(head, service, "second") == "other_head"
+        service.advance(6)
+    head(service, "second").send_snapshot(running("b")[-1:])
+    assert refusal(first.send_snapshot, []) == refusal(head, service, "first") == "other_head"
+    assert live(service) == {"b"}
+
+
+def test_an_outage_of_the_service_does_not_hand_the_name_to_whoever_is_back_first(service):
+    head(service, "first")
+    service.advance(61)
+    assert refusal(head, service, "second") == "other_head"
+    service.advance(3_600)
+    assert refusal(head, service, "second") == "other_head"
+    head(service, "first")
+    service.advance(11)
+    assert refusal(head, service, "second") == "other_head"
+
+
+def test_a_restart_in_the_same_place_or_after_a_farewell_takes_over_at_once(service):
+    head(service, "first")
+    head(service, "second", place="place-of-first").take_leave("nothing")
+    head(service, "third")
+    assert [event["data"]["previous"] for event in service.events("cluster.attached")] == [None, "first", "second"]
+
+
+def test_the_adapter_of_1_0_can_follow_an_agent_that_has_left(service):
+    head(service, "first").take_leave("head")
+    service.client.report_autoscaler({})
+    summary = service.client.get_cluster()
+    assert (summary["state"], summary["agent"], summary["capabilities"]["stop"]) == ("active", False, False)
+
+
+def test_an_ended_cluster_reports_only_the_machines_that_were_not_seen_to_end(serve):
+    service = serve(PRICES, workers=False)
+    (first := head(service, "first")).send_updates([*HEAD, *running("a"), *requested("queued")[:1]])
+    first.put_resource_request("job", [{"GPU": 1}], ttl_seconds=DAY)
+    assert standing(service) == ("active", {}, 4)
+    first.take_leave("head")
+    service.advance(7_200)
+    assert standing(service) == ("ended", {"not_seen_to_end": 1}, 0)
+    (problem,) = service.client.list_problems()
+    assert (problem["cloud_instance_id"], problem["severity"], problem["hourly_cost"]) == ("vm-a", "warning", 2)
+    series = {line.partition("{")[0] for line in service.client.get_metrics().splitlines() if 'cluster="prod"' in line}
+    assert series == {"nodekeeper_problems"}
+    head(service, "second").send_snapshot([])
+    assert standing(service) == ("active", {}, 0)
+
+
+def test_a_deleted_raycluster_takes_its_pods_along(service):
+    (first := head(service, "first")).send_updates([*HEAD, *running("a")])
+    first.take_leave("all")
+    assert standing(service) == ("ended", {}, 0)
+    assert {item["counts"]["preemptions"] for item in service.client.get_availability()["items"]} == {0}
+
+
+def test_an_autoscaler_that_stops_alone_is_an_alarm_until_a_day_has_passed(service):
+    (first := head(service, "first")).send_updates(HEAD)
+    first.take_leave("nothing")
+    service.advance(121)
+    assert standing(service) == ("silent", {"autoscaler_silent": 1}, 0)
+    service.advance(DAY)
+    assert standing(service) == ("ended", {"not_seen_to_end": 1}, 0)
+
+
+def test_a_direct_cluster_has_not_ended_while_its_gcs_answers(serve, gcs):
+    service = serve({"gcs_address": gcs.address})
+    eventually(lambda: service.client.get_cluster()["gcs"])
+    head(service, "first", agent=False).take_leave("head")
+    assert standing(service)[0] == "active"
+    gcs.stop()
+    eventually(lambda: standing(service) == ("ended", {}, 0))
+    assert service.events("gcs.") == []
+
+
+def test_work_that_an_ended_cluster_leaves_undone_is_no_failure(serve):
+    service = serve({})
+    (first := head(service, "first")).send_updates(installing("a"))
+    first.take_leave("head")
+    service.advance(1_800)
+    assert service.reaches("op-1", "cancelled")["error"]["message"] == "The cluster has ended."
+
+
+def test_removal_is_refused_while_instances_live_and_then_leaves_no_row(serve, monkeypatch):
+    monkeypatch.setattr(removal, "_PART", 3)
+    service = serve({}, config={"clusters": {"other": {}}}, workers=False)
+    service.write(lambda change: change.emit("gcs.reachable", {}), "other")
+    (first := head(service, "first")).send_updates([*running("a"), *installing("b"), *launch_failed("c")])
+    first.put_resource_request("job", [{"GPU": 1}])
+    first.put_worker_group("gang", 1)
+    first.send_interruption({"cloud_instance_id": "vm-a", "kind": "preemption"})
+    assert refusal(service.client.delete_cluster) == "wrong_state" and len(rows_left(service)) >= 10
+    for _ in range(2):
+        service.client.delete_cluster(force=True)
+    assert rows_left(service) == set()
+    assert [(item["name"], item["event_cursor"]) for item in service.client.list_clusters()] == [("other", "1")]
+    assert refusal(service.client.get_cluster) == "unknown_cluster"
+
+
+def test_a_late_write_does_not_bring_it_back_and_a_new_head_does(service):
+    (first := head(service, "first")).send_updates(running("a"))
+    cursor = service.client.get_cluster()["event_cursor"]
+    service.client.delete_cluster(force=True)
+    service.stop()
+    service.start()
+    for late in (
+        lambda: first.send_updates(running("b")),
+        lambda: first.greet(greeting("first")),
+        lambda: service.send(running("b")),
+        lambda: service.client.put_resource_request("job", [{"GPU": 1}]),
+        lambda: service.client.send_interruption({"cloud_instance_id": "vm-a", "kind": "preemption"}),
+    ):
+        assert refusal(late) == "cluster_removed"
+    assert list(service.client.list_clusters()) == []
+    head(service, "second").send_updates(running("c"))
+    assert (live(service), service.client.get_cluster()["live_instances"]) == ({"c"}, 1)
+    assert service.client.poll_events(after=cursor)["items"][0]["type"] == "cluster.attached"
+
+
+def test_a_head_that_cannot_name_itself_is_new_after_a_quarter_of_an_hour(service):
+    service.client.delete_cluster()
+    service.advance(901)
+    assert refusal(service.client.put_resource_request, "job", [{"GPU": 1}]) == "cluster_removed"
+    service.send(allocated("a"))
+    assert live(service) == {"a"}
+
+
+def test_removing_a_name_that_was_never_used_makes_no_record_of_it(serve):
+    service = serve(workers=False)
+    assert refusal(service.client.delete_cluster) == "unknown_cluster"
+    service.send(running("a"))
+
+
+def test_a_removed_cluster_that_is_watched_has_its_nodes_again_when_it_is_back(serve, gcs):
+    gcs.add_node(node_id("a"))
+    service = serve({"gcs_address": gcs.address})
+    eventually(lambda: service.client.get_resources()["total"])
+    service.client.delete_cluster()
+    service.store.signals.publish("demand", "prod")
+    reads = gcs.reads
+    eventually(lambda: gcs.reads > reads + 2)
+    head(service, "second", agent=False)
+    eventually(lambda: "ray_nodes" in rows_left(service))
+
+
+def test_an_ended_cluster_goes_with_retention_and_later_its_last_row(serve):
+    service = serve(config={"cluster_patterns": {"pro?": {}}})
+    (first := head(service, "first")).send_updates([*HEAD, *running("a")])
+    first.take_leave("head")
+    service.advance(13 * DAY)
+    eventually(lambda: service.write(lambda change: change.counters.due_at > change.now))
+    assert standing(service)[0] == "ended"
+    service.advance(2 * DAY)
+    eventually(lambda: not rows_left(service) and not list(service.client.list_clusters()))
+    service.advance(15 * DAY)
+    eventually(
+        lambda: not service.run(service.store.query(lambda db: db.execute(select(metadata.tables["clusters"])).all()))
+    )
+
+
+def test_a_retired_node_type_goes_with_its_last_instance(serve):
+    service = serve({"node_types": {"listed": {}}})
+    service.send(*(launch_failed(name, name) for name in ("listed", "retired", "blocked")), running("a", "in-use"))
+    service.client.block_node_type("blocked", ttl_seconds=30 * DAY)
+    service.advance(15 * DAY)
+    eventually(
+        lambda: (
+            {item["node_type"] for item in service.client.get_availability()["items"]}
+            == {"listed", "blocked", "in-use"}
+        )
+    )
+    assert "retired" not in service.client.get_metrics()
