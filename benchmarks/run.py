@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks import clusters, demand, operations, scale, updates
+from benchmarks.agents.fleet import agents
 from benchmarks.measuring import Bench
 from tests.rigs.postgres import Postgres, find_binaries
 
@@ -26,6 +27,7 @@ ROWS = {
         clusters.attached,
         clusters.watches,
         clusters.fleet,
+        agents,
         updates.replicas,
     )
 }

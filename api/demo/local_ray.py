@@ -101,7 +101,7 @@ class LocalRay:
             ["env", *switches, self.python, str(_LAUNCHER), f"--address={self.address}", *_NODE_FLAGS, *flags]
         )
 
-    def start_head(self, cpus: int = 0, node_type: str = "head") -> None:
+    def start_head(self, cpus: int = 0, node_type: str = "head", cloud_instance_id: str = "head") -> None:
         flags = [
             "--head",
             f"--port={self.address.rpartition(':')[2]}",
@@ -110,7 +110,7 @@ class LocalRay:
             "--include-dashboard=false",
             "--no-monitor",
         ]
-        self._start([self.python, str(_LAUNCHER), *_NODE_FLAGS, *flags], "head", node_type)
+        self._start([self.python, str(_LAUNCHER), *_NODE_FLAGS, *flags], cloud_instance_id, node_type)
 
     def start_node(self, cloud_instance_id: str, *flags: str, node_type: str | None = None) -> None:
         self._start(["sh", "-c", self.node_command(*flags)], cloud_instance_id, node_type or cloud_instance_id)

@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from nodekeeper import types
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.adapter.link import Link
+from nodekeeper.adapter.link import Link, parse_time
 from nodekeeper.adapter.scores import is_failure
 from nodekeeper.adapter.standing import State
 
-# Scores drift, and stand-ins fall due, with no news to say so.
-_REFRESH_SECONDS = {"resting": 5, "returning": 30, "calm": 300}
+# Scores drift, and stand-ins fall due, with no news to say so. So does the time when a GCS counts as out of reach.
+_CALM_SECONDS = 300
+_RETURNING_SECONDS = 30
+_UNREACHABLE_SECONDS = 5
 _REPORT_SECONDS = 10
 _LAUNCHING = ("REQUESTED", "ALLOCATED", "RAY_INSTALLING")
 
@@ -29,6 +32,8 @@ class AgentLink(Link):
         self._notice_seconds += renewal_seconds
         self._nudged = self._scores_moved = False
         self._heard_at = self._reported_at = float("-inf")
+        # When a rest or a block is over.
+        self._advice_ends_at = float("inf")
         # Heads that came together would otherwise go on asking together.
         self._stagger = random.uniform(0.7, 1)
 
@@ -66,7 +71,8 @@ class AgentLink(Link):
             self._keep_lease(report, resynced)
         if due or resynced:
             self._results.collect(self._client)
-        if due or resynced or self._advice_wanted or (changed and self._scores_moved):
+        outdated = time.monotonic() > self._advice_ends_at or (changed and self._scores_moved)
+        if due or resynced or outdated or self._advice_wanted:
             self._scores_moved = bool(len(self.outbox))
             self._read_advice()
         if decisions := list(self._decisions):
@@ -84,9 +90,14 @@ class AgentLink(Link):
             self._send_report(report)
 
     def _refresh_seconds(self) -> float:
-        guidance, situation = self.advice.current(), "calm"
-        if guidance and any(advice.state == "resting" for advice in guidance.node_types.values()):
-            situation = "resting"
-        elif guidance and guidance.plan.get("returning"):
-            situation = "returning"
-        return _REFRESH_SECONDS[situation] * self._stagger
+        if self.cluster and (gcs := self.cluster["gcs"]) and not gcs["reachable"]:
+            return _UNREACHABLE_SECONDS
+        guidance = self.advice.current()
+        return (_RETURNING_SECONDS if guidance and guidance.plan.get("returning") else _CALM_SECONDS) * self._stagger
+
+    def _read_advice(self) -> types.Availability:
+        availability = super()._read_advice()
+        ends = (item["steering"]["until"] for item in availability["items"])
+        soonest = min((parse_time(end) for end in ends if end), default=float("inf"))
+        self._advice_ends_at = max(self._contact_at + soonest - self._service_time, time.monotonic()) + 1
+        return availability

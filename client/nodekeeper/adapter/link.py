@@ -197,7 +197,7 @@ class Link:
         if decisions := list(self._decisions):
             self._send_decisions(decisions)
 
-    def _read_advice(self) -> None:
+    def _read_advice(self) -> types.Availability:
         asked, self._advice_wanted = self._advice_wanted, False
         complete_as_of = time.monotonic()
         if len(self.outbox):
@@ -208,6 +208,7 @@ class Link:
             self.scores.replace(availability, complete_as_of)
         if asked:
             self._advice_fresh.set()
+        return availability
 
     def _send_decisions(self, decisions: list[dict[str, Any]]) -> None:
         """They are dropped first: a decision that is lost does less harm than one that holds up the link."""
@@ -230,7 +231,7 @@ class Link:
             self._client.send_updates([])
             cluster = self._client.get_cluster()
         self._contact_at = time.monotonic()
-        self._service_time = datetime.fromisoformat(cluster["time"].replace("Z", "+00:00")).timestamp()
+        self._service_time = parse_time(cluster["time"])
         can = cluster["capabilities"]
         if self.cluster is None or (self.cluster["mode"], self.cluster["capabilities"]) != (cluster["mode"], can):
             taken = [part for part, able in can.items() if able] + ["scores"] * (cluster["mode"] == "active")
@@ -330,6 +331,10 @@ class Link:
             self._send_report(self._report, leaving=True)
         if self.job_token is not None and self._ended:
             self._client.take_leave(self._ended)
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
 
 
 def _as_of_1_0(report: dict[str, Any]) -> dict[str, Any]:

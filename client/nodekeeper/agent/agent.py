@@ -141,6 +141,8 @@ class _Shift:
     async def _poll(self) -> float:
         autoscaler, timers = self._autoscaler, self._timers
         if not autoscaler.welcomed:
+            # The next poll then ends at once, and starts a new watch.
+            self._mark = ""
             self._stop_watching()
             return 0.1
         poll = Poll(

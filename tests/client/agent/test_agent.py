@@ -97,6 +97,24 @@ def test_in_an_outage_its_command_is_ended_before_ray_takes_over_and_never_run_a
     assert (tmp_path / "runs").read_text() == "run\n"
 
 
+def test_what_changed_during_a_short_outage_is_told_at_once(serve, attach, gcs):
+    head = attach(service := serve({}))
+    eventually(lambda: service.client.get_cluster()["gcs"])
+    service.stop()
+    head.tell(running("a"))
+    eventually(lambda: not head.link.welcomed)
+    gcs.add_node(node_id("a"))
+    service.start()
+    eventually(lambda: service.client.get_resources()["total"])
+
+
+def test_a_block_ends_for_the_autoscaler_when_it_is_over(serve, attach):
+    head = attach(service := serve({"node_types": {"gpu": {}}}, workers=False))
+    service.client.block_node_type("gpu", ttl_seconds=2)
+    eventually(lambda: head.link.advice.current()["gpu"].state == "blocked")
+    eventually(lambda: head.link.advice.current()["gpu"].state == "open")
+
+
 def test_the_services_own_commands_are_never_run(serve, attach, tmp_path):
     service = serve({"runner": "local", "install": {"commands": [f"touch {tmp_path}/theirs"]}})
     attach(service, f"touch {tmp_path}/own").tell(installing("a"))

@@ -38,7 +38,7 @@ def system(kubernetes):
             {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"providerID": provider_id}}
         )
     with closing(RayCluster(sys.executable)) as ray:
-        ray.start_head(node_type="headgroup")
+        ray.start_head(node_type="headgroup", cloud_instance_id=f"{NAME}-head")
         with closing(KubeRay(kubernetes, ray, manifest, groups)) as operator:
             operator.nodes = dict(zip(("eks", "aks"), _NODES, strict=True))
             operator.nodes["steady"] = operator.nodes["eks"]

@@ -87,7 +87,7 @@ def start_cluster(stack, kubernetes, service, folder):
     spec = yaml.safe_load((folder / "rayjob.yaml").read_text())["spec"]["rayClusterSpec"]
     name = f"team-a-train-{secrets.token_hex(3)[:5]}"
     ray = stack.enter_context(closing(RayCluster(sys.executable)))
-    ray.start_head(node_type="headgroup")
+    ray.start_head(node_type="headgroup", cloud_instance_id=f"{name}-head")
     manifest = {**_RAY_JOB, "kind": "RayCluster", "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec}
     operator = stack.enter_context(closing(KubeRay(kubernetes, ray, manifest, spec["workerGroupSpecs"])))
     operator.nodes["work"] = "node"
@@ -107,7 +107,12 @@ def start_cluster(stack, kubernetes, service, folder):
     # Two pods would each have these ports to themselves.
     variables |= {"NODEKEEPER_GCS_ADDRESS": ray.address, "AUTOSCALER_METRIC_PORT": str(free_port())}
     autoscaler = run("autoscaler", [*options["command"], *map(as_the_kubelet_expands, options["args"])], variables)
-    stack.callback(lambda: print(ray.log("autoscaler")[-3000:]))
+    stack.callback(
+        lambda: print(
+            *(line for line in ray.log("autoscaler").splitlines() if "kuberay." not in line and "hashes" not in line),
+            sep="\n",
+        )
+    )
     client = Client(service.url, name, "secret")
     soon(lambda: "Nodekeeper does: stop" in ray.log("autoscaler") or autoscaler.poll() is not None)
     return SimpleNamespace(name=name, ray=ray, operator=operator, autoscaler=autoscaler, client=client)

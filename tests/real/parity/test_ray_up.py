@@ -138,7 +138,9 @@ class TestByAgent:
         attached.warn(machine, time.time() + 120)
         soon(lambda: cluster.workers()[machine].status == "DRAINING", 30)
         attached.start_service()
-        notice = soon(lambda: [n for n in attached.client.list_interruptions() if n["cloud_instance_id"] == machine])
+        notice = soon(
+            lambda: [n for n in attached.client.list_interruptions() if n["cloud_instance_id"] == machine], 30
+        )
         assert [(item["kind"], item["source"]) for item in notice] == [("preemption", "watch")]
         (cluster.ec2.hosts[machine].home / "done").touch()
         finish_job(job)

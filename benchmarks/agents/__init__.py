@@ -1,0 +1,1 @@
+"""A thousand clusters, each with an agent."""
