@@ -17,6 +17,7 @@ from schemas.errors import Code
 from schemas.heads import HEAD_HEADER
 from service.config.loading import token_digest
 from service.database.change import Change, View
+from service.database.commit import Reach
 from service.database.idempotency import once
 from service.database.store import Priority
 from service.errors import ServiceError, invalid_field
@@ -50,7 +51,7 @@ class CallContext:
         work: Callable[[Change], BaseModel | None],
         *,
         priority: Priority = "ordinary",
-        even_if_removed: bool = False,
+        reach: Reach = "present",
     ) -> Response:
         """Reply only once the work is committed."""
 
@@ -63,7 +64,7 @@ class CallContext:
             return encoded(change) if key is None else once(change, key, self.fingerprint, encoded)
 
         body = await self.runtime.store.write(
-            self.cluster, at_most_once, actor=self.caller.name, priority=priority, even_if_removed=even_if_removed
+            self.cluster, at_most_once, actor=self.caller.name, priority=priority, reach=reach
         )
         return Response(body, self.status, media_type="application/json" if body else None)
 
@@ -72,15 +73,15 @@ class CallContext:
         work: Callable[[Change], BaseModel | None],
         *,
         priority: Priority = "ordinary",
-        ends_the_absent: bool = False,
+        for_all: bool = False,
     ) -> Response:
         """Unless the cluster is another head's, or was removed."""
 
         def admitted(change: Change) -> BaseModel | None:
-            admit(change, self.head, ends_the_absent=ends_the_absent)
+            admit(change, self.head, for_all=for_all)
             return work(change)
 
-        return await self.commit(admitted, priority=priority, even_if_removed=True)
+        return await self.commit(admitted, priority=priority, reach="any")
 
     async def visible_clusters(self) -> list[str]:
         return [name for name in await self.runtime.store.cluster_names() if may_see(self.caller, name)]

@@ -27,11 +27,18 @@ def build_wheel() -> tuple[str, bytes]:
     project = tomllib.loads((carried if carried.exists() else _PACKAGE.with_name("pyproject.toml")).read_text())[
         "project"
     ]
-    stem = f"{project['name'].replace('-', '_')}-{project['version']}"
+    files = {
+        path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes()
+        for path in sorted(_PACKAGE.rglob("*"))
+        if path.suffix in _SHIPPED
+    }
+    # pip passes over a wheel whose version is installed, whatever is in it.
+    version = f"{project['version']}+g{hashlib.sha256(repr((project, files)).encode()).hexdigest()[:8]}"
+    stem = f"{project['name'].replace('-', '_')}-{version}"
     headers = [
         "Metadata-Version: 2.1",
         f"Name: {project['name']}",
-        f"Version: {project['version']}",
+        f"Version: {version}",
         f"Requires-Python: {project['requires-python']}",
         *(f"Requires-Dist: {requirement}" for requirement in project["dependencies"]),
     ]
@@ -39,11 +46,6 @@ def build_wheel() -> tuple[str, bytes]:
         "METADATA": headers,
         "WHEEL": ["Wheel-Version: 1.0", "Generator: nodekeeper", "Root-Is-Purelib: true", "Tag: py3-none-any"],
         "entry_points.txt": ["[console_scripts]", *map(" = ".join, project["scripts"].items())],
-    }
-    files = {
-        path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes()
-        for path in sorted(_PACKAGE.rglob("*"))
-        if path.suffix in _SHIPPED
     }
     files |= {
         f"{stem}.dist-info/{name}": "".join(f"{line}\n" for line in lines).encode() for name, lines in about.items()
@@ -64,7 +66,7 @@ def _recorded(name: str, data: bytes) -> str:
 
 @router.get("/client/")
 def index() -> HTMLResponse:
-    """For pip's --find-links. The digest makes pip replace a file of the same name that it fetched before."""
+    """For pip's --find-links."""
     name, content = build_wheel()
     return HTMLResponse(f'<!DOCTYPE html><a href="{name}#sha256={hashlib.sha256(content).hexdigest()}">{name}</a>')
 

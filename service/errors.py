@@ -62,6 +62,11 @@ def invalid_field(field: str, message: str, code: Code = Code.INVALID_REQUEST) -
     return ServiceError(code, f"{field}: {message}", errors=[{"field": field, "message": message}])
 
 
+def unknown_cluster(name: str) -> ServiceError:
+    detail = f"cluster: {name!r} has not been written to yet; GET /v1/clusters lists the others."
+    return ServiceError(Code.UNKNOWN_CLUSTER, detail)
+
+
 def cluster_removed(name: str) -> ServiceError:
     return ServiceError(Code.CLUSTER_REMOVED, f"cluster: {name!r} was removed; only a new head brings it back.")
 

@@ -79,7 +79,7 @@ class Runtime:
         try:
             names = {*settings.clusters, *(await store.cluster_names() if settings.webhooks else ())}
             # The first write to a cluster also creates it.
-            await asyncio.gather(*(store.write(name, _meet_config, even_if_removed=True) for name in names))
+            await asyncio.gather(*(store.write(name, _meet_config, reach="any") for name in names))
         except BaseException:
             store.settings = before
             raise

@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from api.attach.editing import Changes, section
-from api.attach.wishes import Wishes, install_client
+from api.attach.wishes import HAS_CLIENT, NO_CLOUD, Wishes, install_client
 from service.config.yaml_text import read_text
 from service.errors import SetupError
 
@@ -14,7 +14,6 @@ _MARK = ": nodekeeper;"
 _WHEELS, _CA = "${TMPDIR:-/tmp}/nodekeeper-client", "${TMPDIR:-/tmp}/nodekeeper-ca.crt"
 _LOG = "${TMPDIR:-/tmp}/nodekeeper.log"
 _WRITE_CA = f'printf %s "$NODEKEEPER_CA" > {_CA}; '
-_HAS_CLIENT = "command -v nodekeeper-autoscaler > /dev/null"
 _RAYS_OWN = (
     'exec ray kuberay-autoscaler --cluster-name "$RAY_CLUSTER_NAME" --cluster-namespace "$RAY_CLUSTER_NAMESPACE"'
 )
@@ -31,10 +30,19 @@ def attach_manifest(document: Any, changes: Changes, wishes: Wishes) -> None:
     name = f"{kind} {metadata.get('name') or metadata.get('generateName')}"
     try:
         spec = _cluster_spec(document, wishes)
+        pods = [group["template"]["spec"]["containers"][0] for group in spec.get("workerGroupSpecs") or []]
+        hooks = [((pod.get("lifecycle") or {}).get("postStart") or {}).get("exec") or {} for pod in pods]
+        wishes = wishes.keeping([word for hook in hooks for word in hook.get("command") or []])
         _attach_autoscaler(spec, changes, wishes, name)
         _attach_pods(spec["headGroupSpec"], changes, wishes, f"{name}: the head", None)
         for group in spec.get("workerGroupSpecs") or []:
-            _attach_pods(group, changes, wishes, f"{name}: each pod of {group['groupName']}", wishes.cloud)
+            _attach_pods(
+                group,
+                changes,
+                wishes,
+                f"{name}: each pod of {group['groupName']}",
+                None if wishes.cloud == NO_CLOUD else wishes.cloud,
+            )
     except SetupError as error:
         raise SetupError(f"{name}: {error}") from None
     except (KeyError, IndexError, TypeError, AttributeError) as error:
@@ -93,7 +101,7 @@ def _attach_autoscaler(spec: Any, changes: Changes, wishes: Wishes, name: str) -
     agent = "exec nodekeeper-autoscaler --kuberay --agent" + f" --ca-file {_CA}" * has_ca
     if port := (spec["headGroupSpec"].get("rayStartParams") or {}).get("port"):
         agent += f" --gcs-port {shlex.quote(str(port))}"
-    script = f"{_MARK} {_get_client(wishes, has_ca)}; {_HAS_CLIENT} && {agent}; {_RAYS_OWN}"
+    script = f"{_MARK} {_get_client(wishes, has_ca)}; {HAS_CLIENT} && {agent}; {_RAYS_OWN}"
     changes.set(options, "command", ["/bin/bash", "-c"], f"{name}: replaces the autoscaler's command")
     changes.set(options, "args", [_literal(script)], f"{name}: starts the agent")
     if not options.get("resources"):
@@ -131,7 +139,7 @@ def _attach_pods(group: Any, changes: Changes, wishes: Wishes, who: str, cloud: 
 def _get_client(wishes: Wishes, has_ca: bool) -> str:
     """An image that has it is left alone."""
     fetch = wishes.fetch_client(_CA if has_ca else None, _WHEELS)
-    return f"{_WRITE_CA * has_ca}{_HAS_CLIENT} || {{ {fetch} && {install_client(_WHEELS)}; }}"
+    return f"{_WRITE_CA * has_ca}{HAS_CLIENT} || {{ {fetch} && {install_client(_WHEELS)}; }}"
 
 
 def _give_certificate(container: Any, changes: Changes, wishes: Wishes, who: str) -> bool:

@@ -2,11 +2,12 @@
 
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from api.attach.editing import Changes, section
-from api.attach.start_command import StartCommand, find_start
-from api.attach.wishes import WHEELS, Wishes, install_client
+from api.attach.start_command import OURS, StartCommand, find_start
+from api.attach.wishes import HAS_CLIENT, WHEELS, Wishes, install_client
 from service.errors import SetupError
 
 _HEAD, _WORKER = "head_start_ray_commands", "worker_start_ray_commands"
@@ -14,10 +15,8 @@ _TOKEN, _CA = "~/nodekeeper.token", "~/nodekeeper-ca.crt"
 # Ray copies the head's mounts to its workers. So the token is moved out of its mount before Ray starts.
 _DELIVERED = f"{_TOKEN}.new"
 _TAKE_TOKEN = f"[ -s {_DELIVERED} ] && (umask 077; cat {_DELIVERED} > {_TOKEN}) && : > {_DELIVERED}"
-_HAS_CLIENT = "command -v nodekeeper-autoscaler > /dev/null"
-_NO_MONITOR = f" $({_HAS_CLIENT} && echo --no-monitor)"
-# A command that does nothing starts each of ours, by which they are found again.
-_INSTALLS, _STARTS = ": nodekeeper install;", ": nodekeeper start;"
+_NO_MONITOR = f" $({HAS_CLIENT} && echo --no-monitor)"
+_INSTALLS, _STARTS = f"{OURS}install;", f"{OURS}start;"
 _CLOUDS = ("aws", "gcp", "azure")
 
 
@@ -33,18 +32,34 @@ def attach_ray_up(document: Any, changes: Changes, wishes: Wishes) -> None:
             mounts = section(document, "file_mounts", dict)
             changes.set(mounts, target, str(source), f"file_mounts: sends the {what} {source} to the head")
     mounts = document.get("file_mounts") or {}
+    _refuse_exposure(mounts)
+    wishes = wishes.keeping([*(document.get(_HEAD) or []), *(document.get(_WORKER) or [])])
     if _DELIVERED not in mounts:
         changes.notes.append("there is no --token-file, so this works only with a service that has no tokens")
     if WHEELS not in (synced := section(document, "cluster_synced_files", list)):
         changes.insert(synced, len(synced), WHEELS, "cluster_synced_files: workers get the client from the head")
     fetch = wishes.fetch_client(_CA if _CA in mounts else None)
     _attach_head(_commands(document, _HEAD, changes), changes, wishes, fetch, mounts)
-    cloud = wishes.cloud or document["provider"].get("type")
-    if cloud not in _CLOUDS:
-        changes.notes.append(f"workers do not watch for spot warnings, as the provider {cloud} is none of --cloud's")
+    # A file that was attached with no watch stays so.
+    fresh = not any(str(command).startswith(OURS) for command in document.get(_WORKER) or [])
+    cloud = wishes.cloud or (document["provider"].get("type") if fresh else None)
+    if wishes.cloud is None and cloud not in _CLOUDS:
+        changes.notes.append(
+            "workers do not watch for spot warnings; name the --cloud, or send its notices to the service"
+        )
     _attach_workers(
         _commands(document, _WORKER, changes), changes, fetch, wishes.watch(cloud) if cloud in _CLOUDS else None
     )
+
+
+def _refuse_exposure(mounts: dict[str, str]) -> None:
+    places = {target: Path(str(source)).expanduser().resolve() for target, source in mounts.items()}
+    token = places.pop(_DELIVERED, None)
+    for target, place in places.items():
+        if token and token.is_relative_to(place):
+            raise SetupError(
+                f"file_mounts.{target}: would copy {mounts[_DELIVERED]} to every worker; keep the token elsewhere"
+            )
 
 
 def _commands(document: Any, key: str, changes: Changes) -> list[str]:
@@ -63,7 +78,7 @@ def _commands(document: Any, key: str, changes: Changes) -> list[str]:
 
 
 def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: str, mounts: Any) -> None:
-    own = [command.replace(_NO_MONITOR, "") for command in commands if not command.startswith((_INSTALLS, _STARTS))]
+    own = [command.replace(_NO_MONITOR, "") for command in commands if not command.startswith(OURS)]
     for found, why in (
         ("nodekeeper-autoscaler", "it is started by hand already; take that command and --no-monitor out"),
         ("--no-monitor", "then something else is the autoscaler, and two would launch twice"),
@@ -83,7 +98,7 @@ def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: s
     flags += ["--token-file", _TOKEN] * (_DELIVERED in mounts) + ["--ca-file", _CA] * (_CA in mounts)
     agent = f"nodekeeper-autoscaler --agent --detach {' '.join(flags)}"
     without = "echo 'warning: the Nodekeeper client could not be installed, so this is plain Ray'"
-    starts = f"{_STARTS} {start.environment}if {_HAS_CLIENT}; then {agent}; else {without}; fi"
+    starts = f"{_STARTS} {start.environment}if {HAS_CLIENT}; then {agent}; else {without}; fi"
     _place(commands, starts, start.index + 1, changes, f"{_HEAD}: starts the agent")
     steps = [*[_TAKE_TOKEN] * (_DELIVERED in mounts), fetch, f"{install_client()} || true"]
     installs = f"{_INSTALLS} {start.environment}{'; '.join(steps)}"

@@ -1,14 +1,23 @@
 """Find `ray start` among a file's commands, and the environment that it is given."""
 
 import re
+import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from service.errors import SetupError
 
-_WORD = r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s;&|"'])+"""
-_STEP = re.compile(rf"(?:{_WORD}|[ \t]|\\\n)+")
+# A command that does nothing starts each of ours, by which they are found again.
+OURS = ": nodekeeper "
+_SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)"
+_WORD = rf"""(?:"(?:{_SUBSTITUTION}|\\.|[^"])*+"|'[^']*'|`[^`]*`|{_SUBSTITUTION}|\\.|[<>]&|&>|[^\s;&|"'`])++"""
+_COMMENT_OR_WORD = re.compile(rf"(?P<blank>\\\n|#.*)|{_WORD}")
+_STEP = re.compile(rf"(?:{_WORD}|[ \t])++")
 _RAY_START = re.compile(rf"\s*(?:env +)?(?P<variables>(?:\w+=(?:{_WORD})?\s+)*)(?P<folder>\S*/)?ray +start\b")
-_PREPARES = re.compile(r"(?:export|unset|source|\.|ulimit|cd|(?:conda|mamba|micromamba) activate) |\w+=\S*$")
+_PREPARES = re.compile(
+    rf"(?:export|unset|source|\.|eval|ulimit|cd|(?:conda|mamba|micromamba) activate) |\w+=(?:{_WORD})?$"
+)
+_BRANCHES = re.compile(r"(?:if|then|else|elif|for|while|until|do|case)\b|[({]")
 
 
 @dataclass(frozen=True)
@@ -27,21 +36,36 @@ class StartCommand:
 
 
 def find_start(commands: list[str], key: str) -> StartCommand | None:
-    found = []
-    for index, command in enumerate(commands):
-        # Blanked, so that every place in the text stays where it is.
-        text = re.sub(r"(?m)\\\n|^[ \t]*#.*", lambda gap: " " * len(gap[0]), command)
-        environment = ""
-        for step in _STEP.finditer(text):
-            if start := _RAY_START.match(step[0]):
-                environment += f"export {' '.join(start['variables'].split())}; " if start["variables"] else ""
-                environment += f"export PATH={start['folder'][:-1]}:$PATH; " if start["folder"] else ""
-                found.append(StartCommand(index, step.start() + start.end(), step[0][start.end() :], environment))
-            elif re.search(r"\bray +start\b", step[0]) and not step[0].lstrip().startswith("echo "):
-                wrapper = step[0].split()[0]
-                raise SetupError(f"{key}: cannot attach to a `ray start` that is run through `{wrapper}`")
-            elif _PREPARES.match(step[0].strip()):
-                environment += f"{step[0].strip()}; "
+    found = [start for index, command in enumerate(commands) for start in _starts_in(command, index, key)]
     if len(found) > 1:
         raise SetupError(f"{key}: `ray start` appears {len(found)} times, and only one can be attached to")
+    for start in found:
+        if subprocess.run(["bash", "-n", "-c", f"({start.environment}:)"], capture_output=True).returncode:
+            raise SetupError(f"{key}: cannot repeat the steps before `ray start`; move them to the node's .bashrc")
     return found[0] if found else None
+
+
+def _starts_in(command: str, index: int, key: str) -> Iterator[StartCommand]:
+    if command.startswith(OURS):
+        return
+    # Blanked, so that every place in the text stays where it is.
+    text = _COMMENT_OR_WORD.sub(lambda found: " " * len(found[0]) if found["blank"] else found[0], command)
+    environment, branched, unsure = "", False, None
+    for step in _STEP.finditer(text):
+        words = step[0].strip()
+        if start := _RAY_START.match(step[0]):
+            if unsure:
+                raise SetupError(f"{key}: cannot tell whether `{unsure}` applies to `ray start`; move it to .bashrc")
+            environment += f"export {start['variables'].strip()}; " if start["variables"] else ""
+            environment += f"export PATH={start['folder'][:-1]}:$PATH; " if start["folder"] else ""
+            yield StartCommand(index, step.start() + start.end(), step[0][start.end() :], environment)
+        elif re.search(r"\bray +start\b", words) and not words.startswith("echo "):
+            raise SetupError(f"{key}: cannot attach to a `ray start` that is run through `{words.split()[0]}`")
+        else:
+            if branch := _BRANCHES.match(words):
+                branched, words = True, words[branch.end() :].strip()
+            if _PREPARES.match(words):
+                environment += f"{words}; "
+                unsure = unsure or (
+                    words.split()[0] if branched or text[: step.start()].rstrip().endswith("|") else None
+                )

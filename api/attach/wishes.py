@@ -1,13 +1,18 @@
 """What the user asked for, and the shell commands that both kinds of file share."""
 
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from service.errors import SetupError
 
 WHEELS = "~/.nodekeeper-client"
+# The client of release 1.0.0 has no agent, and lacks this command too.
+HAS_CLIENT = "command -v nodekeeper-watch > /dev/null"
+NO_CLOUD = "none"
 _BRIEFLY = "-q --retries 1 --timeout 5"
 
 
@@ -24,6 +29,21 @@ class Wishes:
     @property
     def host(self) -> str:
         return urlsplit(self.url).hostname or ""
+
+    def keeping(self, commands: list[Any]) -> "Wishes":
+        """With what an earlier `attach` wrote into these, for the flags that are not given now."""
+        ours = " ".join(command for command in commands if str(command).startswith(": nodekeeper"))
+
+        def earlier(flag: str) -> str | None:
+            found = re.search(rf""" --{flag} ((?:'[^']*'|"'"|[^\s;)])+)""", ours)
+            return shlex.split(found[1])[0] if found else None
+
+        return replace(
+            self,
+            cluster=self.cluster or earlier("cluster"),
+            cloud=self.cloud or earlier("cloud"),
+            metadata_url=self.metadata_url or earlier("metadata-url"),
+        )
 
     def fetch_client(self, ca_file: str | None, folder: str = WHEELS) -> str:
         """From the service alone: an index may have a stranger's package of that name."""
@@ -42,7 +62,7 @@ class Wishes:
 
 
 def install_client(folder: str = WHEELS) -> str:
-    return f'pip install -q "$(ls -v {folder}/*.whl | tail -n 1)"'
+    return f'pip install -q "$(ls -t {folder}/*.whl | head -n 1)"'
 
 
 def clean_url(text: str, flag: str) -> str:

@@ -19,6 +19,7 @@ class Cloud(StrEnum):
     aws = "aws"
     gcp = "gcp"
     azure = "azure"
+    none = "none"
 
 
 @app.command()

@@ -9,7 +9,7 @@ from schemas.clusters import AutoscalerReport, Caller, Cluster, ClusterPage, His
 from schemas.errors import Code
 from service.clusters.removal import purge
 from service.controls.clusters import remove_cluster
-from service.database.change import Change, View, read_counters
+from service.database.change import Change
 from service.explanations.history import read_history
 from service.explanations.summary import summarize
 from service.updates.heads import release_to_stranger
@@ -51,7 +51,7 @@ async def report_autoscaler(call: Call, report: AutoscalerReport) -> Response:
             release_to_stranger(change)
         record_report(change, report)
 
-    return await call.commit_for_autoscaler(record, priority="urgent")
+    return await call.commit_for_autoscaler(record, priority="urgent", for_all=True)
 
 
 @router.delete(
@@ -65,9 +65,8 @@ async def delete_cluster(
 ) -> Response:
     """All of its records go, and no machine is ended. A late write does not bring it back; a new head does."""
     store = call.runtime.store
-    await store.query(lambda db: read_counters(View(db, call.cluster, store.settings, store.clock())))
-    await store.write(call.cluster, lambda change: remove_cluster(change, force), even_if_removed=True)
-    while await store.write(call.cluster, purge, even_if_removed=True):
+    await store.write(call.cluster, lambda change: remove_cluster(change, force), reach="stored")
+    while await store.write(call.cluster, purge, reach="stored"):
         pass
     log.info("cluster_removed", cluster=call.cluster, caller=call.caller.name)
     return Response(status_code=204)

@@ -65,7 +65,7 @@ async def greet_service(call: Call, greeting: Greeting, request: Request) -> Wel
         lambda change: greet(change, greeting, token_digest(issued), token_digest(own)),
         actor=call.caller.name,
         priority="urgent",
-        even_if_removed=True,
+        reach="any",
     )
     if refusal:
         raise refusal

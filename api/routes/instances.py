@@ -44,7 +44,7 @@ async def send_snapshot(call: Call, snapshot: Snapshot) -> Response:
     """The caller's whole current view. Statuses are set as given, whatever steps were missed, and a live
     instance that is absent becomes `TERMINATED`. It counts no launch, and repeating it changes nothing.
     """
-    return await call.commit_for_autoscaler(lambda change: apply_snapshot(change, snapshot), ends_the_absent=True)
+    return await call.commit_for_autoscaler(lambda change: apply_snapshot(change, snapshot), for_all=True)
 
 
 @router.get("/instances", response_model=InstancePage, summary="List instances")

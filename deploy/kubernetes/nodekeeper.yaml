@@ -3,6 +3,11 @@
 # The Secret nodekeeper holds the admin token. Add narrower ones from `nodekeeper token` here.
 tokens: []
 
+# For clusters whose heads run the agent.
+cluster_patterns:
+  "team-a-*": {}
+
+# In direct mode.
 clusters:
   prod:
     gcs_address: ray-head.example.com:6379

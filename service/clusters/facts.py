@@ -84,6 +84,8 @@ class HeadRecord(Fact):
     # Digests of the token for its jobs, and of the head's own, with which that one ends.
     job_token: str = ""
     issuer: str = ""
+    # The sessions of heads that were refused while this one was heard.
+    rivals: list[str] = Field(default_factory=list)
     # Since when, and until when, another head has been asking for the name while this one was silent.
     contested: tuple[float, float] | None = None
 

@@ -17,7 +17,7 @@ from service.database.batches import Batch, PerCluster
 from service.database.signals import Topic
 from service.database.statements import select_rows
 from service.database.tables import clusters
-from service.errors import ServiceError
+from service.errors import ServiceError, unknown_cluster
 
 Result = TypeVar("Result")
 _COUNTERS = PerCluster(select(clusters), clusters.c.name)
@@ -101,6 +101,8 @@ class Change(View):
     give_way: Callable[[], None]
     # Those of the writes before this one in its commit, which are not in the table yet.
     earlier_tallies: Mapping[tuple[str, str, str], float]
+    # Whether the cluster's row was made for this write.
+    is_first: bool = False
     events: list[tuple[Any, ...]] = field(default_factory=list)
     tallies: defaultdict[tuple[str, str, str], float] = field(default_factory=lambda: defaultdict(float))
     topics: set[Topic] = field(default_factory=set)
@@ -147,6 +149,5 @@ def read_counters(view: View) -> Counters:
         view.counters if isinstance(view, Change) else next((Counters(*row) for row in view.rows(_COUNTERS)), None)
     )
     if counters is None:
-        detail = f"cluster: {view.cluster!r} has not been written to yet; GET /v1/clusters lists the others."
-        raise ServiceError(Code.UNKNOWN_CLUSTER, detail)
+        raise unknown_cluster(view.cluster)
     return counters

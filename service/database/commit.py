@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, delete, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -19,7 +19,7 @@ from service.database.engine import UNAVAILABLE, Database
 from service.database.signals import Topic, notify_peers
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
-from service.errors import cluster_removed
+from service.errors import cluster_removed, unknown_cluster
 
 # A group stops taking writes after this long, so that an urgent one never waits behind several large ones.
 _GROUP_SECONDS = 0.02
@@ -28,6 +28,10 @@ _GIVE_WAY_SECONDS = 3
 _FOR_AGENT: set[Topic] = {"operations", "cancellations", "demand", "agent"}
 _LOCK_CLUSTER = select(clusters).where(clusters.c.name == bindparam("name")).with_for_update()
 _counter_values = attrgetter(*(field.name for field in fields(Counters)))
+
+
+# Which clusters a write is for. "present" creates one, and refuses one that was removed; "stored" does neither.
+Reach = Literal["present", "stored", "any"]
 
 
 class GaveWay(Exception):
@@ -44,7 +48,7 @@ class Write:
     work: Callable[[Change], Any]
     actor: str | None
     must_give_way: Callable[[], bool]
-    even_if_removed: bool = False
+    reach: Reach = "present"
     result: Any = None
     error: Exception | None = None
     first_tried_at: float | None = None
@@ -129,6 +133,7 @@ def _commit(
             ledger = ledgers[write.cluster]
             counters = Counters(*_counter_values(ledger.counters))
             change = Change(db, write.cluster, settings, clock(), counters, write.actor, write.give_way, ledger.tallies)
+            change.is_first = ledger.created and not ledger.changes
             run(write, change)
             if write.error is None:
                 ledger.accept(change)
@@ -146,8 +151,10 @@ def _commit(
 
 
 def _run(write: Write, change: Change) -> None:
-    if change.counters.removed_at is not None and not write.even_if_removed:
+    if change.counters.removed_at is not None and write.reach == "present":
         raise cluster_removed(write.cluster)
+    if write.reach == "stored" and change.is_first:
+        raise unknown_cluster(write.cluster)
     write.result = write.work(change)
 
 

@@ -16,7 +16,7 @@ from schemas.errors import Code
 from service.config.model import Config
 from service.database.batches import Batch
 from service.database.change import Change, View, read_counters
-from service.database.commit import GaveWay, Write, commit_group
+from service.database.commit import GaveWay, Reach, Write, commit_group
 from service.database.engine import POOL_SIZE, Database
 from service.database.signals import Signals
 from service.database.tables import clusters
@@ -102,7 +102,7 @@ class Store:
         *,
         actor: str | None = None,
         priority: Priority = "ordinary",
-        even_if_removed: bool = False,
+        reach: Reach = "present",
     ) -> Result:
         """Return once the work is committed."""
         key = cluster if self.database.is_postgres else ""
@@ -110,9 +110,7 @@ class Store:
         if len(lane.queues[priority]) >= _QUEUE_LIMIT:
             raise DatabaseUnavailable("too many writes are waiting")
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        write = Write(
-            cluster, work, actor, lambda: priority == "ordinary" and bool(lane.queues["preemption"]), even_if_removed
-        )
+        write = Write(cluster, work, actor, lambda: priority == "ordinary" and bool(lane.queues["preemption"]), reach)
         lane.queues[priority].append((write, done))
         if lane.task is None:
             lane.task = asyncio.create_task(self._drain(key, lane))

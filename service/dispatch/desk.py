@@ -37,7 +37,7 @@ class ServiceDesk:
 
     async def renew(self, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
         work = partial(progress.renew, tickets=tickets, outputs=outputs, seconds=seconds)
-        return await self._store.write(tickets[0].cluster, work, priority="urgent", even_if_removed=True)
+        return await self._store.write(tickets[0].cluster, work, priority="urgent", reach="stored")
 
     async def finish(self, ticket: Ticket, report: Report) -> bool:
         def finish(change: Change) -> bool:
@@ -60,4 +60,4 @@ class ServiceDesk:
     async def _write(self, ticket: Ticket, work: Callable[[Change], Result]) -> Result:
         # In a cluster that was removed it finds its claim gone.
         priority: Priority = "preemption" if ticket.urgent else "ordinary"
-        return await self._store.write(ticket.cluster, work, priority=priority, even_if_removed=True)
+        return await self._store.write(ticket.cluster, work, priority=priority, reach="stored")

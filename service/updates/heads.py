@@ -19,6 +19,7 @@ _GONE_AFTER = {False: 30, True: 60}
 _CONTEST_SECONDS = 10
 # A caller that does not say which head it is cannot be told from a late write, except by the time.
 _LATE_SECONDS = 900
+_RIVALS_KEPT = 8
 _ENDED_WITH = {
     "head": "The head has stopped, and its machine is taken to end with it.",
     "all": "Its RayCluster was deleted or suspended.",
@@ -33,7 +34,7 @@ def greet(change: Change, greeting: Greeting, job_token: str, issuer: str) -> Se
             return cluster_removed(change.cluster)
         bring_back(change)
     holder = HeadRecord.load(change)
-    if counters.head not in (None, session) and not _may_take_over(change, holder, greeting):
+    if counters.head != session and not _may_take_over(change, holder, greeting):
         return _other_head(change)
     if (counters.head, counters.agent, counters.ended_at) != (session, greeting.agent, None):
         change.emit("cluster.attached", {"session_name": session, "agent": greeting.agent, "previous": counters.head})
@@ -45,13 +46,21 @@ def greet(change: Change, greeting: Greeting, job_token: str, issuer: str) -> Se
 
 
 def _may_take_over(change: Change, holder: HeadRecord, greeting: Greeting) -> bool:
-    health, now = GcsHealth.load(change), change.now
-    is_the_configured_one = (
-        change.config.gcs_address and not health.error and health.session_name == greeting.session_name
-    )
-    if holder.left or holder.place == greeting.place or is_the_configured_one:
+    health, heartbeat, now, session = GcsHealth.load(change), Heartbeat.load(change), change.now, greeting.session_name
+    if holder.place == greeting.place or (
+        change.config.gcs_address and not health.error and health.session_name == session
+    ):
         return True
-    if _holder_lives(change):
+    if change.counters.head is None:
+        # The adapter of 1.0.0 shows itself only by its lease.
+        return heartbeat.report.install_lease_until is None or not _is_heard(change)
+    # A head that ran beside the holder is another cluster's, and the holder may only be restarting.
+    if holder.left and session not in holder.rivals:
+        return True
+    if _is_heard(change):
+        if session not in holder.rivals:
+            holder.rivals = [*holder.rivals, session][-_RIVALS_KEPT:]
+            holder.save(change)
         return False
     since, until = holder.contested or (0, 0)
     holder.contested = (since if now - until < _CONTEST_SECONDS else now, now)
@@ -59,30 +68,37 @@ def _may_take_over(change: Change, holder: HeadRecord, greeting: Greeting) -> bo
     return now - holder.contested[0] >= _CONTEST_SECONDS
 
 
+def _is_heard(view: View) -> bool:
+    return view.now - (Heartbeat.load(view).at or 0) < _GONE_AFTER[bool(read_counters(view).agent)]
+
+
 def _holder_lives(view: View) -> bool:
-    silence = view.now - (Heartbeat.load(view).at or 0)
-    return not HeadRecord.load(view).left and silence < _GONE_AFTER[bool(read_counters(view).agent)]
+    return not HeadRecord.load(view).left and _is_heard(view)
 
 
 def _other_head(view: View) -> ServiceError:
     counters, heard = read_counters(view), describe_span(view.now - (Heartbeat.load(view).at or 0))
-    if counters.head is None:
-        return ServiceError(Code.OTHER_HEAD, f"cluster: no head holds {view.cluster!r}, so this one must ask again.")
     patience = _GONE_AFTER[bool(counters.agent)] + _CONTEST_SECONDS
     detail = (
-        f"cluster: {view.cluster!r} is held by another head, {counters.head}, last heard {heard} ago. Give this "
-        f"cluster a name of its own with --cluster. If that head is gone, a new one takes over after {patience} s."
+        f"cluster: {view.cluster!r} is held by another head, {counters.head or 'with an older adapter'}, last heard "
+        f"{heard} ago. Give this cluster a name of its own with --cluster. If that head is gone, a new one takes over "
+        f"after {patience} s."
     )
     return ServiceError(Code.OTHER_HEAD, detail)
 
 
 def require_head(view: View, session: str | None) -> None:
-    if session is None or session != read_counters(view).head:
+    if (holder := read_counters(view).head) is None:
+        raise ServiceError(Code.OTHER_HEAD, f"cluster: this head does not hold {view.cluster!r}, and must ask again.")
+    if session != holder:
         raise _other_head(view)
 
 
-def admit(change: Change, session: str | None, *, ends_the_absent: bool = False) -> None:
-    """For an autoscaler's writes. `session` is None from a script, or from the adapter of release 1.0.0."""
+def admit(change: Change, session: str | None, *, for_all: bool = False) -> None:
+    """For an autoscaler's writes. `session` is None from a script, or from the adapter of release 1.0.0.
+
+    A snapshot and a heartbeat speak `for_all` of the cluster, so that only its head may send them.
+    """
     counters = change.counters
     if counters.removed_at is not None:
         if session is not None or change.now < counters.removed_at + _LATE_SECONDS:
@@ -90,7 +106,7 @@ def admit(change: Change, session: str | None, *, ends_the_absent: bool = False)
         bring_back(change)
     if session is not None:
         require_head(change, session)
-    elif counters.head is not None and (counters.agent or ends_the_absent) and _holder_lives(change):
+    elif counters.head is not None and (counters.agent or for_all) and _holder_lives(change):
         raise _other_head(change)
 
 
@@ -104,7 +120,9 @@ def release_to_stranger(change: Change) -> None:
 
 def part(change: Change, session: str | None, farewell: Farewell) -> None:
     require_head(change, session)
-    HeadRecord.load(change).model_copy(update={"left": True}).save(change)
+    holder = HeadRecord.load(change)
+    holder.left, holder.job_token = True, holder.job_token if farewell.ended == "nothing" else ""
+    holder.save(change)
     if farewell.ended == "nothing" or change.counters.ended_at is not None:
         return
     ended = [

@@ -9,10 +9,12 @@ from functools import partial
 from sqlalchemy import bindparam, select
 
 from nodekeeper.base.background import Tasks, repeat
+from schemas.errors import Code
 from service.availability.recording import shared_pools
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.database.tables import clusters
+from service.errors import ServiceError
 from service.upkeep.outages import Presence
 from service.upkeep.visits import visit
 
@@ -58,8 +60,11 @@ class Agenda:
             async with self._turns:
                 caught_up = self._presence.back_for(_CATCH_UP_SECONDS)
                 work = partial(visit, review_seconds=review, caught_up=caught_up)
-                await self._store.write(cluster, work, even_if_removed=True)
-        except Exception:
+                await self._store.write(cluster, work, reach="stored")
+        except Exception as error:
+            if isinstance(error, ServiceError) and error.code is Code.UNKNOWN_CLUSTER:
+                # Another replica has dropped its last row.
+                return
             # It is still due, and must not be tried at every poll.
             await asyncio.sleep(review)
             raise

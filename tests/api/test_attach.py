@@ -110,9 +110,9 @@ def test_rays_own_files_keep_their_comments_and_values_and_stay_valid(attach, cl
 def test_it_says_what_it_changed_and_a_repeat_changes_only_what_its_flags_do(attach, content):
     text, said = attach(content, "--cloud", "GCP")
     assert "starts the agent" in said and comments(text) == comments(content)
-    again, said = attach(None, "--cloud", "gcp")
+    again, said = attach(None)
     assert again == text and "nothing was changed" in said
-    assert attach(None, "--cloud", "gcp", "--url", "10.9.9.9:8600/")[0] == text.replace("10.0.0.2", "10.9.9.9")
+    assert attach(None, "--url", "10.9.9.9:8600/")[0] == text.replace("10.0.0.2", "10.9.9.9")
 
 
 def test_a_comment_stays_above_what_it_introduces(attach):
@@ -124,7 +124,7 @@ def test_a_comment_stays_above_what_it_introduces(attach):
 def test_a_command_in_a_block_and_groups_that_share_a_template_are_edited_where_they_stand(attach):
     block = "|\n    # Before ray start.\n    source env/bin/activate\n    ray start --head \\\n      --port 6380"
     text, _ = attach(RAY_UP.replace('ulimit -n 1000; RAY_THING="a b" ray start --head --port=6380', block))
-    assert "    ray start $(command -v nodekeeper-autoscaler > /dev/null && echo --no-monitor) --head \\\n" in text
+    assert "    ray start $(command -v nodekeeper-watch > /dev/null && echo --no-monitor) --head \\\n" in text
     assert ": nodekeeper start; source env/bin/activate; if " in text and "--gcs-port 6380" in text
     shared = (
         manifest()
@@ -159,6 +159,34 @@ def test_any_additions_to_any_document_are_written_as_wanted_and_lose_no_comment
     assert yaml.safe_load(edited) == wanted and edited.startswith("# first\n") and edited.endswith("\n# last")
 
 
+def test_a_repeat_keeps_the_name_and_the_choice_of_watch(attach):
+    for flags in (
+        ["--cluster", "it's ours; a"],
+        ["--cloud", "none"],
+        ["--cloud", "azure", "--metadata-url", "127.0.0.1:1"],
+    ):
+        text, _ = attach(RAY_UP, *flags)
+        assert attach(None)[0] == text and ("nodekeeper-watch --detach" in text) == ("none" not in flags)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "source ./variables > /dev/null 2>&1;",
+        "export RAY_THING='a b'  # for Ray; really\n",
+        "export RAY_THING=`echo a b | cat` &&",
+        'RAY_THING="$(echo "$(echo a)" b | cat)"',
+        'eval "$(cat variables)" && ulimit -n 99999999999 2> /dev/null || true;',
+    ],
+)
+def test_our_commands_repeat_the_steps_that_prepare_for_ray_start(attach, machine, steps):
+    Path("variables").write_text("export RAY_THING='a b'")
+    content = {"provider": {"type": "local"}, "head_start_ray_commands": [f"{steps} ray start --head"]}
+    *_, start, agent = yaml.safe_load(attach(yaml.safe_dump(content))[0])["head_start_ray_commands"]
+    assert machine("bash", "-c", f"({start})") == "ray start --head [a b]\n"
+    assert machine("bash", "-c", f"({agent}; ray)").endswith("plain Ray\nray  [a b]\n")
+
+
 def test_without_write_it_prints_the_result_and_leaves_the_file(attach):
     Path("c.yaml").write_text(RAY_UP)
     printed = CliRunner().invoke(app, ["attach", "c.yaml", "--url", URL]).stdout
@@ -190,6 +218,10 @@ def test_a_file_with_no_start_commands_gets_rays_defaults(attach):
         (RAY_UP.replace("[ray stop", "&start [ray stop") + "setup_commands: *start\n", [], "anchor"),
         (RAY_UP + "cluster_name: again\n", [], "appears twice"),
         (RAY_UP + "  - [\n", [], "line 15"),
+        (RAY_UP.replace("ulimit -n 1000", "source a || source b"), [], "`source` applies"),
+        (RAY_UP.replace("ulimit -n 1000", "if [ -d a ]; then cd a; fi"), [], "`cd` applies"),
+        (RAY_UP.replace("ulimit -n 1000", "export A=$(a; $(b $(c)))"), [], "cannot repeat"),
+        (RAY_UP.replace('#    "/data": "data",', "  ~/project: ."), ["--token-file", "head.token"], "to every worker"),
         (RAY_UP, ["--token-file", "missing"], "no file missing"),
         (RAY_UP, ["--ca-file", "head.token"], "not a readable certificate"),
         (RAY_UP, ["--url", "https://me:word@host"], "password"),
@@ -277,6 +309,8 @@ def test_the_agent_gets_the_environment_of_ray_start_and_a_name_stays_one_word(a
         '#!/bin/sh\nprintf "%s|" "$RAY_THING" $(ulimit -n) "$@"\n'
     )
     agent.chmod(0o755)
+    assert "--no-monitor" not in machine("bash", "-c", commands[2]), "the client of 1.0.0 has that command too"
+    agent.with_name("nodekeeper-watch").touch(0o755)
     assert machine("bash", "-c", commands[2]).startswith("ray start --no-monitor --head")
     assert (
         machine("bash", "-c", commands[3]) == f"a b|1000|--agent|--detach|--url|{URL}|--gcs-port|6380|--cluster|{name}|"

@@ -125,8 +125,10 @@ def test_a_job_token_is_for_one_cluster_and_ends_with_its_head_or_the_heads_toke
         assert code(job.get_cluster) == "unauthenticated"
     service.reload(CONFIG)
     assert code(job.get_cluster) is None
-    head.greet(greeting("second", place="place-of-first"))
-    assert code(job.get_cluster) == "unauthenticated"
+    later = client(service, job.cluster, head.greet(greeting("second", place="place-of-first")))
+    assert (code(job.get_cluster), code(later.get_cluster)) == ("unauthenticated", None)
+    head.take_leave("head")
+    assert code(later.get_cluster) == "unauthenticated"
 
 
 def test_a_client_with_no_settings_finds_its_cluster_and_follows_a_new_token(service, tmp_path, monkeypatch):

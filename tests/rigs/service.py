@@ -95,7 +95,7 @@ class ThreadService(Service):
 
         async def stand_still():
             time.sleep(seconds)
-            self.advance(as_if)
+            self._offset += as_if
 
         self.run(stand_still())
 

@@ -86,7 +86,7 @@ def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     if not arguments.no_coordinator:
         describe = partial(routing.describe, setup.address, setup.client, link, setup.certificates)
         threading.Thread(
-            target=routing.keep_coordinator, args=(link, monitor.gcs_client, describe), daemon=True
+            target=routing.keep_coordinator, args=(link, monitor.gcs_client, describe, bool(setup.token())), daemon=True
         ).start()
     return monitor
 

@@ -4,7 +4,7 @@
 tokens: []
 
 clusters:
-  # As it stands, this cluster keeps records and touches no node.
+  # If its head runs the agent, it needs no more. The keys below are for direct mode.
   prod:
     # gcs_address: ray-head.example.com:6379
     # ssh:

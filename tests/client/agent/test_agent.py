@@ -108,6 +108,15 @@ def test_what_changed_during_a_short_outage_is_told_at_once(serve, attach, gcs):
     eventually(lambda: service.client.get_resources()["total"])
 
 
+def test_rays_own_parts_stand_in_for_an_agent_that_cannot_reach_its_gcs(serve, attach, gcs):
+    head = attach(service := serve({}))
+    head.link.reconciled({"session_name": "first"})
+    gcs.stop()
+    eventually(lambda: head.link.cluster["gcs"] and not head.link.cluster["gcs"]["reachable"])
+    service.advance(31)
+    eventually(lambda: not head.link.cluster["capabilities"]["stop"])
+
+
 def test_a_block_ends_for_the_autoscaler_when_it_is_over(serve, attach):
     head = attach(service := serve({"node_types": {"gpu": {}}}, workers=False))
     service.client.block_node_type("gpu", ttl_seconds=2)

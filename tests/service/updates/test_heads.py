@@ -7,6 +7,8 @@ from nodekeeper import ApiError
 from nodekeeper.adapter.head_client import HeadClient
 from service.clusters import removal
 from service.tables import metadata
+from service.upkeep.agenda import Agenda
+from service.upkeep.outages import Presence
 from tests.rigs.agent import greeting
 from tests.rigs.updates import allocated, installing, launch_failed, node_id, requested, running, update
 from tests.rigs.waiting import eventually
@@ -97,6 +99,30 @@ def test_a_restart_in_the_same_place_or_after_a_farewell_takes_over_at_once(serv
     head(service, "second", place="place-of-first").take_leave("nothing")
     head(service, "third")
     assert [event["data"]["previous"] for event in service.events("cluster.attached")] == [None, "first", "second"]
+
+
+def test_a_head_that_was_refused_does_not_slip_in_while_the_holder_restarts(service):
+    first = head(service, "first")
+    assert refusal(head, service, "twin") == "other_head"
+    first.take_leave("head")
+    assert refusal(head, service, "twin") == "other_head"
+    head(service, "restarted")
+
+
+def test_the_adapter_of_1_0_holds_the_name_for_as_long_as_it_is_heard(service):
+    service.client.report_autoscaler({"install_lease_until": service.now() + 30})
+    assert refusal(head, service, "second") == "other_head"
+    service.advance(31)
+    head(service, "second")
+
+
+def test_a_strangers_heartbeats_do_not_keep_a_dead_holder_alive(service):
+    head(service, "dead", agent=False)
+    service.advance(20)
+    assert refusal(service.client.report_autoscaler, {}) == "other_head"
+    service.advance(11)
+    service.client.report_autoscaler({})
+    service.client.send_snapshot([])
 
 
 def test_the_adapter_of_1_0_can_follow_an_agent_that_has_left(service):
@@ -231,6 +257,12 @@ def test_an_ended_cluster_goes_with_retention_and_later_its_last_row(serve):
     eventually(
         lambda: not service.run(service.store.query(lambda db: db.execute(select(metadata.tables["clusters"])).all()))
     )
+
+
+def test_a_visit_that_comes_after_the_last_row_has_gone_makes_no_new_one(serve):
+    service = serve(workers=False)
+    service.run(Agenda(service.store, Presence(service.now, 10))._visit("prod"))
+    assert list(service.client.list_clusters()) == []
 
 
 def test_a_retired_node_type_goes_with_its_last_instance(serve):
