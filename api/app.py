@@ -26,7 +26,9 @@ from api.routes import (
 )
 from service.runtime import Runtime
 
+# Routes are tried in order, and most requests come from heads.
 _FEATURES = (
+    heads,
     instances,
     interruptions,
     operations,
@@ -37,7 +39,6 @@ _FEATURES = (
     explanations,
     events,
     clusters,
-    heads,
 )
 
 

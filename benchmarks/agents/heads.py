@@ -162,7 +162,7 @@ class Played(Cluster):
             self.drained_at.setdefault(work["node_id"], time.monotonic())
             if first := work["announced_deadline"] is None:
                 await self._call("POST", "/agent/begin", {"ticket": ticket, "calling_ray": True})
-            pause = 0.2 if first else _TIMERS.drain_poll
+            pause = _TIMERS.first_drain_poll if first else _TIMERS.drain_poll
             report = {
                 "outcome": {"kind": "wait", "seconds": pause, "reason": "", "announced_deadline": work["deadline"]}
             }

@@ -71,23 +71,22 @@ def lane_cap(view: View, lane: Lane) -> int:
         return LANE_CAPS[lane]
     config = view.config
     cap = config.install.max_concurrent or config.max_workers or cluster_limits(view).max_workers or LANE_CAPS[lane]
-    return cap - int(view.db.execute(_LINGERING, {"cluster": view.cluster, "now": view.now}).scalar_one())
+    return cap - int(select_rows(view.db, _LINGERING, cluster=view.cluster, now=view.now)[0][0])
 
 
 def survey(db: Connection, like: View) -> dict[tuple[str, bool], float]:
     """For each cluster, with its forced drains apart, when a claim by the service could next do something."""
     next_times: dict[tuple[str, bool], float] = {}
-    for row in db.execute(_ALL_LANES, {"now": like.now}).all():
+    for cluster, lane, running, due_at, give_up_at, abandoned_at, agent in select_rows(db, _ALL_LANES, now=like.now):
         # Another replica may have a newer config. Here its operations would only fail as not configured.
-        if not like.settings.serves(row.cluster):
+        if not like.settings.serves(cluster):
             continue
-        view = View(db, row.cluster, like.settings, like.now)
-        key, times = (row.cluster, row.lane == "forced"), [row.give_up_at]
-        if row.agent and not is_direct(view.config):
+        key, times = (cluster, lane == "forced"), [give_up_at]
+        if agent and not is_direct(like.settings.cluster(cluster)):
             # An agent that went while it held a claim leaves it running.
-            times.append(row.abandoned_at)
-        elif row.running < lane_cap(view, row.lane):
-            times.append(row.due_at)
+            times.append(abandoned_at)
+        elif running < lane_cap(View(db, cluster, like.settings, like.now), lane):
+            times.append(due_at)
         if known := [time for time in (*times, next_times.get(key)) if time is not None]:
             next_times[key] = min(known)
     return next_times
@@ -129,7 +128,7 @@ def lease_due(change: Change, seconds: float) -> list[tuple[OperationRecord, Ins
             if lane not in lanes or lanes[lane].due_at > change.now:
                 continue
             room = min(lane_cap(change, lane) - lanes[lane].running, _CLAIM_SIZE - len(claims))
-            rows = change.db.execute(_DUE, {**here, "lane": lane, "room": max(room, 0)}).all()
+            rows = select_rows(change.db, _DUE, **here, lane=lane, room=max(room, 0))
             due = [OperationRecord(*row) for row in rows]
             ids = {operation.instance_id for operation in due if operation.instance_id}
             instances = {instance.instance_id: instance for instance in load_instances(change, ids)}

@@ -15,7 +15,7 @@ from schemas.fields import format_time
 from schemas.operations import Kind, Origin
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
-from service.database.statements import among_keys, select_in
+from service.database.statements import among_keys, select_in, select_rows
 from service.errors import ServiceError
 from service.operations.rules import Lane, OperationRecord
 from service.operations.tables import operations
@@ -26,6 +26,11 @@ _values = attrgetter(*_FIELDS)
 _IN_CLUSTER = select(operations).where(operations.c.cluster == bindparam("cluster"))
 _BY_ID = _IN_CLUSTER.where(among_keys(operations.c.id))
 _LIVE_BY_INSTANCE = _IN_CLUSTER.where(among_keys(operations.c.instance_id), operations.c.ended_at.is_(None))
+_ANY_DUE = (
+    select(operations.c.id)
+    .where(operations.c.cluster == bindparam("cluster"), operations.c.due_at <= bindparam("now"))
+    .limit(1)
+)
 _ENDINGS: dict[str, EventType] = {
     "succeeded": "operation.succeeded",
     "failed": "operation.failed",
@@ -108,8 +113,13 @@ class OperationSet:
         self.touch(operation)
 
     def save(self) -> None:
-        upsert_rows(self.change.db, operations, [_values(item) for item in self._changed.values()], _CHANGING)
+        change = self.change
+        upsert_rows(change.db, operations, [_values(item) for item in self._changed.values()], _CHANGING)
         self._changed.clear()
+        # To wake an agent's poll costs a write of its own. Work that falls due later is found by the clock.
+        for_agent = "operations" in change.topics and not self.created and change.counters.by_agent(change.config)
+        if for_agent and not select_rows(change.db, _ANY_DUE, cluster=change.cluster, now=change.now):
+            change.topics.discard("operations")
 
     def _end(
         self,

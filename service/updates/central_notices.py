@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select, union_all
 
 from schemas.interruptions import NoticeOutcome, NoticeResult
+from service.database.statements import select_rows
 from service.database.store import Store
 from service.instances.rules import FINISHED
 from service.instances.tables import instances
@@ -17,6 +18,15 @@ from service.interruptions.tables import interruptions
 from service.updates.notices import take_in
 
 _NOBODYS = "No cluster that this token may reach has an instance with that cloud instance id or host id."
+_RECORDS = select(instances.c.status_since, instances.c.cluster, instances.c.status).where(
+    instances.c.superseded_by.is_(None)
+)
+_ON_MACHINE = union_all(
+    *(
+        _RECORDS.where(instances.c[name] == bindparam("machine"))
+        for name in ("cloud_instance_id", "host_id", "host_instance_id")
+    )
+)
 
 
 async def route_notice(
@@ -50,13 +60,7 @@ def _clusters_meant(db: Connection, message: Message, allowed: Callable[[str], b
     if message.machine is None:
         noticed = select(interruptions.c.cluster).where(interruptions.c.event_id == (message.event_id or ""))
         return sorted(filter(allowed, set(db.execute(noticed).scalars())))
-    records = select(instances.c.cluster, instances.c.status, instances.c.status_since)
-    rows = [
-        row
-        for column in (instances.c.cloud_instance_id, instances.c.host_id, instances.c.host_instance_id)
-        for row in db.execute(records.where(column == message.machine, instances.c.superseded_by.is_(None)))
-        if allowed(row.cluster)
-    ]
+    rows = sorted(row for row in select_rows(db, _ON_MACHINE, machine=message.machine) if allowed(row[1]))
     # One machine may have pods of several clusters. Of those that have left it, only the last is told.
-    live = {row.cluster for row in rows if row.status not in FINISHED}
-    return sorted(live) or [row.cluster for row in sorted(rows, key=lambda row: row.status_since)[-1:]]
+    live = {cluster for _, cluster, status in rows if status not in FINISHED}
+    return sorted(live) or [cluster for _, cluster, _ in rows[-1:]]

@@ -57,6 +57,7 @@ def agent_timers(fallback_seconds: float) -> Timers:
         node_changes=5,
         # The autoscaler reports a node that has gone, which ends its drain sooner than this.
         drain_poll=30,
+        first_drain_poll=30,
     )
 
 

@@ -31,6 +31,8 @@ class Timers:
     # How often a booting machine is looked at, and a draining node.
     node_poll: float = 2
     drain_poll: float = 2
+    # A node with no work is gone as soon as it is drained.
+    first_drain_poll: float = 0.2
     # The first pause after a webhook has failed.
     webhook_retry: float = 1
 

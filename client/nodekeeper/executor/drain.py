@@ -53,7 +53,7 @@ async def _carry_out(job: Job, drain: Drain, gcs: Gcs) -> Outcome:
         if refusal is not None:
             return refused("drain_refused", refusal)
         if deadline is not None:
-            return _still_draining(job, deadline, stop_at, 0.2)
+            return _still_draining(job, deadline, stop_at, job.kit.timers.first_drain_poll)
     elif deadline is not None:
         return _still_draining(job, deadline, stop_at, job.kit.timers.drain_poll)
     if await _dies(gcs, node_id):
