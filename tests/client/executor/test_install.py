@@ -1,4 +1,5 @@
 import asyncio
+import secrets
 import shutil
 from datetime import datetime
 
@@ -182,10 +183,12 @@ def test_a_cluster_with_no_commands_fails_at_once_naming_the_key(serve):
 @pytest.mark.both_modes
 def test_a_machine_that_already_runs_its_raylet_is_left_alone(serve, tmp_path, request):
     shutil.copy(shutil.which("sleep"), tmp_path / "raylet")
-    raylet = psutil.Popen([tmp_path / "raylet", "60"], env={"RAY_CLOUD_INSTANCE_ID": "vm-a"})
+    # Tests that run beside this one see the process too.
+    name = secrets.token_hex(8)
+    raylet = psutil.Popen([tmp_path / "raylet", "60"], env={"RAY_CLOUD_INSTANCE_ID": f"vm-{name}"})
     request.addfinalizer(raylet.kill)
     service = serve(local("echo installed"))
-    assert "already running" in service.reaches(start(service, "a"), "succeeded")["attempts"][0]["output"]
+    assert "already running" in service.reaches(start(service, name), "succeeded")["attempts"][0]["output"]
     assert service.reaches(start(service, "b"), "succeeded")["attempts"][0]["output"] == "installed\n"
 
 

@@ -1,5 +1,6 @@
 """An install gives the node that Ray's own would, on this head. Where it cannot, Ray is left to do it."""
 
+import secrets
 import shutil
 
 import psutil
@@ -23,12 +24,14 @@ def problems(service):
 def test_a_raylet_counts_only_if_it_belongs_to_this_life_of_the_head(serve, gcs, tmp_path, request, session, output):
     shutil.copy(shutil.which("bash"), tmp_path / "raylet")
     command = [tmp_path / "raylet", "-c", "read -t 60", f"--session-name={session}"]
-    raylet = psutil.Popen(command, env={"RAY_CLOUD_INSTANCE_ID": "vm-a"}, stdin=-1)
+    # Tests that run beside this one see the process too.
+    name = secrets.token_hex(8)
+    raylet = psutil.Popen(command, env={"RAY_CLOUD_INSTANCE_ID": f"vm-{name}"}, stdin=-1)
     request.addfinalizer(raylet.kill)
     gcs.session_name = "second"
-    gcs.add_node(node_id("a"), "vm-a")
+    gcs.add_node(node_id(name), f"vm-{name}")
     service = serve({**local("echo installed"), "gcs_address": gcs.address})
-    assert output in service.reaches(*service.send(installing("a")), "succeeded")["attempts"][0]["output"]
+    assert output in service.reaches(*service.send(installing(name)), "succeeded")["attempts"][0]["output"]
 
 
 def test_an_install_succeeds_only_once_the_node_has_joined(serve, gcs):
