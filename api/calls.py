@@ -19,7 +19,7 @@ from service.config.loading import token_digest
 from service.database.change import Change, View
 from service.database.commit import Reach
 from service.database.idempotency import once
-from service.database.store import Priority
+from service.database.threads import Priority
 from service.errors import ServiceError, invalid_field
 from service.runtime import Runtime
 from service.updates.heads import admit

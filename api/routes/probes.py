@@ -26,7 +26,7 @@ async def get_health() -> Probe:
 async def get_readiness(request: Request) -> Probe:
     try:
         await asyncio.wait_for(
-            request.app.state.runtime.store.query(lambda db: db.exec_driver_sql("SELECT 1").all()),
+            request.app.state.runtime.store.query(lambda db: db.exec_driver_sql("SELECT 1").all(), "urgent"),
             _READY_SECONDS,
         )
     except TimeoutError:

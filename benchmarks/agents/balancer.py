@@ -8,6 +8,8 @@ from typing import Any
 
 import orjson
 
+from nodekeeper.seam.claims import ClaimLost
+
 _HEADERS = "Host: localhost\r\nAuthorization: Bearer heads\r\nContent-Type: application/json"
 
 
@@ -38,6 +40,8 @@ class Balancer:
             writer.close()
             raise ConnectionError from None
         idle.append((reader, writer))
+        if b'"code": "claim_lost"' in reply:
+            raise ClaimLost
         if not succeeded:
             raise RuntimeError(f"{method} {path}: {reply[:300]!r}")
         return orjson.loads(reply) if reply else None

@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks.agents.balancer import Balancer
 from nodekeeper.adapter.link import parse_time
 from nodekeeper.agent.agent import agent_timers
+from nodekeeper.seam.claims import ClaimLost
 from tests.rigs.agent import Head, greeting
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.updates import allocated, joined, node_id, requested, update
@@ -157,6 +158,12 @@ class Played(Cluster):
         self.polled = port, time.monotonic()
 
     async def _work(self, ticket: dict[str, Any], work: dict[str, Any]) -> None:
+        with suppress(ClaimLost):
+            await self._call("POST", "/agent/finish", {"ticket": ticket, "report": await self._carry_out(ticket, work)})
+        if self._held.get(ticket["operation_id"]) is ticket:
+            del self._held[ticket["operation_id"]]
+
+    async def _carry_out(self, ticket: dict[str, Any], work: dict[str, Any]) -> dict[str, Any]:
         report: dict[str, Any]
         if work["kind"] == "drain":
             self.drained_at.setdefault(work["node_id"], time.monotonic())
@@ -175,9 +182,7 @@ class Played(Cluster):
                     "POST", "/agent/renew", {"tickets": [ticket], "outputs": outputs, "lease_seconds": 4 * pause}
                 )
             report = {"outcome": {"kind": "done"}, "output": "Ray runtime started.\n", "exit_code": 0}
-        await self._call("POST", "/agent/finish", {"ticket": ticket, "report": report})
-        if self._held.get(ticket["operation_id"]) is ticket:
-            del self._held[ticket["operation_id"]]
+        return report
 
     async def _refresh(self) -> None:
         await self._call("GET", "")

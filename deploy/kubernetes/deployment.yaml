@@ -95,6 +95,7 @@ spec:
         - name: secrets
           secret:
             secretName: nodekeeper-files
+            optional: true # only direct mode needs it
             defaultMode: 288 # 0440: owned by root, and read through fsGroup
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}

@@ -99,7 +99,9 @@ class _ClusterLedger:
             self.counters.stirred_at, self.counters.due_at = now, min(self.counters.due_at, now + review_seconds)
         if self.counters != self.stored:
             upsert_rows(self.db, clusters, [_counter_values(self.counters)])
-        return topics - _FOR_AGENT | {"agent"} if for_agent else topics - {"agent"}
+        if not for_agent:
+            return topics - {"agent", "forced"}
+        return topics - _FOR_AGENT | (set() if "forced" in topics else {"agent"})
 
 
 def commit_group(

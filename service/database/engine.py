@@ -68,6 +68,8 @@ class Database:
     def __init__(self, url: str) -> None:
         self.url = parse_url(url)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
+        # The shortest that was seen, which is the network's own, as load only ever adds to it.
+        self.round_trip_seconds: float | None = None
         self.engine = self._create_engine(POOL_SIZE)
         # SQLite drops a connection's page cache whenever another has written, so the writer keeps its own.
         self._write_engine = self.engine if self.is_postgres else self._create_engine(1)
@@ -130,6 +132,7 @@ class Database:
         connection = (self._write_engine if write else self.engine).connect()
         if self.is_postgres and time.monotonic() > connection.info.get("plans_until", 0):
             connection.info["plans_until"], begin = time.monotonic() + _PLAN_SECONDS, f"{begin}; DISCARD PLANS"
+        started = time.perf_counter()
         try:
             run_sql(connection, begin)
         except Exception:
@@ -139,6 +142,8 @@ class Database:
             if was_dead and retries:
                 return self._begin(write, retries - 1)
             raise
+        seconds = time.perf_counter() - started
+        self.round_trip_seconds = min(seconds, self.round_trip_seconds or seconds)
         return connection
 
     def clock_skew(self) -> float:

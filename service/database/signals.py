@@ -19,7 +19,8 @@ log = structlog.get_logger()
 
 # "stirred" is any news of a cluster. The agenda also finds it by polling, whichever process wrote it.
 # "agent" is whatever a cluster's agent must hear of. Its operations, cancellations and demand go by that name too.
-Topic = Literal["events", "operations", "cancellations", "demand", "stirred", "agent"]
+# "forced" is a new drain that cannot wait. It stands for "agent" too.
+Topic = Literal["events", "operations", "cancellations", "demand", "stirred", "agent", "forced"]
 # It is given the cluster, or None if wake-ups may have been missed for any.
 Listener = Callable[[str | None], None]
 _CHANNEL = "nodekeeper"

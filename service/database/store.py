@@ -4,10 +4,9 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from sqlalchemy import Connection, select
 
@@ -20,15 +19,16 @@ from service.database.commit import GaveWay, Reach, Write, commit_group
 from service.database.engine import POOL_SIZE, Database
 from service.database.signals import Signals
 from service.database.tables import clusters
+from service.database.threads import Priority, Threads, Turn
 from service.errors import DatabaseUnavailable, ServiceError, cluster_removed
 
 Result = TypeVar("Result")
-# Urgent work goes ahead of what is queued. A preemption also interrupts a large batch that is being applied.
-Priority = Literal["preemption", "urgent", "ordinary"]
 _Queued = tuple[Write, "asyncio.Future[Any]"]
 
 _NAMES = select(clusters.c.name).where(clusters.c.removed_at.is_(None))
 _READERS = 4
+# About what one statement takes of the interpreter.
+_STATEMENT_SECONDS = 0.0004
 # PostgreSQL slows down for every connection when one transaction has more savepoints than this.
 _GROUP_SIZE = 60
 _QUEUE_LIMIT = 10_000
@@ -39,6 +39,11 @@ class _Lane:
     def __init__(self) -> None:
         self.queues: dict[Priority, deque[_Queued]] = {priority: deque() for priority in get_args(Priority)}
         self.task: asyncio.Task[None] | None = None
+        self.turn: Turn | None = None
+
+    @property
+    def priority(self) -> Priority:
+        return next((priority for priority, queue in self.queues.items() if queue), "ordinary")
 
 
 class Store:
@@ -52,18 +57,24 @@ class Store:
         self.clock = clock
         self.timers = timers or Timers()
         self.signals = Signals()
-        self._readers = ThreadPoolExecutor(_READERS, "read")
-        self._writers = ThreadPoolExecutor(POOL_SIZE - _READERS - 1 if database.is_postgres else 1, "write")
+        self._readers = Threads("read", _READERS, lambda: 1 + self._waiting_threads())
+        self._writers = Threads(
+            "write", POOL_SIZE - _READERS - 1 if database.is_postgres else 1, lambda: 2 + self._waiting_threads()
+        )
         # A replica's lease must not wait behind reads, or behind writers that wait for some cluster's lock.
-        self._shared = ThreadPoolExecutor(1, "shared") if database.is_postgres else self._writers
+        self._shared = Threads("shared", 1, lambda: 1) if database.is_postgres else self._writers
         self._lanes: dict[str, _Lane] = {}
 
-    async def query(self, work: Callable[[Connection], Result]) -> Result:
+    def _waiting_threads(self) -> int:
+        """How many more it takes to keep the interpreter busy while statements cross the network."""
+        return int((self.database.round_trip_seconds or 0) / _STATEMENT_SECONDS)
+
+    async def query(self, work: Callable[[Connection], Result], priority: Priority = "ordinary") -> Result:
         def run() -> Result:
             with self.database.transaction(write=False) as db:
                 return work(db)
 
-        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        return await self._readers.run(run, priority)
 
     async def read(self, cluster: str, work: Callable[[View], Result]) -> Result:
         def run(db: Connection) -> Result:
@@ -93,7 +104,7 @@ class Store:
             with self.database.transaction(write=True) as db:
                 return work(db)
 
-        return await asyncio.get_running_loop().run_in_executor(self._shared, run)
+        return await self._shared.run(run, "urgent")
 
     async def write(
         self,
@@ -114,35 +125,41 @@ class Store:
         lane.queues[priority].append((write, done))
         if lane.task is None:
             lane.task = asyncio.create_task(self._drain(key, lane))
+        elif lane.turn is not None and priority != "ordinary":
+            self._writers.move_up(lane.turn, priority)
         return await done
 
     async def _drain(self, key: str, lane: _Lane) -> None:
-        loop = asyncio.get_running_loop()
-        while queue := next(filter(None, lane.queues.values()), None):
-            writes = [write for write, _ in islice(queue, _GROUP_SIZE)]
-            try:
-                taken, wakes = await loop.run_in_executor(
-                    self._writers, commit_group, self.database, writes, self.settings, self.clock, self.timers
-                )
-            except GaveWay:
-                for write in writes:
-                    write.error = None
-                continue
-            except Exception as error:
-                taken, wakes = len(writes), []
-                for write in writes:
-                    write.error = error
-            for _ in range(taken):
-                write, done = queue.popleft()
-                if done.cancelled():
-                    continue
-                if write.error is None:
-                    done.set_result(write.result)
-                else:
-                    done.set_exception(write.error)
-            for topic, cluster in wakes:
-                self.signals.publish(topic, cluster)
+        while any(lane.queues.values()):
+            lane.turn = Turn()
+            async with self._writers.turn(lane.priority, lane.turn):
+                await self._commit_some(lane.queues[lane.priority])
         del self._lanes[key]
+
+    async def _commit_some(self, queue: deque[_Queued]) -> None:
+        writes = [write for write, _ in islice(queue, _GROUP_SIZE)]
+        try:
+            taken, wakes = await self._writers.call(
+                partial(commit_group, self.database, writes, self.settings, self.clock, self.timers)
+            )
+        except GaveWay:
+            for write in writes:
+                write.error = None
+            return
+        except Exception as error:
+            taken, wakes = len(writes), []
+            for write in writes:
+                write.error = error
+        for _ in range(taken):
+            write, done = queue.popleft()
+            if done.cancelled():
+                continue
+            if write.error is None:
+                done.set_result(write.result)
+            else:
+                done.set_exception(write.error)
+        for topic, cluster in wakes:
+            self.signals.publish(topic, cluster)
 
     async def cluster_names(self) -> list[str]:
         """The clusters that are served: those that the config lists, matches or is open to."""
@@ -153,5 +170,5 @@ class Store:
         if tasks := [lane.task for lane in self._lanes.values() if lane.task]:
             await asyncio.wait(tasks, timeout=5)
         for threads in (self._readers, self._writers, self._shared):
-            threads.shutdown(wait=False, cancel_futures=True)
+            threads.close()
         self.database.close()

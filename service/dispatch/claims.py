@@ -12,7 +12,8 @@ from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Heartbeat
 from service.clusters.moved_head import MovedHead
 from service.database.change import Change, View
-from service.database.store import Priority, Store
+from service.database.store import Store
+from service.database.threads import Priority
 from service.instances.rules import InstanceRecord
 from service.operations.claiming import end_overdue, lease_due, survey
 from service.operations.rules import OperationRecord
@@ -37,7 +38,7 @@ class Claimer:
 
     async def _survey(self) -> float:
         store = self._store
-        next_times = await store.query(lambda db: survey(db, View(db, "", store.settings, store.clock())))
+        next_times = await store.query(lambda db: survey(db, View(db, "", store.settings, store.clock())), "urgent")
         pause, now = store.timers.poll, store.clock()
         for (cluster, forced), next_time in next_times.items():
             if next_time > now:
@@ -83,7 +84,7 @@ def _drain(operation: OperationRecord) -> Drain:
         reason=operation.reason,
         deadline=operation.deadline if operation.enforces_deadline else None,
         stop_at=operation.stop_at,
-        call_sent=operation.call_sent,
+        call_sent=bool(operation.call_sent),
         announced_deadline=operation.announced_deadline,
     )
 

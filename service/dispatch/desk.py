@@ -8,7 +8,8 @@ from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
 from schemas.errors import Code
 from service.database.change import Change
-from service.database.store import Priority, Store
+from service.database.store import Store
+from service.database.threads import Priority
 from service.demand.pusher import Pusher
 from service.dispatch.exchange import exchange
 from service.errors import ServiceError

@@ -16,6 +16,7 @@ from service.database.change import Change
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.database.tables import clusters
+from service.database.threads import Priority
 from service.dispatch.claims import claim_due
 from service.operations.claiming import clusters_with_work_due, release_unheld
 from service.updates.heads import require_head
@@ -36,6 +37,13 @@ class _Line:
     # As the cluster's row had them when the poll was last looked at.
     number: int | None = None
     nudges: int = 0
+    priority: Priority = "urgent"
+
+    def hurry(self, cluster: str | None) -> None:
+        # None comes to every poll at once, and for "agent" too.
+        if cluster is not None:
+            self.priority = "preemption"
+            self.alarm.set()
 
 
 class Switchboard:
@@ -58,7 +66,10 @@ class Switchboard:
         """Yields None as a sign of life, at once if it has to wait, and last the reply."""
         store, line, settings = self._store, _Line(cluster, session, poll), self._store.settings
         until = time.monotonic() + LONGEST_POLL_SECONDS
-        with store.signals.subscribe(lambda _: line.alarm.set(), "agent", cluster):
+        with (
+            store.signals.subscribe(lambda _: line.alarm.set(), "agent", cluster),
+            store.signals.subscribe(line.hurry, "forced", cluster),
+        ):
             parcel, line.number = await store.write(cluster, partial(self._look, line), priority="urgent")
             self._lines.add(line)
             try:
@@ -69,7 +80,7 @@ class Switchboard:
                     if self._closing or store.settings is not settings:
                         break
                     if woken:
-                        parcel, _ = await store.write(cluster, partial(self._look, line), priority="urgent")
+                        parcel, _ = await store.write(cluster, partial(self._look, line), priority=line.priority)
             finally:
                 self._lines.discard(line)
         yield Parcel(store.clock(), parcel.mark, parcel.claims, parcel.install)
@@ -111,7 +122,7 @@ class Switchboard:
             return clusters_with_work_due(db, now), nudges
 
         if self._lines:
-            due, nudges = await store.query(look)
+            due, nudges = await store.query(look, "urgent")
             for line in self._lines:
                 if line.cluster in due or nudges.get(line.cluster, 0) > line.nudges:
                     line.alarm.set()

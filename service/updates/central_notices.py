@@ -37,7 +37,7 @@ async def route_notice(
     def allowed(cluster: str) -> bool:
         return settings.serves(cluster) and may_reach(cluster)
 
-    found = await store.query(lambda db: [_clusters_meant(db, message, allowed) for message in messages])
+    found = await store.query(lambda db: [_clusters_meant(db, message, allowed) for message in messages], "preemption")
     by_cluster, ignored = defaultdict(list), []
     for message, clusters in zip(messages, found, strict=True):
         for cluster in clusters:

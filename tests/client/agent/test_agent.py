@@ -169,6 +169,26 @@ def test_a_poll_that_its_agent_has_given_up_claims_nothing(service, greeted):
     assert service.client.get_operation("op-1")["state"] == "pending"
 
 
+def test_a_poll_is_woken_for_work_that_is_due_and_hurried_for_a_notice(service, greeted):
+    def woken_by(action):
+        heard = []
+        with ExitStack() as stack:
+            for topic in ("agent", "forced"):
+                stack.enter_context(service.store.signals.subscribe(lambda _, t=topic: heard.append(t), topic, "prod"))
+            action()
+        return heard
+
+    def put_off(seconds):
+        (claim,) = poll(service)["claims"]
+        report = {"outcome": {"kind": "wait", "seconds": seconds, "reason": "Later."}}
+        return woken_by(lambda: service.http.post("/agent/finish", json={"ticket": claim["ticket"], "report": report}))
+
+    assert woken_by(lambda: greeted.send_updates(running("a") + running("b") + stop_requested("a"))) == ["agent"]
+    assert (put_off(0), put_off(600)) == (["agent"], [])
+    notice = {"cloud_instance_id": "vm-b", "kind": "preemption"}
+    assert woken_by(lambda: service.http.post("/interruptions", json=notice).raise_for_status()) == ["forced"]
+
+
 def test_a_message_is_held_to_its_own_cluster_and_stored_whatever_its_text(service, greeted):
     greeted.send_updates(installing("a"))
     ticket = poll(service)["claims"][0]["ticket"]

@@ -1,0 +1,85 @@
+"""Threads that call the database, and the order in which work gets them.
+
+Threads share one interpreter, so each that runs slows all the others, and a notice among them. Work therefore waits
+here, where it can be put in order, and few threads run at once.
+"""
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Literal, TypeVar
+
+Result = TypeVar("Result")
+# Urgent work goes ahead of what is queued. A preemption waits for no turn, and interrupts its cluster's large batch.
+Priority = Literal["preemption", "urgent", "ordinary"]
+
+# Ordinary work that has waited this long is no longer overtaken by urgent work.
+_PATIENCE_SECONDS = 3
+# Work that takes longer is large or waits for a lock. It goes on, but no longer keeps other work waiting.
+_TURN_SECONDS = 0.05
+
+# A place in the queue for a thread. It is done once its turn has come.
+Turn = asyncio.Future[None]
+
+
+class Threads:
+    def __init__(self, name: str, size: int, at_once: Callable[[], int]) -> None:
+        self._pool, self._at_once = ThreadPoolExecutor(size, name), at_once
+        # One is kept for preemptions.
+        self._most_running = max(1, size - 1)
+        self._waiting: list[tuple[float, int, Turn]] = []
+        self._arrivals = itertools.count()
+        self._running: set[Turn] = set()
+        self._recent: set[Turn] = set()
+
+    async def run(self, work: Callable[[], Result], priority: Priority) -> Result:
+        async with self.turn(priority):
+            return await self.call(work)
+
+    @asynccontextmanager
+    async def turn(self, priority: Priority, place: Turn | None = None) -> AsyncIterator[None]:
+        """Give a `place` that may have to be moved up."""
+        turn, timer = Turn() if place is None else place, None
+        self.move_up(turn, priority)
+        try:
+            await turn
+            timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, self._stop_counting, turn)
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+            self._running.discard(turn)
+            self._stop_counting(turn)
+
+    async def call(self, work: Callable[[], Result]) -> Result:
+        """Within a turn."""
+        return await asyncio.get_running_loop().run_in_executor(self._pool, work)
+
+    def move_up(self, turn: Turn, priority: Priority) -> None:
+        if priority == "preemption":
+            self._give(turn)
+        elif not turn.done():
+            place = time.monotonic() + (_PATIENCE_SECONDS if priority == "ordinary" else 0)
+            heapq.heappush(self._waiting, (place, next(self._arrivals), turn))
+            self._admit()
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _give(self, turn: Turn) -> None:
+        if not turn.done():
+            self._running.add(turn)
+            self._recent.add(turn)
+            turn.set_result(None)
+
+    def _stop_counting(self, turn: Turn) -> None:
+        self._recent.discard(turn)
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._running) < self._most_running and len(self._recent) < self._at_once():
+            self._give(heapq.heappop(self._waiting)[2])
