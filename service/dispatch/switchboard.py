@@ -75,7 +75,9 @@ class Switchboard:
             try:
                 while not parcel.claims and parcel.mark == poll.mark and (left := until - time.monotonic()) > 0:
                     yield None
-                    woken = await line.alarm.sleep(min(left, poll.beat_seconds))
+                    # The beats of many polls go out together, which costs less than waking up for each.
+                    beat = poll.beat_seconds - time.monotonic() % (poll.beat_seconds / 16)
+                    woken = await line.alarm.sleep(min(left, beat))
                     # A reload may have revoked the agent's token.
                     if self._closing or store.settings is not settings:
                         break
