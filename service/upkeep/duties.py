@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
@@ -37,6 +38,8 @@ class Duties:
         # The edition of each live replica's offers, and the share that follows from those.
         self._dealt_from: dict[str, int] = {}
         self._share: set[Duty] = set()
+        # When each duty of the share fell to us.
+        self._dealt_at: dict[Duty, float] = {}
         self._doing: set[Duty] = set()
         self._tasks, self._alarm = Tasks(), Alarm()
 
@@ -56,19 +59,23 @@ class Duties:
                     await self._store.write_shared(lambda db: replicas.renew(db, self._id, now, until=now))
 
     async def _beat(self) -> float:
-        lease, before = self._store.timers.replica_lease, self._share
+        lease = self._store.timers.replica_lease
         try:
             async with asyncio.timeout(lease * 2 / 3):
                 self._dealt_from, self._share = await self._store.write_shared(
                     partial(self._renew, edition=self._edition, duties=set(self._offers))
                 )
         except (Unavailable, TimeoutError):
-            self._dealt_from, self._share = {}, set()
+            self._dealt_from, self._share, self._dealt_at = {}, set(), {}
             self._do(set())
             return lease / 12
+        now, beat = time.monotonic(), lease / 3
+        self._dealt_at = {duty: self._dealt_at.get(duty, now) for duty in self._share}
         # A duty is dropped at once but taken up a beat late, by when the replica that had it has seen the change too.
-        self._do(self._share if len(self._dealt_from) == 1 else self._share & before)
-        return lease / 3
+        # That is counted in time, as a new config brings the next beat forward.
+        ripe = {duty for duty, since in self._dealt_at.items() if duty in self._doing or now - since > beat * 0.9}
+        self._do(self._share if len(self._dealt_from) == 1 else ripe)
+        return beat
 
     def _renew(self, db: Connection, edition: int, duties: set[Duty]) -> tuple[dict[str, int], set[Duty]]:
         now = self._store.clock()

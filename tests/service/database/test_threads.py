@@ -97,12 +97,15 @@ def test_a_preemption_is_not_held_up_by_its_own_clusters_wait_for_a_turn(endless
 
 
 @pytest.mark.parametrize(("round_trip", "at_once"), [(0.0001, 2), (0.0013, 5)])
-def test_more_writes_run_at_once_when_the_database_is_far(endless_turns, stuck, postgres_url, round_trip, at_once):
+def test_more_writes_run_at_once_when_the_database_is_far(
+    endless_turns, stuck, postgres_url, monkeypatch, round_trip, at_once
+):
     async def scenario():
         store, inside = Store(Database(postgres_url), Config()), []
         await store.query(lambda _: None)
         assert 0 < store.database.round_trip_seconds < 5
-        store.database.round_trip_seconds = round_trip
+        fixed = property(lambda _: round_trip, lambda *_: None)
+        monkeypatch.setattr(Database, "round_trip_seconds", fixed, raising=False)
 
         def work(change):
             inside.append(change.cluster)

@@ -58,6 +58,9 @@ def test_a_new_slack_webhook_gets_only_new_events_once_and_as_plain_text(serve, 
     serve({}, workers=False).send(allocated("before"))
     config = {"webhooks": [{"name": "slack", "url": receiver.url, "format": "slack", "events": "instance.*"}]}
     replicas = [serve({}, config=config) for _ in range(2)]
+    # Delivery is at least once, so an event may be repeated while the webhook passes from one replica to the other.
+    duties = [replica.runtime._duties for replica in replicas]
+    eventually(lambda: all(len(own._dealt_from) == 2 and own._doing == own._share for own in duties))
     replicas[0].send(allocated("<!channel>"), allocated("last"))
     eventually(lambda: any(b"last" in body for _, _, body in receiver.accepted))
     texts = [json.loads(body)["text"] for _, _, body in receiver.accepted]
