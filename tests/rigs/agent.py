@@ -77,6 +77,8 @@ class AgentService(ThreadService):
         super().start()
         if self.agent is None:
             self.client.greet(greeting())
+        # The agent stands for the workers: without it, operations stay as they were made.
+        if self.agent is None and self._workers:
             self.agent = start_agent(self.url, CLUSTER, self._own, autoscaler := _TestIsTheAutoscaler())
             eventually(autoscaler.polled.is_set)
         return self
