@@ -30,7 +30,9 @@ EXISTING = {
 def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(serve, long):
     service, statuses = serve(), Counter()
     schema = schemathesis.openapi.from_url(f"{service.url}/openapi.json")
-    for operation in (result.ok() for result in schema.get_all_operations()):
+    operations = [result.ok() for result in schema.get_all_operations()]
+    # Nothing can be done in a cluster once it is removed.
+    for operation in sorted(operations, key=lambda operation: operation.label == "DELETE /v1/clusters/{cluster}"):
         # Its reply never ends. tests/service/events/test_feed.py covers it.
         if operation.path.endswith("/stream"):
             continue
