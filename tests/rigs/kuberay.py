@@ -67,6 +67,8 @@ class KubeRay:
         # While this is set, a pod that is to be deleted stays.
         self.slow_to_delete = False
         self.asked_to_delete = set()
+        # The pods whose `ray start` has returned. It fails if its node is drained before that.
+        self.started = set()
         self._numbers = itertools.count()
         kubernetes.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}, _DEFINITION)
         kubernetes.kubectl("wait", "--for=condition=Established", "crd/rayclusters.ray.io")
@@ -131,6 +133,7 @@ class KubeRay:
             if name in self.nodes:
                 resources = json.loads(group["rayStartParams"]["resources"])
                 self._ray.start_node(pod, "--num-cpus=0", f"--resources={resources}", node_type=name)
+                self.started.add(pod)
                 self.post_start(pod, group["template"]["spec"]["containers"][0])
 
     def _create_pod(self, name, kind, group, node):

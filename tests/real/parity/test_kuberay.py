@@ -74,8 +74,10 @@ def run_autoscaler(system, tmp_path):
         soon(lambda: not system.operator.pods())
 
 
-def running(client, group):
-    return soon(lambda: next(client.list_instances(status="RAY_RUNNING", instance_type=group), None))
+def running(system, client, group):
+    pod = soon(lambda: next(client.list_instances(status="RAY_RUNNING", instance_type=group), None))
+    soon(lambda: pod["cloud_instance_id"] in system.operator.started)
+    return pod
 
 
 def scores(client):
@@ -116,9 +118,9 @@ def test_a_task_gets_one_pod_which_goes_when_idle_and_the_log_and_metrics_show_i
 def test_under_kuberays_own_permissions_a_notice_finds_an_aks_pod_and_says_why_not_an_eks_one(system, run_autoscaler):
     client = run_autoscaler()
     with client.reserve([{"aks": 1}]):
-        pod = running(client, "aks")["cloud_instance_id"]
+        pod = running(system, client, "aks")["cloud_instance_id"]
         with client.reserve([{"eks": 1}]):
-            running(client, "eks")
+            running(system, client, "eks")
             (missed,) = client.send_interruption({"cloud_instance_id": "i-0abc", "kind": "preemption"})["items"]
         assert missed["outcome"] == "ignored" and "read Kubernetes Nodes" in missed["reason"]
         event = {"EventId": "1", "EventType": "Preempt", "Resources": ["aks-gpu-123-vmss_10"], "NotBefore": ""}
@@ -133,7 +135,7 @@ def test_with_the_manuals_role_a_notice_finds_an_eks_pod(kubernetes, system, run
     kubernetes.kubectl("apply", "--filename=-", text=code_blocks("kuberay.md", "Notices")[0])
     client = run_autoscaler()
     with client.reserve([{"eks": 1}]):
-        pod = running(client, "eks")
+        pod = running(system, client, "eks")
         (found,) = client.send_interruption({"cloud_instance_id": "i-0abc", "kind": "preemption"})["items"]
         assert "Cannot read" not in system.ray.log("autoscaler")
         assert (found["outcome"], found["instance_id"]) == ("accepted", pod["instance_id"]), (pod, found)
@@ -144,7 +146,7 @@ def test_launches_that_wait_for_a_deletion_move_no_score(system, run_autoscaler)
     client, operator = run_autoscaler(), system.operator
     operator.slow_to_delete = True
     with client.reserve([{"aks": 1}]):
-        pod = running(client, "aks")["cloud_instance_id"]
+        pod = running(system, client, "aks")["cloud_instance_id"]
     soon(lambda: pod in operator.asked_to_delete)
     with client.reserve([{"eks": 1}]):
         soon(lambda: len(list(client.list_instances(status="ALLOCATION_FAILED"))) >= 3)
@@ -154,7 +156,7 @@ def test_launches_that_wait_for_a_deletion_move_no_score(system, run_autoscaler)
         )
         assert "launches_failing" not in client.get_cluster()["problems"]
         operator.slow_to_delete = False
-        running(client, "eks")
+        running(system, client, "eks")
 
 
 def test_a_pod_that_stays_unschedulable_is_a_failed_launch_until_it_runs(system, run_autoscaler):
@@ -174,7 +176,7 @@ def test_an_unschedulable_spot_pod_is_given_up_for_an_on_demand_one(system, run_
     client = run_autoscaler(steering={"unschedulable_seconds": 3})
     with client.reserve([{"slot": 1}]):
         stuck = soon(lambda: next(client.list_instances(status="ALLOCATED", instance_type="spot"), None))
-        assert running(client, "steady")["stand_in"]
+        assert running(system, client, "steady")["stand_in"]
         soon(lambda: stuck["cloud_instance_id"] in system.operator.asked_to_delete)
         soon(lambda: [item["kind"] for item in client.get_decisions()["items"]] == ["gave_up", "fallback"])
         assert (scores(client)["spot"]["market"], scores(client)["steady"]["market"]) == ("spot", "on_demand")
