@@ -80,8 +80,8 @@ def does_no_worse(control, cluster, attached, scenario):
     assert {key: plain[key] for key in ON_PLAIN_RAY[scenario]} == ON_PLAIN_RAY[scenario]
     assert scenario(cluster, attached) == {key: BETTER.get(key, value) for key, value in plain.items()}
     if scenario is not scenarios.head_at_a_new_address:
-        # Parity must not come from our having left everything to Ray.
-        assert len(list(attached.client.list_operations(kind="install", state="succeeded"))) > installs
+        # Parity must not come from our having left everything to Ray. A short job may end before the install.
+        soon(lambda: len(list(attached.client.list_operations(kind="install", state="succeeded"))) > installs, 30)
 
 
 def holds_the_heads_token(cluster, machine):
