@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 
 import pytest
 
@@ -172,9 +173,15 @@ def test_a_poll_that_its_agent_has_given_up_claims_nothing(service, greeted):
 def test_a_poll_is_woken_for_work_that_is_due_and_hurried_for_a_notice(service, greeted):
     def woken_by(action):
         heard = []
+
+        def hear(topic, cluster):
+            # A replica wakes all its listeners, for no cluster, once it has begun to listen to PostgreSQL.
+            if cluster is not None:
+                heard.append(topic)
+
         with ExitStack() as stack:
             for topic in ("agent", "forced"):
-                stack.enter_context(service.store.signals.subscribe(lambda _, t=topic: heard.append(t), topic, "prod"))
+                stack.enter_context(service.store.signals.subscribe(partial(hear, topic), topic, "prod"))
             action()
         return heard
 
