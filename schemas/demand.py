@@ -38,6 +38,7 @@ LabelSelector = Annotated[
     Field(max_length=limits.KEYS_PER_SHAPE),
     AfterValidator(_check_selector),
 ]
+Owner = Annotated[Name | None, Field(description="Who it is for. Default: the name of the caller's token.")]
 
 
 def _validate_distinct(bundles: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -92,6 +93,10 @@ class ResourceRequestInput(Request):
     shapes: Annotated[list[ShapeInput], Field(max_length=10 * limits.SHAPES_PER_REQUEST)] | None = None
     ttl_seconds: Seconds = 60
     pad: StrictBool = Field(True, description="Ask for spare CPUs too. Turn off for a standing reservation.")
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31), NOT_BOOLEAN] = Field(
+        0, description="When not all requests fit, those with the lowest are withheld first, and of those the newest."
+    )
+    owner: Owner = None
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
@@ -111,6 +116,8 @@ class ResourceRequest(Reply):
     shapes: list[Shape]
     requested: dict[str, Number]
     pad: bool
+    priority: int
+    owner: str | None
     created_at: Time
     updated_at: Time
     expires_at: Time

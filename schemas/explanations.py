@@ -27,6 +27,7 @@ ProblemKind = Literal[
     "head_moved",
     "suspected_leak",
     "not_seen_to_end",
+    "demand_waiting",
     "stuck_instance",
     "launches_failing",
     "install_failing",

@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from schemas import limits
-from schemas.demand import LabelSelector, Resources
+from schemas.demand import LabelSelector, Owner, Resources
 from schemas.fields import NOT_BOOLEAN, Number, Page, Reply, Request, Seconds, Time, example
 from schemas.operations import Failure
 
 Strategy = Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
 GroupState = Literal["pending", "running", "stopping", "stopped", "failed"]
+JobId = Annotated[str, Field(pattern="^[0-9a-fA-F]{8}$"), AfterValidator(str.lower)]
 
 
 def _check_worker_resources(resources: dict[str, float]) -> dict[str, float]:
@@ -33,6 +34,11 @@ class WorkerGroupInput(Request):
     label_selector: LabelSelector = {}
     ttl_seconds: Seconds = Field(60, description="The group is shut down unless renewed within this time.")
     start_timeout_seconds: Seconds = 600
+    owner: Owner = None
+    job_id: JobId | None = Field(
+        None, description="The Ray job whose `runtime_env` the workers get, and which gets their output."
+    )
+    hook_lead_seconds: Seconds = Field(30, description="Shutdown hooks start this long before a warning's deadline.")
 
 
 class Worker(Reply):
@@ -46,12 +52,15 @@ class WorkerGroup(Reply):
     name: str
     id: str = Field(description="Tells this group from earlier ones of the same name.")
     state: GroupState
+    owner: str | None
+    job_id: str | None
     num_workers: int
     resources_per_worker: dict[str, Number]
     strategy: Strategy
     label_selector: dict[str, str]
     ttl_seconds: Number
     start_timeout_seconds: Number
+    hook_lead_seconds: Number
     created_at: Time
     started_at: Time | None
     ended_at: Time | None

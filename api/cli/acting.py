@@ -45,6 +45,8 @@ def request(
     label: Annotated[list[str] | None, typer.Option(help="Only nodes with this label, such as zone=a.")] = None,
     ttl: Annotated[float, typer.Option(parser=_duration, metavar="TIME", help="How long it lasts.")] = 600,
     pad: Annotated[bool, typer.Option("--pad", help="Ask for spare CPUs too.")] = False,
+    priority: Annotated[int, typer.Option(help="If not all requests fit, the lowest are withheld first.")] = 0,
+    owner: Annotated[str | None, typer.Option(help="Who it is for. Default: the token's name.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the cluster's totals cover the demand.")] = False,
     delete: Annotated[bool, typer.Option("--delete", help="Withdraw the request named by --id.")] = False,
     cluster: ClusterName = None,
@@ -64,7 +66,7 @@ def request(
         "label_selector": selector,
     }
     name = execution_id or f"cli-{uuid.uuid4().hex[:8]}"
-    stored = client.put_resource_request(name, shapes=[shape], ttl_seconds=ttl, pad=pad)
+    stored = client.put_resource_request(name, shapes=[shape], ttl_seconds=ttl, pad=pad, priority=priority, owner=owner)
     if as_json:
         show_json(stored)
     else:

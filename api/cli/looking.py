@@ -11,20 +11,23 @@ import typer
 from api.cli.connection import AsJson, ClusterName, InstanceArgument, Token, Url, connect, find_instance
 from api.cli.output import (
     amount,
+    bundles,
     epoch,
     fail,
     progress,
     relative,
-    resources,
     say,
     say_output,
     show_json,
     span,
     table,
 )
+from api.cli.waiting import show_waits
 from nodekeeper import ApiError, Client, NodekeeperError, Unreachable, types
 
 app = typer.Typer()
+
+_WAITS_SHOWN = 5
 
 
 @app.command()
@@ -42,11 +45,13 @@ def status(
     for summary in summaries:
         one = connect(url, summary["name"], token)
         problems, demand = list(islice(one.list_problems(), 20)), one.get_demand()
-        scores = one.get_availability()["items"]
+        scores, waits = one.get_availability()["items"], one.get_waiting()["items"]
         live = [item for state in ("running", "pending") for item in islice(one.list_operations(state=state), 10)]
-        reports.append({**summary, "problem_list": problems, "demand": demand, "scores": scores, "operations": live})
+        parts = {"problem_list": problems, "waiting": waits, "demand": demand, "scores": scores, "operations": live}
+        reports.append({**summary, **parts})
         if not as_json:
             _show_cluster(summary, problems, scores)
+            _show_waiting(waits)
             _show_capacity(demand)
             _show_operations(live, "None is under way.", "Operations")
             say()
@@ -89,6 +94,15 @@ def _gcs_in_words(cluster: types.Cluster) -> str:
         return "no word from the agent"
     words = "not configured" if gcs is None else "up" if gcs["reachable"] else "DOWN"
     return words + ", by its agent" * cluster["agent"]
+
+
+def _show_waiting(waits: list[types.Wait]) -> None:
+    if waits:
+        say()
+        say("Waiting for a machine")
+        show_waits(waits[:_WAITS_SHOWN], indent="  ")
+    if waits[_WAITS_SHOWN:]:
+        say(f"  `nodekeeper why` lists all {len(waits):,}.")
 
 
 def _show_capacity(demand: types.Demand) -> None:
@@ -272,21 +286,25 @@ def demand(cluster: ClusterName = None, url: Url = None, token: Token = None, as
     if as_json:
         return show_json({**total, "requests": requests})
     rows: list[tuple[object, ...]] = [
-        (request["execution_id"], _shape(shape), relative(request["expires_at"]))
+        (
+            request["execution_id"],
+            request["owner"],
+            request["priority"],
+            bundles(shape),
+            relative(request["expires_at"]),
+        )
         for request in requests
         for shape in request["shapes"]
     ]
-    rows += [(f"(group {group['worker_group']})", _shape(group), None) for group in total["pending_groups"]]
-    rows += [("(padding)", f"{total['padding_cpus']:,} x CPU=1", None)] if total["padding_cpus"] else []
-    table(("OWNER", "BUNDLES", "EXPIRES"), rows, "Nothing is requested.")
-    if withheld := [(w["execution_id"] or "(padding)", _shape(w), w["reason"]) for w in total["withheld"]]:
-        table(("OWNER", "BUNDLES", "WHY"), withheld, "", "Not sent to Ray")
+    rows += [
+        (f"(group {group['worker_group']})", None, None, bundles(group), None) for group in total["pending_groups"]
+    ]
+    rows += [("(padding)", None, None, f"{total['padding_cpus']:,} x CPU=1", None)] if total["padding_cpus"] else []
+    table(("REQUEST", "OWNER", "PRIORITY", "BUNDLES", "EXPIRES"), rows, "Nothing is requested of Nodekeeper.")
+    if withheld := [(w["execution_id"] or "(padding)", bundles(w), w["reason"]) for w in total["withheld"]]:
+        table(("REQUEST", "BUNDLES", "WHY"), withheld, "", "Not sent to Ray")
+    _show_waiting(client.get_waiting()["items"])
     return _show_capacity(total)
-
-
-def _shape(shape: types.Shape) -> str:
-    selector = ", ".join(f"{key}: {value}" for key, value in shape["label_selector"].items())
-    return f"{shape['count']:,} x {resources(shape['resources'])}" + (f" on {selector}" if selector else "")
 
 
 @app.command()

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
+from nodekeeper import types
+
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -76,3 +78,8 @@ def amount(name: str, value: float) -> str:
 
 def resources(amounts: Mapping[str, float]) -> str:
     return " ".join(f"{name}={amount(name, value)}" for name, value in amounts.items())
+
+
+def bundles(shape: types.Shape) -> str:
+    selector = ", ".join(f"{key}: {value}" for key, value in shape["label_selector"].items())
+    return f"{shape['count']:,} x {resources(shape['resources'])}" + (f" on {selector}" if selector else "")

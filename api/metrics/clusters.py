@@ -16,9 +16,9 @@ from service.clusters.capabilities import Capabilities
 from service.clusters.facts import read_tally
 from service.clusters.state import ended_since
 from service.database.change import View
+from service.demand.plans import read_withheld
 from service.demand.rules import sum_amounts
 from service.demand.sums import read_sums
-from service.explanations.demand import read_withheld
 from service.explanations.problems import survey_problems
 from service.explanations.summary import hourly_costs
 from service.instances.queries import live_counts

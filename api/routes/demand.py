@@ -41,7 +41,15 @@ async def put_resource_request(call: Call, execution_id: ExecutionId, request: R
     else:
         counts = await asyncio.to_thread(requests.checked_shapes, request)
     return await call.commit(
-        lambda change: requests.put_request(change, execution_id, counts, request.ttl_seconds, request.pad)
+        lambda change: requests.put_request(
+            change,
+            execution_id,
+            counts,
+            request.ttl_seconds,
+            request.pad,
+            request.owner or change.token_name,
+            request.priority,
+        )
     )
 
 

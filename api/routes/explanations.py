@@ -3,9 +3,11 @@ from fastapi import Response
 from api.calls import Call, router_for
 from api.parameters import InstanceId, Ranked
 from schemas.explanations import Holds, Problems
+from schemas.waiting import Waiting
 from service.database.change import View
 from service.explanations.holds import read_holds
 from service.explanations.problems import survey_problems
+from service.waiting.listing import Waits
 
 router = router_for("explanations")
 
@@ -14,6 +16,20 @@ router = router_for("explanations")
 async def get_holds(call: Call, instance_id: InstanceId) -> Response:
     """Running work is as the GCS showed it a moment ago. At most 50 resource requests are named."""
     return await call.reply(lambda view: read_holds(view, instance_id))
+
+
+@router.get("/waiting", response_model=Waiting, summary="Say what waits for a machine, and why")
+async def get_waiting(call: Call, paging: Ranked) -> Response:
+    """Ray's own pending tasks, actors and placement groups, and the part of each request that the running
+    machines cannot hold. The oldest come first.
+    """
+
+    def read(view: View) -> Waiting:
+        waits = Waits(view)
+        items, cursor = paging.cut(everything := waits.all())
+        return Waiting(items=items, next_cursor=cursor, total=len(everything), caveat=waits.caveat)
+
+    return await call.reply(read)
 
 
 @router.get("/problems", response_model=Problems, summary="List what needs a person, worst first")

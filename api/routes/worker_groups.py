@@ -11,7 +11,7 @@ from service.worker_groups import lifecycle, records
 
 router = router_for("worker groups")
 GroupName = Annotated[Name, path_name("trainers")]
-GroupId = Annotated[Name | None, Query(description="Act only on the group with this `id`, not a later namesake.")]
+GroupId = Annotated[Name | None, Query(description="Only the group with this `id`, and no namesake.")]
 _GROUP = "/worker-groups/{name}"
 
 
@@ -30,8 +30,9 @@ async def put_worker_group(call: Call, name: GroupName, spec: WorkerGroupInput) 
 
 
 @router.get(_GROUP, response_model=WorkerGroup, summary="Get a worker group")
-async def get_worker_group(call: Call, name: GroupName) -> Response:
-    return await call.reply(lambda view: records.present_group(view, records.require_group(view, name)))
+async def get_worker_group(call: Call, name: GroupName, group_id: GroupId = None) -> Response:
+    """The latest of this name. `group_id` also finds an earlier one that failed."""
+    return await call.reply(lambda view: records.present_group(view, records.recall_group(view, name, group_id)))
 
 
 @router.delete(

@@ -3,12 +3,14 @@
 from nodekeeper.client import Client
 from nodekeeper.errors import ApiError, NodekeeperError, Unreachable, WorkerGroupError
 from nodekeeper.leases import Reservation
-from nodekeeper.worker import WorkerContext, current_worker
+from nodekeeper.worker import GroupWarning, NodeWarning, WorkerContext, current_worker, node_warning
 from nodekeeper.worker_groups import RunningGroup
 
 __all__ = [
     "ApiError",
     "Client",
+    "GroupWarning",
+    "NodeWarning",
     "NodekeeperError",
     "Reservation",
     "RunningGroup",
@@ -16,4 +18,5 @@ __all__ = [
     "WorkerContext",
     "WorkerGroupError",
     "current_worker",
+    "node_warning",
 ]

@@ -3,7 +3,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from nodekeeper.discovery import discover
+from nodekeeper.discovery import discover, present_job_id
 from nodekeeper.leases import Reservation
 from nodekeeper.routes import Json, Resources, Routes
 from nodekeeper.transport import Transport
@@ -67,9 +67,13 @@ class Client(Routes):
         shapes: Iterable[Json] | None = None,
         execution_id: str | None = None,
         ttl_seconds: float = 60,
+        priority: int = 0,
+        owner: str | None = None,
     ) -> Iterator[Reservation]:
         """Hold a request, without padding, for as long as the block runs. It does not wait for the nodes."""
-        reservation = Reservation(self, execution_id or f"reserve-{uuid.uuid4().hex[:12]}", ttl_seconds)
+        reservation = Reservation(
+            self, execution_id or f"reserve-{uuid.uuid4().hex[:12]}", ttl_seconds, priority, owner
+        )
         reservation.update(bundles, shapes=shapes)
         with reservation.held():
             yield reservation
@@ -86,8 +90,13 @@ class Client(Routes):
         ttl_seconds: float = 60,
         start_timeout_seconds: float = 600,
         patience_seconds: float = 5,
+        owner: str | None = None,
+        hook_lead_seconds: float | None = None,
     ) -> Iterator[RunningGroup]:
-        """Start a group, wait until all of it runs, renew its lease, and shut it down after the block."""
+        """Start a group, wait until all of it runs, renew its lease, and shut it down after the block.
+
+        After `ray.init()`, the workers get this job's `runtime_env`, and the job gets their output.
+        """
         created = self.put_worker_group(
             name or f"group-{uuid.uuid4().hex[:12]}",
             num_workers,
@@ -96,6 +105,9 @@ class Client(Routes):
             label_selector=label_selector,
             ttl_seconds=ttl_seconds,
             start_timeout_seconds=start_timeout_seconds,
+            owner=owner,
+            job_id=present_job_id(),
+            hook_lead_seconds=hook_lead_seconds,
         )
         group = RunningGroup(self, created)
         with group.held(patience_seconds):

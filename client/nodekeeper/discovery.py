@@ -19,10 +19,15 @@ class ForJobs(TypedDict):
     certificates: str
 
 
+def present_job_id() -> str | None:
+    # Never imported here: a program that has not done so is no Ray job.
+    ray = sys.modules.get("ray")
+    return str(ray.get_runtime_context().get_job_id()) if ray is not None and ray.is_initialized() else None
+
+
 def discover() -> ForJobs | None:
     text = None
-    # Never imported here: a program that has not done so is no Ray job.
-    if (ray := sys.modules.get("ray")) is not None and ray.is_initialized():
+    if present_job_id():
         text = import_module("ray.experimental.internal_kv")._internal_kv_get(NAME.encode())
     else:
         root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"

@@ -41,10 +41,12 @@ def renewing(what: str, ttl_seconds: float, renew: Callable[[], object]) -> Iter
 class Reservation:
     """A standing resource request. `Client.reserve` makes one."""
 
-    def __init__(self, routes: Routes, execution_id: str, ttl_seconds: float) -> None:
+    def __init__(
+        self, routes: Routes, execution_id: str, ttl_seconds: float, priority: int = 0, owner: str | None = None
+    ) -> None:
         self.execution_id = execution_id
         self._routes = routes
-        self._ttl_seconds = ttl_seconds
+        self._ttl_seconds, self._priority, self._owner = ttl_seconds, priority, owner
         self._shapes: list[Json] = []
         self._lock = threading.RLock()
 
@@ -52,7 +54,13 @@ class Reservation:
         """Replace what is reserved."""
         with self._lock:
             stored = self._routes.put_resource_request(
-                self.execution_id, bundles, shapes=shapes, ttl_seconds=self._ttl_seconds, pad=False
+                self.execution_id,
+                bundles,
+                shapes=shapes,
+                ttl_seconds=self._ttl_seconds,
+                pad=False,
+                priority=self._priority,
+                owner=self._owner,
             )
             self._shapes = list(stored["shapes"])
 

@@ -13,6 +13,11 @@ Resources = Mapping[str, float]
 When = datetime | str | float
 
 
+def _given(**fields: object) -> dict[str, object]:
+    """A 1.0.0 service refuses these fields, so they are sent only when they say something."""
+    return {name: value for name, value in fields.items() if value}
+
+
 class Routes:
     """Replies are plain dictionaries, typed in `nodekeeper.types`. Lists are iterators that page by themselves."""
 
@@ -150,12 +155,15 @@ class Routes:
         shapes: Iterable[Json] | None = None,
         ttl_seconds: float = 60,
         pad: bool = True,
+        priority: int = 0,
+        owner: str | None = None,
     ) -> types.ResourceRequest:
         body = {
             "bundles": None if bundles is None else list(bundles),
             "shapes": None if shapes is None else list(shapes),
             "ttl_seconds": ttl_seconds,
             "pad": pad,
+            **_given(priority=priority, owner=owner),
         }
         # Renewals are many, and repeating one is harmless, so they leave no idempotency key behind.
         reply = self._call("PUT", self._path("/resource-requests/{}", execution_id), body, key="")
@@ -220,6 +228,9 @@ class Routes:
         label_selector: Mapping[str, str] | None = None,
         ttl_seconds: float = 60,
         start_timeout_seconds: float = 600,
+        owner: str | None = None,
+        job_id: str | None = None,
+        hook_lead_seconds: float | None = None,
     ) -> types.WorkerGroup:
         body = {
             "num_workers": num_workers,
@@ -228,11 +239,13 @@ class Routes:
             "label_selector": label_selector or {},
             "ttl_seconds": ttl_seconds,
             "start_timeout_seconds": start_timeout_seconds,
+            **_given(owner=owner, job_id=job_id, hook_lead_seconds=hook_lead_seconds),
         }
         return cast(types.WorkerGroup, self._call("PUT", self._path("/worker-groups/{}", name), body))
 
-    def get_worker_group(self, name: str) -> types.WorkerGroup:
-        return cast(types.WorkerGroup, self._call("GET", self._path("/worker-groups/{}", name)))
+    def get_worker_group(self, name: str, *, group_id: str | None = None) -> types.WorkerGroup:
+        path = self._path("/worker-groups/{}", name)
+        return cast(types.WorkerGroup, self._call("GET", path, query={"group_id": group_id}))
 
     def renew_worker_group(self, name: str, *, group_id: str | None = None) -> types.WorkerGroup:
         path = self._path("/worker-groups/{}/renew", name)
@@ -251,6 +264,14 @@ class Routes:
 
     def get_holds(self, instance_id: str) -> types.Holds:
         return cast(types.Holds, self._call("GET", self._path("/instances/{}/holds", instance_id)))
+
+    def get_waiting(self) -> types.Waiting:
+        path = self._path("/waiting")
+        reply = cast(types.Waiting, self._call("GET", path))
+        if reply["next_cursor"] is not None:
+            reply["items"] += self._pages(path, cursor=reply["next_cursor"])
+            reply["next_cursor"] = None
+        return reply
 
     def list_problems(self) -> Iterator[types.Problem]:
         return self._pages(self._path("/problems"))

@@ -285,6 +285,7 @@ class Problem(TypedDict):
         "head_moved",
         "suspected_leak",
         "not_seen_to_end",
+        "demand_waiting",
         "stuck_instance",
         "launches_failing",
         "install_failing",
@@ -355,6 +356,35 @@ class SteeringPlan(TypedDict):
     return_at_once: int
 
 
+class Wait(TypedDict):
+    resources: dict[str, float]
+    count: int
+    label_selector: dict[str, str]
+    source: Literal["task", "actor", "task_or_actor", "placement_group", "worker_group", "request"]
+    name: str | None
+    owner: str | None
+    since: str
+    reason: Literal[
+        "launching",
+        "installing",
+        "no_capacity",
+        "launch_error",
+        "blocked",
+        "max_workers",
+        "fits_no_node_type",
+        "autoscaler_silent",
+        "unknown",
+    ]
+    detail: str
+
+
+class Waiting(TypedDict):
+    items: list[Wait]
+    next_cursor: str | None
+    total: int
+    caveat: str | None
+
+
 class Withheld(TypedDict):
     resources: dict[str, float]
     count: int
@@ -375,12 +405,15 @@ class WorkerGroup(TypedDict):
     name: str
     id: str
     state: Literal["pending", "running", "stopping", "stopped", "failed"]
+    owner: str | None
+    job_id: str | None
     num_workers: int
     resources_per_worker: dict[str, float]
     strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
     label_selector: dict[str, str]
     ttl_seconds: float
     start_timeout_seconds: float
+    hook_lead_seconds: float
     created_at: str
     started_at: str | None
     ended_at: str | None
@@ -503,6 +536,8 @@ class ResourceRequest(TypedDict):
     shapes: list[Shape]
     requested: dict[str, float]
     pad: bool
+    priority: int
+    owner: str | None
     created_at: str
     updated_at: str
     expires_at: str

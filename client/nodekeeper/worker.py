@@ -1,11 +1,26 @@
-"""What a function sees of its worker, inside `group.run`.
+"""What running work sees: its node's warning, and inside `group.run` its worker.
 
 This module travels to the workers by value, so it imports nothing else of this package.
 """
 
 import sys
+import time
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypedDict, cast
+
+_ASK_EVERY_SECONDS = 1
+
+
+class NodeWarning(TypedDict):
+    deadline: float | None
+    """When the node is expected to end, in Unix seconds. None if Ray was given no time."""
+
+
+class GroupWarning(NodeWarning):
+    """Its deadline is the earliest of the group's."""
+
+    ranks: list[int]
+    """The workers whose nodes are draining."""
 
 
 class WorkerContext(Protocol):
@@ -16,6 +31,8 @@ class WorkerContext(Protocol):
     local_world_size: int
     state: dict[str, Any]
     """Kept from one `run` to the next."""
+    warning: GroupWarning | None
+    """Set once any node of the group is draining. Workers do not learn of it at the same instant."""
 
     def barrier(self, timeout: float = 600) -> None:
         """Wait for every worker. Raises TimeoutError, which names the ranks that did not come."""
@@ -24,7 +41,10 @@ class WorkerContext(Protocol):
         """Every worker calls this, and each gets the value that rank 0 gave."""
 
     def on_shutdown(self, hook: Callable[[], object]) -> Callable[[], object]:
-        """Have this called when the group is shut down, even while `run` is busy."""
+        """Have this called once, even while `run` is busy: at shutdown, or shortly before a warning's deadline."""
+
+    def on_warning(self, listener: Callable[[GroupWarning], object]) -> Callable[[GroupWarning], object]:
+        """Have this called on a thread each time that `warning` changes, and at once if there is one already."""
 
 
 def current_worker() -> "WorkerContext":
@@ -32,3 +52,20 @@ def current_worker() -> "WorkerContext":
     if module is None:
         raise RuntimeError("current_worker() works only in a function that `group.run` has sent to a worker")
     return cast("WorkerContext", module.context)
+
+
+_draining: dict[str, int] = {}
+_asked_at = float("-inf")
+
+
+def node_warning() -> "NodeWarning | None":
+    """None unless this process's node is draining. Ray is asked at most once a second, and Nodekeeper never."""
+    global _draining, _asked_at
+    import ray
+
+    if not ray.is_initialized():
+        raise RuntimeError("node_warning() works only in a Ray task or actor, or after ray.init()")
+    if abs(time.time() - _asked_at) >= _ASK_EVERY_SECONDS:
+        _draining, _asked_at = ray._private.state.state.get_draining_nodes(), time.time()
+    deadline_ms = _draining.get(ray.get_runtime_context().get_node_id())
+    return None if deadline_ms is None else {"deadline": deadline_ms / 1000 or None}

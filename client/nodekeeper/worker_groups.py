@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.2
 _CLEAN_UP_SECONDS = 60
+_NO_JOB = ". Workers get the job's runtime_env only if ray.init() is called before the group is started."
 
 
 class RunningGroup:
@@ -50,7 +51,9 @@ class RunningGroup:
             try:
                 results[rank] = ray.get(finished)
             except ray.exceptions.RayTaskError as error:
-                raise WorkerGroupError("worker_raised", f"Rank {rank} raised {error.cause!r}", rank) from error
+                lacks_job = isinstance(error.cause, ImportError) and not self.info.get("job_id")
+                detail = f"Rank {rank} raised {error.cause!r}" + _NO_JOB * lacks_job
+                raise WorkerGroupError("worker_raised", detail, rank) from error
             except ray.exceptions.RayError as error:
                 raise WorkerGroupError("worker_died", f"The worker of rank {rank} is gone: {error}", rank) from error
         return [results[rank] for rank in range(len(results))]
@@ -96,10 +99,10 @@ class RunningGroup:
             time.sleep(_POLL_SECONDS)
             try:
                 with suppress(Unreachable):
-                    latest = self._routes.get_worker_group(self.name)
-                    if latest["id"] != self.info["id"]:
-                        return
-                    self.info = latest
+                    self.info = self._routes.get_worker_group(self.name, group_id=self.info["id"])
             except ApiError as error:
+                if error.code == "not_found":
+                    # It has stopped, and its name is in use again.
+                    return
                 if error.status < 500:
                     raise

@@ -21,6 +21,10 @@ _INSTALL_MEMORY_SECONDS = 4 * 3_600
 # A quota, a permission or a setting does not mend itself, but someone may have mended it.
 _REFUSAL_PENALTY = 0.9
 _REFUSAL_MEMORY_SECONDS = 3_600
+# So many failed installs in a row are the type's fault, and not a machine's.
+BAD_INSTALLS = 3
+# A type counts as failing for this long after its last failed launch.
+LAUNCH_FAILING_SECONDS = 900
 
 PoolOutcome = Literal["launched", "launch_failed", "preempted", "rebalance"]
 TypeOutcome = Literal["timed_out", "seen_running", "installed", "install_failed"]

@@ -107,6 +107,11 @@ class Change(View):
     tallies: defaultdict[tuple[str, str, str], float] = field(default_factory=lambda: defaultdict(float))
     topics: set[Topic] = field(default_factory=set)
 
+    @property
+    def token_name(self) -> str | None:
+        """None on a service that has no tokens."""
+        return self.actor if self.settings.tokens else None
+
     def emit(
         self,
         type: EventType,

@@ -35,6 +35,11 @@ class Machine:
         amounts = ((self.amount(name), units) for name, units in shape.resources)
         return min((have // units for have, units in amounts if have != math.inf), default=math.inf)
 
+    def is_in_doubt(self, shape: Shape) -> bool:
+        """Whether any room for the shape rests on something that is not known."""
+        unknown_label = any(key not in (self.labels or {}) for key, _ in shape.selector)
+        return unknown_label or any(self.amount(name) == math.inf for name, _ in shape.resources)
+
     def _may_match(self, key: str, text: str) -> bool:
         if self.labels is None or (self.declared and key not in self.labels and key.startswith("ray.io/")):
             return True

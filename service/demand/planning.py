@@ -1,7 +1,7 @@
 """Choose what to push to Ray.
 
 Ray ignores the whole constraint if any bundle cannot fit, so one bad request would void everyone's.
-What does not fit is left out: padding first, then the newest requests.
+What does not fit is left out: padding first, then the requests of the lowest priority, and of those the newest.
 """
 
 import math
@@ -16,8 +16,8 @@ from service.demand.rules import ONE_CPU
 
 REASONS = {
     "fits_no_node_type": "No node type that the autoscaler may launch can hold this bundle.",
-    "over_capacity": "With older requests, it is more than the cluster can hold at max_workers.",
-    "push_limit": "With older requests, it is more than demand.max_pushed_bundles.",
+    "over_capacity": "With the requests ahead of it, it is more than the cluster can hold at max_workers.",
+    "push_limit": "With the requests ahead of it, it is more than demand.max_pushed_bundles.",
     "infeasible": "Ray's autoscaler reported that the demand cannot be met with this in it.",
     "probing": "Ray's autoscaler reported that the demand cannot be met; this waits while the cause is found.",
 }
@@ -89,7 +89,7 @@ def all_fits(counts: Counter[Shape], capacity: Capacity, max_bundles: int, verdi
 
 
 def make_plan(items: Iterable[Item], padding: int, capacity: Capacity, max_bundles: int, verdicts: Verdicts) -> Plan:
-    """`items` are oldest first. Each goes in whole or not at all, so a huge one takes nobody's room."""
+    """`items` are in order of rank. Each goes in whole or not at all, so a huge one takes nobody's room."""
     load, plan, admitted = _Load(capacity, max_bundles), Plan(Counter()), []
     for item in items:
         room, obstacle = load.room(item.shape)

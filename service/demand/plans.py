@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from nodekeeper.seam.shapes import Shape
 from schemas.demand import Withheld
+from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Fact, cluster_limits
-from service.database.change import View
+from service.database.change import View, read_counters
 from service.demand.capacity import Capacity
 from service.demand.planning import REASONS, Item, Plan, Verdicts, all_fits, make_plan
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
@@ -16,6 +17,8 @@ from service.demand.sums import Sums
 
 _WITHHELD_SHOWN = 100
 _VERDICT_SECONDS = 3_600
+# Up to this many requests, a read works out `withheld` itself. Beyond it, it shows the pusher's last plan.
+_PLANNED_ON_READ = 50
 
 
 class StoredVerdicts(Fact):
@@ -80,6 +83,16 @@ def withheld_of(plan: Plan) -> list[Withheld]:
         Withheld(execution_id=item.execution_id, code=code, reason=REASONS[code], **shape_reply(*item[1:]))
         for item, code in plan.withheld[:_WITHHELD_SHOWN]
     ]
+
+
+def read_withheld(view: View, sums: Sums) -> tuple[list[Withheld], int]:
+    if not (sums.counts and Capabilities(view).acts_on_ray):
+        return [], 0
+    if read_counters(view).stored_requests <= _PLANNED_ON_READ:
+        plan = plan_push(view, read_plan_inputs(view, sums))
+        return withheld_of(plan), len(plan.withheld)
+    record = PushRecord.load(view)
+    return record.withheld, record.withheld_count
 
 
 def _parse(counts: dict[str, int]) -> Counter[Shape]:

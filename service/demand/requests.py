@@ -30,7 +30,9 @@ _EXPIRY_BATCH = 500
 _SHORTEST_GRACE_SECONDS, LONGEST_GRACE_SECONDS = 15, 60
 _IN_CLUSTER = select(requests).where(requests.c.cluster == bindparam("cluster"))
 _ONE = _IN_CLUSTER.where(requests.c.execution_id == bindparam("execution_id"))
-_LIVE = _IN_CLUSTER.where(requests.c.expires_at > bindparam("now")).order_by(requests.c.position)
+_LIVE = _IN_CLUSTER.where(requests.c.expires_at > bindparam("now")).order_by(
+    requests.c.priority.desc(), requests.c.position
+)
 _EXPIRED = _IN_CLUSTER.where(requests.c.expires_at <= bindparam("now"))
 _SOME_EXPIRED = _EXPIRED.limit(_EXPIRY_BATCH)
 _ANY_EXPIRED = select(requests.c.cluster).where(requests.c.expires_at <= bindparam("now"))
@@ -50,6 +52,8 @@ class StoredRequest(NamedTuple):
     expires_at: float
     pad: bool
     shapes: str
+    owner: str | None
+    priority: int
 
 
 def shapes_of(row: StoredRequest) -> Counter[Shape]:
@@ -73,7 +77,15 @@ def checked_shapes(request: ResourceRequestInput) -> Counter[Shape]:
     return counts
 
 
-def put_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: float, pad: bool) -> ResourceRequest:
+def put_request(
+    change: Change,
+    execution_id: str,
+    counts: Counter[Shape],
+    ttl: float,
+    pad: bool,
+    owner: str | None = None,
+    priority: int = 0,
+) -> ResourceRequest:
     caps, counters = change.settings.limits, change.counters
     if counters.stored_requests >= caps.requests_per_cluster or counters.stored_shapes >= caps.shapes_per_cluster:
         expire_requests(change)
@@ -88,7 +100,11 @@ def put_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: 
     position, created_at = (old.position, old.created_at) if old else (counters.last_event + 1, change.now)
     stored = {shape.text: count for shape, count in counts.items()}
     # A renewal changes no sum, and is not news.
-    if old is None or old.pad != pad or orjson.loads(old.shapes) != stored:
+    if (
+        old is None
+        or (old.pad, old.owner, old.priority) != (pad, owner, priority)
+        or orjson.loads(old.shapes) != stored
+    ):
         shapes_before = counters.stored_shapes
         _adjust_sums(change, added=[(stored, pad)], removed=[(orjson.loads(old.shapes), old.pad)] if old else [])
         if counters.stored_shapes > max(caps.shapes_per_cluster, shapes_before):
@@ -96,9 +112,10 @@ def put_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: 
         data = {"execution_id": execution_id, "bundles": counts.total(), "requested": sum_amounts(counts)}
         change.emit("resource_request.updated", data)
     times = (created_at, change.now, change.now + ttl)
-    row = (change.cluster, execution_id, position, *times, pad, orjson.dumps(stored).decode())
-    upsert_rows(change.db, requests, [row], ("updated_at", "expires_at", "pad", "shapes"))
-    return _reply(execution_id, counts, pad, *times)
+    shapes = orjson.dumps(stored).decode()
+    row = StoredRequest(change.cluster, execution_id, position, *times, pad, shapes, owner, priority)
+    upsert_rows(change.db, requests, [row], ("updated_at", "expires_at", "pad", "shapes", "owner", "priority"))
+    return _reply(row, counts)
 
 
 def replace_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: float) -> None:
@@ -133,7 +150,7 @@ def list_requests(view: View, paging: Paging) -> ResourceRequestPage:
 
 
 def live_requests(view: View) -> list[StoredRequest]:
-    """Oldest first."""
+    """In the order in which they are served: by priority, and then oldest first."""
     return _load(view, _LIVE, now=view.now)
 
 
@@ -208,23 +225,18 @@ def _adjust_sums(
 
 
 def _present(row: StoredRequest) -> ResourceRequest:
-    return _reply(row.execution_id, shapes_of(row), row.pad, row.created_at, row.updated_at, row.expires_at)
+    return _reply(row, shapes_of(row))
 
 
-def _reply(
-    execution_id: str,
-    counts: Counter[Shape],
-    pad: bool,
-    created_at: float,
-    updated_at: float,
-    expires_at: float,
-) -> ResourceRequest:
+def _reply(row: StoredRequest, counts: Counter[Shape]) -> ResourceRequest:
     return ResourceRequest(
-        execution_id=execution_id,
+        execution_id=row.execution_id,
         shapes=[ShapeReply(**shape_reply(shape, count)) for shape, count in counts.items()],
         requested=sum_amounts(counts),
-        pad=pad,
-        created_at=created_at,
-        updated_at=updated_at,
-        expires_at=expires_at,
+        pad=row.pad,
+        priority=row.priority,
+        owner=row.owner,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+        expires_at=row.expires_at,
     )

@@ -20,6 +20,8 @@ class ResourceRequestRow(Stored, table=True):
     pad: bool
     # JSON: bundles by the text of their shape.
     shapes: str = string()
+    owner: str | None = string()
+    priority: int = integer(default="0")
 
 
 class DemandShapeRow(Stored, table=True):

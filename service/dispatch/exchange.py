@@ -18,6 +18,7 @@ from service.demand.pusher import Pusher
 from service.errors import ServiceError, Unavailable
 from service.updates.heads import require_head
 from service.updates.left_notices import take_left_notices
+from service.waiting.records import changed_backlog, record_backlog
 from service.worker_groups.work import fail_groups, live_groups
 
 log = structlog.get_logger()
@@ -77,7 +78,10 @@ async def _orders(
 def _is_news(view: View, sighting: Sighting) -> bool:
     if sighting.nodes or sighting.lost or sighting.swept or _new_health(view, sighting.head):
         return True
-    return isinstance(sighting.head, Head) and _totals(sighting.head) != Totals.load(view)
+    head, backlog = sighting.head, sighting.backlog
+    if isinstance(head, Failed):
+        return False
+    return _totals(head) != Totals.load(view) or bool(backlog and changed_backlog(view, backlog, head.session_name))
 
 
 def _take_in(change: Change, sighting: Sighting) -> None:
@@ -89,6 +93,8 @@ def _take_in(change: Change, sighting: Sighting) -> None:
     if isinstance(head, Head) and (totals := _totals(head)) != Totals.load(change):
         totals.save(change)
         change.emit("resources.updated", {"total": totals.resources})
+    if isinstance(head, Head) and sighting.backlog:
+        record_backlog(change, sighting.backlog, head.session_name)
     if sighting.lost:
         fail_groups(change, sighting.lost)
     if sighting.swept:

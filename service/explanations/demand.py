@@ -4,19 +4,15 @@ from collections import defaultdict
 
 from nodekeeper.seam.shapes import Shape
 from schemas import limits
-from schemas.demand import Demand, DemandShape, Withheld
+from schemas.demand import Demand, DemandShape
 from schemas.errors import Code
-from service.clusters.capabilities import Capabilities
-from service.database.change import View, read_counters
-from service.demand.plans import PushRecord, plan_push, read_plan_inputs, withheld_of
+from service.database.change import View
+from service.demand.plans import read_withheld
 from service.demand.requests import live_requests, shape_reply, shapes_of
 from service.demand.rules import sum_amounts
-from service.demand.sums import Sums, read_sums
+from service.demand.sums import read_sums
 from service.errors import invalid_field
 from service.worker_groups.records import pending_demand
-
-# Up to this many requests, a read works out `withheld` itself. Beyond it, it shows the pusher's last plan.
-_PLANNED_ON_READ = 50
 
 
 def read_demand(view: View, *, expand: bool = False, owners: bool = False) -> Demand:
@@ -40,16 +36,6 @@ def read_demand(view: View, *, expand: bool = False, owners: bool = False) -> De
         message = f"the limit is {limits.BUNDLES_PER_REQUEST:,} bundles; read `shapes`, which has counts"
         raise invalid_field("expand", message, Code.LIMIT_EXCEEDED)
     return demand
-
-
-def read_withheld(view: View, sums: Sums) -> tuple[list[Withheld], int]:
-    if not (sums.counts and Capabilities(view).acts_on_ray):
-        return [], 0
-    if read_counters(view).stored_requests <= _PLANNED_ON_READ:
-        plan = plan_push(view, read_plan_inputs(view, sums))
-        return withheld_of(plan), len(plan.withheld)
-    record = PushRecord.load(view)
-    return record.withheld, record.withheld_count
 
 
 def _owners(view: View) -> defaultdict[Shape, dict[str, int]]:

@@ -13,22 +13,25 @@ from schemas.fields import format_time
 from schemas.instances import Status
 from service.availability.failures import REMEDIES
 from service.availability.recording import stored_types
+from service.availability.rules import BAD_INSTALLS, LAUNCH_FAILING_SECONDS
 from service.availability.scores import known_types
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits
 from service.clusters.nodes import KnownNode, idle_nodes
 from service.clusters.replicas import last_watched
-from service.clusters.state import SILENCE_SECONDS, ended_since
+from service.clusters.state import ended_since
 from service.database.batches import PerCluster
-from service.database.change import View, read_counters
+from service.database.change import View
 from service.database.statements import select_rows
 from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
 from service.demand.sums import read_sums
 from service.events.webhooks import Delivery, hooks_for
+from service.explanations.long_waits import survey_long_waits
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
 from service.instances.rules import JOINED, LIVE, InstanceRecord
+from service.instances.silence import silent_since
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
 from service.steering.advice import Advice
@@ -69,12 +72,10 @@ _OLDEST_OVERDUE = (
     .limit(bindparam("limit"))
 )
 _IDLE_LEAK_SECONDS = 3_600
-_UPDATE_SILENCE_SECONDS = 1_800
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
 _ORDER = get_args(ProblemKind)
 _LINGERING_SECONDS = 1_800
-_LAUNCH_FAILING_SECONDS = 900
 _INSTALL_FAILING_SECONDS = 86_400
 _GROUP_STOP_SECONDS = 120
 _CHECK_CLOUD = "Look for the machine in the cloud's console, and terminate it if it is there."
@@ -89,6 +90,7 @@ def survey_problems(view: View, limit: int) -> Survey:
     _silent_autoscaler(survey)
     _interrupted_head(survey)
     _stale_config(survey)
+    survey_long_waits(survey)
     _failing_types(survey)
     _lingering_stand_ins(survey)
     _stuck_groups(survey)
@@ -140,16 +142,7 @@ def _overdue_instances(survey: Survey) -> None:
 
 def _silent_autoscaler(survey: Survey) -> None:
     view = survey.view
-    heartbeat, updated_at = Heartbeat.load(view), read_counters(view).updated_at
-    # The adapter's heartbeats go on while the autoscaler itself is stuck.
-    heard_at = max((heartbeat.at or 0) - heartbeat.report.loop_age_seconds, updated_at or 0)
-    if heartbeat.at is not None:
-        silent = view.now - heard_at > SILENCE_SECONDS and bool(live_counts(view))
-    else:
-        # Without heartbeats a steady cluster is rightly silent. One with instances in motion is not.
-        overdue = view.now - heard_at > _UPDATE_SILENCE_SECONDS
-        silent = overdue and any(row.status != "RAY_RUNNING" for row in live_counts(view))
-    if silent:
+    if (heard_at := silent_since(view)) is not None and live_counts(view):
         detail = f"The autoscaler has not been heard from for {describe_span(view.now - heard_at)}."
         survey.add(
             "autoscaler_silent",
@@ -196,7 +189,7 @@ def _failing_types(survey: Survey) -> None:
     for name, state in stored_types(view).items():
         if not (state.failed_in_a_row or state.install_failures_in_a_row) or name not in known_types(view):
             continue
-        recent = view.now - (state.failed_at or 0) < _LAUNCH_FAILING_SECONDS
+        recent = view.now - (state.failed_at or 0) < LAUNCH_FAILING_SECONDS
         count = state.failed_in_a_row
         if (count >= _FAILURES and recent) or (count and _has_overdue_launch(view, name)):
             launches = f"The last {count:,} launches" if count > 1 else "The last launch"
@@ -204,7 +197,7 @@ def _failing_types(survey: Survey) -> None:
             since = state.failing_since or view.now
             survey.add("launches_failing", since, detail, REMEDIES[state.failure_kind], node_type=name)
         recent = view.now - (state.last_install_failure_at or 0) < _INSTALL_FAILING_SECONDS
-        if state.install_failures_in_a_row >= _FAILURES and recent:
+        if state.install_failures_in_a_row >= BAD_INSTALLS and recent:
             detail = f"The last {state.install_failures_in_a_row} nodes of the type {name} failed to install."
             remedy = "Read the output of a failed install, fix the image or the commands, and reset the type."
             survey.add("install_failing", state.install_failing_since or view.now, detail, remedy, node_type=name)

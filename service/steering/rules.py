@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nodekeeper.base.timing import backoff
 from schemas.fields import format_time
 from schemas.steering import Market, Steering
-from service.availability.rules import PoolState, TypeState
+from service.availability.rules import BAD_INSTALLS, PoolState, TypeState
 from service.config.model import SteeringSettings
 
 # The first rest and the longest. Each failure in a row doubles it.
@@ -17,7 +17,6 @@ _QUOTA_REST = (300, 1_800)
 _MISTAKE_REST = (600, 3_600)
 # A cloud that is taking machines back may still grant one, only to take that too.
 _PREEMPTION_REST_SECONDS = 300
-_BAD_INSTALLS = 3
 MOST_RETURNS_AT_ONCE = 100
 
 
@@ -98,7 +97,7 @@ def _rests(pool: PoolState, own: TypeState) -> Iterator[tuple[float, str]]:
     if own.refusals_in_a_row:
         lengths = _QUOTA_REST if own.refusal_kind == "quota" else _MISTAKE_REST
         yield end(own.refused_at, lengths, own.refusals_in_a_row), f"The cloud refuses it: a {own.refusal_kind} error."
-    if (excess := own.install_failures_in_a_row - _BAD_INSTALLS) >= 0:
+    if (excess := own.install_failures_in_a_row - BAD_INSTALLS) >= 0:
         yield end(own.last_install_failure_at, _MISTAKE_REST, excess + 1), "Its installs keep failing."
 
 

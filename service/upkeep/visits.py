@@ -5,6 +5,7 @@ from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
 from service.steering.advice import announce_changes
 from service.upkeep.retention import bury, prune, pruning_pause, remove_if_long_ended
+from service.waiting.shortfall import note_shortfall
 
 
 def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
@@ -21,6 +22,7 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
         count_overdue(change)
     advice = announce_changes(change)
     take_sample(change)
+    note_shortfall(change)
     reviews = [
         next_overdue(change),
         next_drift(change, advice.states.values()),

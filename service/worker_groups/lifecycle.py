@@ -13,7 +13,14 @@ from schemas.worker_groups import GroupState, WorkerGroup, WorkerGroupInput
 from service.database.change import Change
 from service.errors import ServiceError
 from service.operations.records import OperationSet, load_operations
-from service.worker_groups.records import count_groups, find_group, present_group, require_group, save_group
+from service.worker_groups.records import (
+    count_groups,
+    find_group,
+    keep_on_record,
+    present_group,
+    require_group,
+    save_group,
+)
 from service.worker_groups.rules import LIVE_STATES, Group
 from service.worker_groups.tables import worker_groups
 
@@ -40,11 +47,14 @@ def put_group(change: Change, name: str, spec: WorkerGroupInput) -> WorkerGroup:
     cap = change.settings.limits.worker_groups_per_cluster
     if sum(count_groups(change, LIVE_STATES).values()) >= cap:
         raise ServiceError(Code.TOO_MANY, f"A cluster may have {cap:,} live groups (limits.worker_groups_per_cluster).")
+    if existing and existing.state == "failed":
+        keep_on_record(change, existing)
     group = Group(
         name=name,
         id=f"wg-{secrets.token_hex(8)}",
         position=change.counters.last_event + 1,
         spec=spec,
+        owner=spec.owner or change.token_name,
         created_at=change.now,
         expires_at=change.now + spec.ttl_seconds,
     )

@@ -12,7 +12,7 @@ from service.database.change import Change, View
 from service.database.paging import Paging
 from service.errors import ServiceError
 from service.worker_groups.rules import Group
-from service.worker_groups.tables import worker_groups
+from service.worker_groups.tables import former_groups, worker_groups
 
 _IN_CLUSTER = select(worker_groups.c.record).where(worker_groups.c.cluster == bindparam("cluster"))
 _BY_NAME = _IN_CLUSTER.where(worker_groups.c.name == bindparam("name"))
@@ -33,6 +33,21 @@ def require_group(view: View, name: str, group_id: str | None = None) -> Group:
     return group
 
 
+def recall_group(view: View, name: str, group_id: str | None) -> Group:
+    """With an id, also a failed group whose name has been used again."""
+    query = select(former_groups.c.record).where(
+        former_groups.c.cluster == view.cluster, former_groups.c.id == group_id
+    )
+    record = view.db.execute(query).scalar() if group_id else None
+    former = None if record is None else Group.model_validate_json(record)
+    return former if former and former.name == name else require_group(view, name, group_id)
+
+
+def keep_on_record(change: Change, group: Group) -> None:
+    row = (change.cluster, group.id, group.position, group.ended_at, group.model_dump_json())
+    upsert_rows(change.db, former_groups, [row])
+
+
 def groups_in(view: View, *states: GroupState) -> list[Group]:
     return [Group.model_validate_json(record) for state in states for (record,) in view.rows(_BY_STATE, state=state)]
 
@@ -49,14 +64,18 @@ def save_group(change: Change, group: Group) -> None:
 
 def present_group(view: View, group: Group) -> WorkerGroup:
     names = {"namespace": namespace_of(view.cluster), "sync_actor_name": group.parts.sync_actor}
-    return WorkerGroup.model_validate({**dict(group), **dict(group.spec), **names})
+    return WorkerGroup.model_validate({**dict(group.spec), **dict(group), **names})
 
 
 def list_groups(view: View, state: GroupState | None, paging: Paging) -> WorkerGroupPage:
-    query = select(worker_groups).where(worker_groups.c.cluster == view.cluster)
+    query, former = (
+        select(table.c.position, table.c.record).where(table.c.cluster == view.cluster)
+        for table in (worker_groups, former_groups)
+    )
     if state is not None:
         query = query.where(worker_groups.c.state == state)
-    rows, cursor = paging.fetch(view.db, query, worker_groups.c.position)
+    listed = (query.union_all(former) if state in (None, "failed") else query).subquery()
+    rows, cursor = paging.fetch(view.db, select(listed), listed.c.position)
     items = [present_group(view, Group.model_validate_json(row.record)) for row in rows]
     return WorkerGroupPage(items=items, next_cursor=cursor)
 

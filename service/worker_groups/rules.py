@@ -14,6 +14,7 @@ class Group(BaseModel):
     id: str
     position: int
     spec: WorkerGroupInput
+    owner: str | None = None
     state: GroupState = "pending"
     created_at: float
     expires_at: float

@@ -18,4 +18,17 @@ class WorkerGroupRow(Stored, table=True):
     record: str = string()
 
 
+class FormerGroupRow(Stored, table=True):
+    """A failed group whose name has been used again."""
+
+    __tablename__ = "former_worker_groups"
+
+    cluster: str = string(key=True)
+    id: str = string(key=True)
+    position: int = integer()
+    ended_at: float = double()
+    record: str = string()
+
+
 worker_groups = WorkerGroupRow.__table__
+former_groups = FormerGroupRow.__table__

@@ -19,7 +19,13 @@ def group_work(change: Change, operation: OperationRecord) -> StartGroup | StopG
         return StopGroup(group.parts, group.placement_group_id is not None, group.hooks_called, group.patience_seconds)
     spec = group.spec
     return StartGroup(
-        group.parts, spec.resources_per_worker, spec.strategy, spec.label_selector, spec.start_timeout_seconds
+        group.parts,
+        spec.resources_per_worker,
+        spec.strategy,
+        spec.label_selector,
+        spec.start_timeout_seconds,
+        spec.job_id,
+        spec.hook_lead_seconds,
     )
 
 

@@ -38,6 +38,9 @@ def test_each_reading_command_has_a_table_and_json_and_prints_no_control_code(se
         (["logs", f"vm-{name}"], "no disk"),
         (["scores"], "A launch failed"),
         (["demand"], "3 x CPU=2 GPU=1"),
+        (["why"], "3 x CPU=2 GPU=1 (request job), waiting"),
+        (["why", "JOB"], "unknown: Nodekeeper does not know this cluster's node types"),
+        (["why", "other"], "1 more, of other owners"),
         (["events"], "operation.failed"),
     ):
         text = run(service, *words).stdout

@@ -13,7 +13,7 @@ grpc, pb = protos().grpc, protos().autoscaler_pb2
 
 class FakeGcs:
     def __init__(self, token=None, delay=0.0, credentials=None, namespaces=False):
-        """With `namespaces` it answers that Ray has no actors and no placement groups. Without, such calls fail."""
+        """With `namespaces` it has tables of jobs and their work, with nothing named. Without, such calls fail."""
         self._namespaces = namespaces
         # The token and the time of every call.
         self.callers = deque(maxlen=100_000)
@@ -26,6 +26,9 @@ class FakeGcs:
         # Plays the autoscaler: a function from the constraint's bundles to whether they fit.
         self.fits = None
         self.session_name, self.store = "", {}
+        # Pending work, the rows of Ray's other tables, and how often those were read.
+        self.pending, self.gangs, self.infeasible = [], [], False
+        self.jobs, self.tasks, self.actors, self.placements, self.table_reads = {}, [], [], [], 0
         self._version, self._looked_at = 0, int(time.monotonic())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -56,6 +59,27 @@ class FakeGcs:
         entries = [{"request": {"resources_bundle": resources}, "count": count} for resources, count in bundles]
         self.constraint = pb.ClusterResourceConstraint(resource_requests=entries)
 
+    def add_job(self, job_id, **metadata):
+        self.jobs[job_id] = {"job_id": bytes.fromhex(job_id), "config": {"metadata": metadata}}
+
+    def wants(self, resources, count=1):
+        self.pending = [*self.pending, {"request": {"resources_bundle": resources}, "count": count}]
+
+    def add_task(self, job_id, resources, since):
+        info, job = {"type": "NORMAL_TASK", "required_resources": resources}, bytes.fromhex(job_id)
+        times = {protos().common_pb2.PENDING_NODE_ASSIGNMENT: int(since * 1e9)}
+        self.tasks.append({"job_id": job, "task_info": info, "state_updates": {"state_ts_ns": times}})
+
+    def add_actor(self, job_id, resources):
+        self.actors.append({"job_id": bytes.fromhex(job_id), "required_resources": resources, "state": "RESTARTING"})
+
+    def wants_gang(self, job_id, name, bundles, strategy="PACK"):
+        group_id = f"{len(self.placements):028x}{job_id}"
+        row = {"placement_group_id": bytes.fromhex(group_id), "name": name, "creator_job_id": bytes.fromhex(job_id)}
+        self.placements.append(row)
+        requests = [{"resources_bundle": bundle} for bundle in bundles]
+        self.gangs.append({"requests": requests, "details": f"{group_id}:{strategy}|PENDING"})
+
     def restart(self, session_name):
         self.constraint, self.session_name = None, session_name
 
@@ -72,6 +96,8 @@ class FakeGcs:
             protos().gcs_service_pb2_grpc.add_InternalKVGcsServiceServicer_to_server(_Store(self), server)
             if self._namespaces:
                 services = protos().gcs_service_pb2_grpc
+                services.add_JobInfoGcsServiceServicer_to_server(_Jobs(self), server)
+                services.add_TaskInfoGcsServiceServicer_to_server(_Tasks(self), server)
                 services.add_ActorInfoGcsServiceServicer_to_server(_Actors(self), server)
                 services.add_PlacementGroupInfoGcsServiceServicer_to_server(_PlacementGroups(self), server)
             if self._credentials:
@@ -107,6 +133,8 @@ class FakeGcs:
             cluster_resource_state_version=self._version,
             cluster_session_name=self.session_name,
             node_states=list(self.nodes.values()),
+            pending_resource_requests=self.pending,
+            pending_gang_resource_requests=self.gangs,
             cluster_resource_constraints=[] if self.constraint is None else [self.constraint],
         )
 
@@ -123,6 +151,11 @@ class _Autoscaler(protos().autoscaler_pb2_grpc.AutoscalerStateServiceServicer):
     async def GetClusterStatus(self, request, context):
         gcs, reply = self._gcs, pb.GetClusterStatusReply()
         await gcs.admit(context)
+        if gcs.infeasible:
+            requests = {"infeasible_resource_requests": [entry["request"] for entry in gcs.pending]}
+            reply = pb.GetClusterStatusReply(
+                autoscaling_state={**requests, "infeasible_gang_resource_requests": gcs.gangs}
+            )
         if gcs.fits:
             reply.autoscaling_state.last_seen_cluster_resource_state_version = (
                 gcs.state().cluster_resource_state_version
@@ -205,6 +238,12 @@ class _Actors(protos().gcs_service_pb2_grpc.ActorInfoGcsServiceServicer):
         await self._gcs.admit(context)
         return protos().gcs_service_pb2.ListNamedActorsReply()
 
+    async def GetAllActorInfo(self, request, context):
+        self._gcs.table_reads += 1
+        actors = protos().gcs_service_pb2.GetAllActorInfoReply(actor_table_data=self._gcs.actors).actor_table_data
+        found = [actor for actor in actors if actor.state == request.filters.state]
+        return protos().gcs_service_pb2.GetAllActorInfoReply(actor_table_data=found[: request.limit])
+
 
 class _PlacementGroups(protos().gcs_service_pb2_grpc.PlacementGroupInfoGcsServiceServicer):
     def __init__(self, gcs):
@@ -213,3 +252,25 @@ class _PlacementGroups(protos().gcs_service_pb2_grpc.PlacementGroupInfoGcsServic
     async def GetAllPlacementGroup(self, request, context):
         await self._gcs.admit(context)
         return protos().gcs_service_pb2.GetAllPlacementGroupReply()
+
+    async def GetPlacementGroup(self, request, context):
+        (row,) = [row for row in self._gcs.placements if row["placement_group_id"] == request.placement_group_id]
+        return protos().gcs_service_pb2.GetPlacementGroupReply(placement_group_table_data=row)
+
+
+class _Jobs(protos().gcs_service_pb2_grpc.JobInfoGcsServiceServicer):
+    def __init__(self, gcs):
+        self._gcs = gcs
+
+    async def GetAllJobInfo(self, request, context):
+        job = self._gcs.jobs.get(request.job_or_submission_id)
+        return protos().gcs_service_pb2.GetAllJobInfoReply(job_info_list=[job] if job else [])
+
+
+class _Tasks(protos().gcs_service_pb2_grpc.TaskInfoGcsServiceServicer):
+    def __init__(self, gcs):
+        self._gcs = gcs
+
+    async def GetTaskEvents(self, request, context):
+        self._gcs.table_reads += 1
+        return protos().gcs_service_pb2.GetTaskEventsReply(events_by_task=self._gcs.tasks[: request.limit])

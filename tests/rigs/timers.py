@@ -13,6 +13,7 @@ QUICK = Timers(
     watch=0.15,
     idle_watch=0.3,
     calm_after=0.5,
+    backlog=0.15,
     node_poll=0.3,
     drain_poll=0.3,
     webhook_retry=0.1,

@@ -8,12 +8,13 @@ const PLACES = {
   launches_failing: ["See scores", ["availability"]],
   install_failing: ["See failed installs", ["operations"], { kind: "install", state: "failed" }],
   stuck_worker_group: ["See groups", ["worker-groups"], { state: "stopping" }],
+  demand_waiting: ["See demand", ["demand"]],
   demand_withheld: ["See demand", ["demand"]],
 };
 
 export const problemCount = (cluster) => sum(Object.values(cluster.problems));
 
-export function health(cluster) {
+export function health(cluster, workWaits = false) {
   const count = problemCount(cluster);
   const needed = `${plural(count, "problem")} ${count === 1 ? "needs" : "need"} a person`;
   if (cluster.critical) return { tone: "red", mark: "!", word: "Critical", sentence: needed };
@@ -27,6 +28,7 @@ export function health(cluster) {
   // With no word from an autoscaler, having no problems proves nothing.
   if (!cluster.autoscaler_seen_at)
     return { tone: "grey", mark: "?", word: "Waiting", sentence: "no autoscaler has reported yet" };
+  if (workWaits) return { tone: "blue", mark: "…", word: "Waiting", sentence: "some work has no machine yet" };
   return { tone: "green", mark: "✓", word: "Healthy", sentence: "nothing needs a person" };
 }
 
@@ -38,17 +40,17 @@ export function problemKinds(counts) {
 export function problemList(clusterName, problems) {
   return h(
     "ul.problems",
-    problems.map((problem) => problemItem(clusterName, problem)),
+    problems.map((problem, index) => problemItem(clusterName, problem, index)),
   );
 }
 
-function problemItem(clusterName, problem) {
+function problemItem(clusterName, problem, index) {
   const { kind, instance_id: instance, severity } = problem;
   const [text, segments, query] = instance ? ["See instance", ["instances", instance]] : (PLACES[kind] ?? []);
   return h(
     "li",
     {
-      key: [kind, instance, problem.cloud_instance_id, problem.node_type, problem.execution_id].join(),
+      key: [kind, instance ?? index].join(),
       class: severity === "critical" ? "red" : "amber",
     },
     h("div.kind", h("strong", words(kind)), h("small", h("span.severity", severity), " for ", age(problem.since))),

@@ -9,21 +9,23 @@ import { badge, groupLink, name } from "../parts/labels.js";
 import { empty, heading, panel } from "../parts/panels.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
 import { relative } from "../parts/times.js";
+import { waitingPanel } from "../parts/waiting.js";
 
 const SHAPES_SHOWN = 5;
 const METERS_SHOWN = 8;
 
 export async function load({ api, cluster, query }) {
   // Owners come from a page of requests, since `owners=true` reads every one.
-  const [demand, page, history] = await Promise.all([
+  const [demand, waiting, page, history] = await Promise.all([
     api.get(["demand"]),
+    api.get(["waiting"]),
     api.get(["resource-requests"], { limit: PAGE_SIZE, cursor: query.cursor }),
     loadHistory(api, query, cluster),
   ]);
-  return { demand, page, history };
+  return { demand, waiting, page, history };
 }
 
-export function render({ cluster, query, demand, page, history }) {
+export function render({ cluster, query, demand, waiting, page, history }) {
   const names = resourcesOf(demand);
   const [first = "CPU", ...others] = names;
   const charted = query.resource ?? first;
@@ -44,6 +46,7 @@ export function render({ cluster, query, demand, page, history }) {
         demandChart(history, demand, charted),
       ),
     ),
+    waitingPanel(waiting, waiting.next_cursor && h("span.muted", `The oldest of ${number(waiting.total)}`)),
     demand.withheld.length > 0 && withheldPanel(demand),
     panel(
       "Requests",
@@ -76,7 +79,7 @@ function withheldPanel({ withheld, withheld_count: count }) {
     count > withheld.length &&
       h("span.muted", `The first ${withheld.length} of ${number(count)}. The bars count only these.`),
     table("Withheld from Ray", withheld, (item) => `${item.execution_id} ${shape(item)}`, [
-      ["Owner", (item) => name(item.execution_id) ?? h("span.muted", "padding")],
+      ["Request", (item) => name(item.execution_id) ?? h("span.muted", "padding")],
       ["Bundles", shape],
       ["Why", (item) => [h("code", item.code), " ", item.reason], "prose"],
     ]),
@@ -90,10 +93,9 @@ function requestTable(requests, demand) {
     shapes.length > SHAPES_SHOWN && h("p.muted", `and ${plural(shapes.length - SHAPES_SHOWN, "more shape")}`),
   ];
   return table("Requests", requests, (request) => request.execution_id, [
-    [
-      "Owner",
-      ({ execution_id: owner }) => h("div.chips", name(owner), withheld.has(owner) && badge("red", "withheld")),
-    ],
+    ["Request", ({ execution_id: id }) => h("div.chips", name(id), withheld.has(id) && badge("red", "withheld"))],
+    ["Owner", (request) => name(request.owner)],
+    ["Priority", (request) => number(request.priority), "number"],
     ["Bundles", bundles],
     ["In all", (request) => resources(request.requested)],
     ["Padded", (request) => (request.pad ? "yes" : "no")],

@@ -14,6 +14,7 @@ import { empty, facts, panel } from "../parts/panels.js";
 import { health, problemCount, problemKinds, problemList } from "../parts/problems.js";
 import { table } from "../parts/tables.js";
 import { age, relative } from "../parts/times.js";
+import { waitingPanel } from "../parts/waiting.js";
 import { countOf, statusBar } from "./instance-counts.js";
 
 const PROBLEMS_SHOWN = 4;
@@ -21,28 +22,31 @@ const ROWS_SHOWN = 6;
 const RESOURCES_SHOWN = 3;
 
 export async function load({ api, cluster, query }) {
-  const [problems, history, availability, demand, operations] = await Promise.all([
+  const [problems, waiting, history, availability, demand, operations] = await Promise.all([
     problemCount(cluster) ? api.get(["problems"], { limit: PROBLEMS_SHOWN }) : { items: [] },
+    api.get(["waiting"], { limit: PROBLEMS_SHOWN }),
     loadHistory(api, query, cluster),
     api.get(["availability"]),
     api.get(["demand"]),
     api.get(["operations"], { limit: ROWS_SHOWN, order: "newest" }),
   ]);
-  return { problems: problems.items, history, types: availability.items, demand, operations: operations.items };
+  const types = availability.items;
+  return { problems: problems.items, waiting, history, types, demand, operations: operations.items };
 }
 
 const more = (section, text) => h("a", { href: inCluster([section]) }, text);
 
-export function render({ cluster, query, problems, history, types, demand, operations }) {
+export function render({ cluster, query, problems, waiting, history, types, demand, operations }) {
   return [
-    verdict(cluster, problems),
+    verdict(cluster, problems, waiting),
+    waitingPanel(waiting, waiting.next_cursor && more("demand", `All ${number(waiting.total)}`)),
     h("div.columns", instancePanel(cluster, history, query), demandPanel(demand)),
     h("div.columns", typePanel(cluster, types), operationPanel(operations)),
   ];
 }
 
-function verdict(cluster, problems) {
-  const { tone, mark, word, sentence } = health(cluster);
+function verdict(cluster, problems, waiting) {
+  const { tone, mark, word, sentence } = health(cluster, waiting.total > 0);
   const { gcs, live_instances: live } = cluster;
   const stale = freshness() === "stale";
   const running = countOf(cluster.instances.filter((row) => row.status === "RAY_RUNNING"));
@@ -95,7 +99,7 @@ function demandPanel(demand) {
     more("demand", "By owner"),
     resources.length
       ? capacityMeters(demand, resources)
-      : empty("No demand", "No job has asked for resources, and no capacity is reported."),
+      : empty("No demand", "No job has sent Nodekeeper a request, and no capacity is reported."),
   );
 }
 

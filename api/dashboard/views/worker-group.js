@@ -6,8 +6,8 @@ import { PAGE_SIZE, pager, table } from "../parts/tables.js";
 import { absolute, relative } from "../parts/times.js";
 import { endingOf, leaseOf, workersOf } from "./worker-groups.js";
 
-export async function load({ api, id }) {
-  return { group: await api.get(["worker-groups", id]) };
+export async function load({ api, id, query }) {
+  return { group: await api.get(["worker-groups", id], { group_id: query.group }) };
 }
 
 export function render({ query, group }) {
@@ -18,6 +18,8 @@ export function render({ query, group }) {
     h(
       "div.panel",
       facts([
+        ["Owner", name(group.owner)],
+        ["Ray job", name(group.job_id)],
         ["Workers", workersOf(group)],
         ["Strategy", group.strategy],
         ["Lease", span(group.ttl_seconds)],

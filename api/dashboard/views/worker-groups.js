@@ -1,7 +1,8 @@
 import { h } from "../dom/elements.js";
+import { inCluster } from "../live/route.js";
 import { dropdown, filters } from "../parts/filters.js";
 import { shape } from "../parts/format.js";
-import { groupBadge, groupLink } from "../parts/labels.js";
+import { groupBadge, name } from "../parts/labels.js";
 import { empty, heading } from "../parts/panels.js";
 import { pager, table } from "../parts/tables.js";
 import { relative } from "../parts/times.js";
@@ -34,9 +35,16 @@ export function render({ query, page }) {
   ];
 }
 
+// The name of a failed group may lead to a later one.
+function link(group) {
+  const query = group.state === "failed" ? { group: group.id } : {};
+  return h("a", { href: inCluster(["worker-groups", group.name], query) }, name(group.name));
+}
+
 function groupTable(groups) {
   return table("Worker groups", groups, (group) => group.id, [
-    ["Group", (group) => groupLink(group.name)],
+    ["Group", link],
+    ["Owner", (group) => name(group.owner)],
     ["State", (group) => groupBadge(group.state)],
     ["Workers", workersOf],
     ["Strategy", (group) => group.strategy, "tight"],

@@ -5,13 +5,14 @@ While nothing is in motion the GCS is read seldom, and the service is not told w
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import structlog
 
 from nodekeeper.base.background import Alarm, repeat
 from nodekeeper.base.timing import Timers
+from nodekeeper.executor.backlog import BacklogReader
 from nodekeeper.executor.groups.tending import Tender
 from nodekeeper.executor.kit import Kit
 from nodekeeper.executor.node_table import NodeTable
@@ -50,6 +51,7 @@ class Watch:
     def __init__(self, kit: Kit, cluster: str) -> None:
         self._kit, self._cluster = kit, cluster
         self._nodes, self._tender = NodeTable(kit.timers.node_changes), Tender(kit.timers)
+        self._backlog = BacklogReader(kit.timers.backlog)
         # None when the service must be asked, whatever the GCS shows.
         self._last: _Exchange | None = None
         self._orders = Orders()
@@ -72,7 +74,12 @@ class Watch:
         self._woken, self._moved_at = True, time.monotonic()
 
     async def run(self) -> None:
-        await repeat("watch", self._look, self._alarm)
+        with closing(self._backlog):
+            await repeat("watch", self._look, self._alarm)
+
+    def _tell_all_again(self) -> None:
+        self._nodes.forget()
+        self._backlog.forget()
 
     def _is_idle(self) -> bool:
         return self._orders.settled and time.monotonic() - self._moved_at > self._kit.timers.calm_after
@@ -103,16 +110,17 @@ class Watch:
         note = await gcs.fallback_note() if slot.written and not slot.signed and self._is_new(slot) else None
         if time.monotonic() - self._whole_at > _WHOLE_TABLE_SECONDS:
             self._whole_at = time.monotonic()
-            self._nodes.forget()
+            self._tell_all_again()
         nodes = self._nodes.changes(state, self._kit.clock())
         swept = self._tender.take_swept()
         notices = await self._notices(gcs)
-        if nodes or lost or swept or parts or note or notices:
+        backlog = self._backlog.changes(gcs, state.pending)
+        if nodes or lost or swept or parts or note or notices or backlog:
             self._last = None
-        if self._nodes.moved:
+        if self._nodes.moved or self._backlog.moving:
             self._moved_at = time.monotonic()
         head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
-        found = (nodes, verdict, note, self._first_look, lost, swept, notices)
+        found = (nodes, verdict, note, self._first_look, lost, swept, notices, backlog)
         orders = await self._tell(Sighting(self._cluster, head, *found))
         if notices:
             await gcs.remove_notices(orders.notices_taken)
@@ -162,10 +170,10 @@ class Watch:
             self._orders = await self._kit.desk.exchange(sighting)
         except Exception:
             # The changes may not have been stored.
-            self._nodes.forget()
+            self._tell_all_again()
             raise
         self._last = _Exchange(sighting.head, sighting.verdict, self._orders, now)
         if not self._orders.stored:
-            self._nodes.forget()
+            self._tell_all_again()
         self._first_look &= not (self._orders.slot and self._orders.slot.accounted_for)
         return self._orders

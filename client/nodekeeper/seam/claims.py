@@ -68,6 +68,9 @@ class StartGroup:
     strategy: str
     label_selector: dict[str, str]
     timeout_seconds: float
+    # The job's runtime_env, which may hold secrets, is read on the head.
+    job_id: str | None = None
+    hook_lead_seconds: float = 30
     kind: Literal["start_group"] = "start_group"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.groups import GroupParts, SeatedWorker
+from nodekeeper.seam.pending import Backlog
 from nodekeeper.seam.shapes import Shape
 
 # Two readings of when a node fell idle that are closer than this are of the same moment.
@@ -88,6 +89,8 @@ class Sighting:
     swept: list[str] = field(default_factory=list)
     # What `nodekeeper-watch` has left in the GCS, by key: notices in the neutral form, as JSON.
     notices: dict[str, str] = field(default_factory=dict)
+    # None if it is as the service was last told.
+    backlog: Backlog | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from service.explanations.history import take_sample
 from tests.rigs.updates import allocated, installing, joined, launch_failed, requested, running, update
+from tests.rigs.waiting import eventually
 
 
 def rows(page, label):
@@ -217,3 +218,25 @@ def test_the_dashboard_works_behind_a_path_prefix(service, page):
     expect(page.locator("h1")).to_contain_text("Healthy")
     expect(page.locator(".freshness")).to_have_text("Live")
     assert [url for url in asked if "/ops/keeper/" not in url] == []
+
+
+def test_waiting_work_is_at_the_top_of_the_overview_which_is_then_not_called_healthy(serve, gcs, page, visit):
+    service = serve({"gcs_address": gcs.address, "node_types": {"gpu": {"resources": {"GPU": 1}, "max_workers": 1}}})
+    service.send(running("a"))
+    visit(service)
+    gcs.wants({"GPU": 1}, 3)
+    expect(page.locator("h1")).to_have_text("Waiting: some work has no machine yet")
+    expect(page.locator("h2").first).to_have_text("Waiting for a machine")
+    expect(rows(page, "Waiting for a machine")).to_contain_text(["gpu is at max_workers (1). Raise max_workers"])
+    gcs.pending = []
+    expect(page.locator("h1")).to_have_text("Healthy: nothing needs a person")
+
+
+def test_a_failed_group_leads_to_its_own_page_and_not_to_its_namesakes(serve, page, visit):
+    service, ids = serve({}), []
+    for owner in ("first", "second"):
+        ids.append(service.client.put_worker_group("g", 1, owner=owner)["id"])
+        eventually(lambda: service.client.get_worker_group("g")["state"] == "failed")
+    visit(service, "worker-groups")
+    rows(page, "Worker groups").filter(has_text="first").get_by_role("link").click()
+    expect(page.locator("main")).to_contain_text(ids[0])

@@ -6,7 +6,9 @@ from nodekeeper.executor.groups.driver import DriverLost, RayRefused
 from nodekeeper.executor.groups.seats import assign_seats
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import Gcs
+from service.upkeep.retention import prune
 from tests.rigs.fake_ray import FakeRay
+from tests.rigs.service import token_entry
 from tests.rigs.waiting import eventually
 
 START_STEPS = [
@@ -143,3 +145,37 @@ def test_a_group_is_still_tended_while_a_jobs_request_cannot_be_stored(serve, gc
     client.put_worker_group("g", 2)
     ray.actors.remove(reaches(client, "running")["workers"][1]["actor_name"])
     assert reaches(client, "failed")["error"]["code"] == "worker_died"
+
+
+def test_a_failed_group_stays_on_record_when_its_name_is_used_again(serve, gcs, ray):
+    service = serve({"gcs_address": gcs.address})
+    client, ended = service.client, []
+    for fails in (True, False, True):
+        ray.fault = ("create_workers", RayRefused("No."), False) if fails else None
+        client.put_worker_group("g", 1)
+        if not fails:
+            reaches(client, "running")
+            client.delete_worker_group("g")
+        ended.append(reaches(client, "failed" if fails else "stopped"))
+    ray.fault = None
+    latest = client.put_worker_group("g", 1, ttl_seconds=600)
+    failed = [ended[0], ended[2]]
+    assert list(client.list_worker_groups(state="failed")) == failed
+    assert [group["id"] for group in client.list_worker_groups()] == [group["id"] for group in (*failed, latest)]
+    assert client.get_worker_group("g", group_id=failed[0]["id"]) == failed[0]
+    assert service.http.get("/worker-groups/other", params={"group_id": failed[0]["id"]}).status_code == 404
+    assert service.http.delete("/worker-groups/g", params={"group_id": failed[0]["id"]}).status_code == 404
+    assert reaches(client, "running")["id"] == latest["id"]
+    service.advance(30 * 86_400)
+    service.write(prune)
+    assert list(client.list_worker_groups(state="failed")) == []
+
+
+def test_a_group_or_a_request_is_its_tokens_unless_it_names_an_owner(serve):
+    client = serve({}, config={"tokens": [token_entry("team", "write")]}, token="team", workers=False).client
+    assert [client.put_worker_group(str(owner), 1, owner=owner)["owner"] for owner in (None, "x")] == ["team", "x"]
+    assert [client.put_resource_request("r", [], owner=owner)["owner"] for owner in (None, "x")] == ["team", "x"]
+    with client.reserve([{"CPU": 1}], execution_id="kept", owner="x", priority=-2, ttl_seconds=2):
+        first = client.get_resource_request("kept")
+        renewed = eventually(lambda: (now := client.get_resource_request("kept")) != first and now)
+    assert (renewed["owner"], renewed["priority"]) == ("x", -2)

@@ -76,13 +76,19 @@ class _Start:
             resources=group.resources_per_worker,
             placement_group=parts.placement_group,
             sync_actor=parts.sync_actor,
+            job_id=group.job_id,
         )
         while waiting := await driver.call("not_ready", parts.id, names=names):
             self._missing_ranks = parts.ranks_among(set(waiting))
         self._missing_ranks = []
         nodes = [seat.node_id for seat in seats]
         actor_ids = await driver.call(
-            "connect_workers", parts.id, names=names, nodes=nodes, sync_actor=parts.sync_actor
+            "connect_workers",
+            parts.id,
+            names=names,
+            nodes=nodes,
+            sync_actor=parts.sync_actor,
+            lead=group.hook_lead_seconds,
         )
         workers = [SeatedWorker(seat.rank, seat.local_rank, parts.worker(seat.rank), seat.node_id) for seat in seats]
         return GroupStarted(workers, actor_ids)

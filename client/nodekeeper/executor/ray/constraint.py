@@ -1,11 +1,12 @@
 """The resource constraint, in Ray's messages and in our shapes."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from nodekeeper.executor.ray.channel import protos
 from nodekeeper.seam.exchange import Bundles, Slot, bundles_of
-from nodekeeper.seam.shapes import Shape, from_units, parse_selector, selector_text, to_units
+from nodekeeper.seam.shapes import Shape, from_units, parse_selector, selector_text
 
 # Field 1000, set to 1. The GCS keeps a field that it does not know, and nothing of Ray's shows it.
 # The adapter's coordinator looks for the same bytes.
@@ -38,16 +39,23 @@ def _request(shape: Shape) -> dict[str, Any]:
 
 
 def read_constraints(constraints: Any) -> Bundles:
-    not_in = protos().common_pb2.LABEL_OPERATOR_NOT_IN
     counts: Counter[Shape] = Counter()
     for entry in (entry for constraint in constraints for entry in constraint.resource_requests):
-        # Anyone can write the constraint, and the GCS checks nothing in it.
-        amounts = {name: to_units(n) for name, n in entry.request.resources_bundle.items() if 0.0001 <= n < 1e18}
-        selector = {
-            rule.label_key: selector_text(rule.operator == not_in, list(rule.label_values))
-            for choice in entry.request.label_selectors
-            for rule in choice.label_constraints
-        }
-        if amounts or selector:
-            counts[Shape(tuple(sorted(amounts.items())), tuple(sorted(selector.items())))] += min(entry.count, 2**31)
+        if any(shape := read_request(entry.request, entry.request.label_selectors)):
+            counts[shape] += min(entry.count, 2**31)
     return bundles_of(+counts)
+
+
+def read_request(request: Any, selectors: Any) -> Shape:
+    not_in = protos().common_pb2.LABEL_OPERATOR_NOT_IN
+    selector = {
+        rule.label_key: selector_text(rule.operator == not_in, list(rule.label_values))
+        for choice in selectors
+        for rule in choice.label_constraints
+    }
+    return read_shape(request.resources_bundle, selector)
+
+
+def read_shape(resources: Mapping[str, float], selector: Mapping[str, str]) -> Shape:
+    # Anyone can write the constraint, and the GCS checks nothing in it.
+    return Shape.of({name: n for name, n in resources.items() if 0.0001 <= n < 1e18}, selector)

@@ -1,7 +1,7 @@
 """A cluster's GCS: its node table, drains, stops and the resource constraint."""
 
 import asyncio
-import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +10,11 @@ from typing import Any
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.channel import GcsChannel, GcsError, protos
 from nodekeeper.executor.ray.constraint import constraint_message, read_constraints, read_slot
+from nodekeeper.executor.ray.demand import OF_PLACEMENT_GROUP, Need, read_infeasible, read_pending
 from nodekeeper.executor.ray.namespace import Namespace
 from nodekeeper.seam.exchange import Bundles, Slot, Verdict
 
 _HEAD_RESOURCE = "node:__internal_head__"
-# Placement groups appear as further resources: a real one's name, perhaps a bundle's number, and the group's id.
-_OF_PLACEMENT_GROUP = re.compile(r"_group_(?:\d+_)?[0-9a-f]{36}$")
 _FALLBACK_NOTE = b"nodekeeper-coordinator-fallback"
 _NOTICE = "nodekeeper-notice/"
 _NOTICES_AT_ONCE = 500
@@ -63,7 +62,7 @@ class RayNode:
 
     @property
     def total(self) -> dict[str, float]:
-        return {name: n for name, n in self.row.total_resources.items() if not _OF_PLACEMENT_GROUP.search(name)}
+        return {name: n for name, n in self.row.total_resources.items() if not OF_PLACEMENT_GROUP.search(name)}
 
     @property
     def used(self) -> dict[str, float]:
@@ -91,6 +90,10 @@ class ClusterState:
     @cached_property
     def slot(self) -> Slot:
         return read_slot(self._message.cluster_resource_constraints)
+
+    @cached_property
+    def pending(self) -> Counter[Need]:
+        return read_pending(self._message)
 
 
 class Gcs:
@@ -196,10 +199,16 @@ class Gcs:
 
     async def verdict(self, slot_version: int) -> Verdict:
         """`slot_version` is the first version of the state that had the present constraint."""
-        reply = await self.channel.call(self._autoscaler.GetClusterStatus, self._messages.GetClusterStatusRequest())
-        state = reply.autoscaling_state
+        state = await self._autoscaling_state()
         infeasible = read_constraints(state.infeasible_cluster_resource_constraints)
         return Verdict(infeasible, current=state.last_seen_cluster_resource_state_version >= slot_version)
+
+    async def infeasible(self) -> set[Need]:
+        return read_infeasible(await self._autoscaling_state())
+
+    async def _autoscaling_state(self) -> Any:
+        reply = await self.channel.call(self._autoscaler.GetClusterStatus, self._messages.GetClusterStatusRequest())
+        return reply.autoscaling_state
 
 
 class GcsPool:

@@ -45,7 +45,8 @@ class Actions:
             (size,),
             num_cpus=0,
             resources={"node:__internal_head__": 0.001},
-            max_concurrency=size + 10,
+            # Each worker may wait for a meeting and for a warning at once.
+            max_concurrency=2 * size + 10,
         )
 
     def create_workers(
@@ -55,20 +56,35 @@ class Actions:
         resources: dict[str, float],
         placement_group: str,
         sync_actor: str,
+        job_id: str | None,
     ) -> None:
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         placement = self._ray.util.get_placement_group(placement_group)
         custom = dict(resources)
-        needs = {
+        needs: dict[str, Any] = {
             "num_cpus": custom.pop("CPU", 0),
             "num_gpus": custom.pop("GPU", 0),
             "memory": custom.pop("memory", None),
         }
+        import_path: list[str] = []
+        if job_id:
+            needs["runtime_env"], import_path = self._environment_of(job_id)
         for name, seat in zip(names, seats, strict=True):
             where = PlacementGroupSchedulingStrategy(placement, seat["bundle"])
-            arguments = (seat, len(seats), self._handles[sync_actor])
+            arguments = (seat, len(seats), self._handles[sync_actor], job_id, import_path)
             self._create(self._worker_class, name, arguments, resources=custom, scheduling_strategy=where, **needs)
+
+    def _environment_of(self, job_id: str) -> tuple[dict[str, Any], list[str]]:
+        """A job's runtime_env, and the folders that Ray lets its workers import from."""
+        jobs = self._ray._private.worker.global_worker.gcs_client.get_all_job_info(
+            job_or_submission_id=job_id, skip_submission_job_info_field=True, skip_is_running_tasks_field=True
+        )
+        for job in jobs.values():
+            if job.job_id.hex() == job_id:
+                environment = json.loads(job.config.runtime_env_info.serialized_runtime_env or "{}")
+                return environment, list(job.config.py_driver_sys_path)
+        raise RuntimeError(f"this Ray cluster has no job with the job_id {job_id}")
 
     def _create(self, actor_class: Any, name: str, arguments: tuple[Any, ...], **options: Any) -> None:
         configured = actor_class.options(name=name, lifetime="detached", get_if_exists=True, **options)
@@ -84,11 +100,12 @@ class Actions:
                 raise RuntimeError(f"{pings[ping]} died: {error}") from None
         return [pings[ping] for ping in waiting]
 
-    def connect_workers(self, names: list[str], nodes: list[str], sync_actor: str) -> dict[str, str]:
-        """Tell every worker where rank 0 listens. Returns the actors' ids by name."""
+    def connect_workers(self, names: list[str], nodes: list[str], sync_actor: str, lead: float) -> dict[str, str]:
+        """Tell every worker where rank 0 listens, and have it heed warnings. Returns the actors' ids by name."""
         workers = [self._handles[name] for name in names]
+        self._ray.get(self._handles[sync_actor].watch.remote(nodes), timeout=_CONNECT_SECONDS)
         address = self._ray.get(workers[0].offer_address.remote(), timeout=_CONNECT_SECONDS)
-        found = self._ray.get([worker.connect.remote(*address) for worker in workers], timeout=_CONNECT_SECONDS)
+        found = self._ray.get([worker.connect.remote(*address, lead) for worker in workers], timeout=_CONNECT_SECONDS)
         if found != list(enumerate(nodes)):
             raise RuntimeError("the placement group moved while its workers started")
         return {name: self._handles[name]._actor_id.hex() for name in (*names, sync_actor)}

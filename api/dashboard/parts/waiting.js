@@ -1,0 +1,32 @@
+// Demand that has no machine, and why.
+
+import { h } from "../dom/elements.js";
+import { shape, words } from "./format.js";
+import { badge, groupLink, name } from "./labels.js";
+import { panel } from "./panels.js";
+import { table } from "./tables.js";
+import { age } from "./times.js";
+
+const TONES = { launching: "violet", installing: "blue", unknown: "grey" };
+
+/** Nothing, while nothing is known to wait. */
+export function waitingPanel({ items, caveat }, aside) {
+  const what = ({ source, name: id }) => [words(source), " ", source === "worker_group" ? groupLink(id) : name(id)];
+  const keyOf = (wait) => JSON.stringify([wait.source, wait.name, wait.owner, shape({ ...wait, count: 0 })]);
+  return (
+    items.length > 0 &&
+    panel(
+      "Waiting for a machine",
+      aside,
+      table("Waiting for a machine", items, keyOf, [
+        ["Bundles", shape],
+        ["For", what],
+        ["Owner", (wait) => name(wait.owner) ?? h("span.muted", "not known")],
+        ["Reason", (wait) => badge(TONES[wait.reason] ?? "amber", words(wait.reason))],
+        ["Why, and what to do", (wait) => wait.detail, "prose"],
+        ["Waited", (wait) => age(wait.since), "number"],
+      ]),
+      caveat && h("p.more.muted", caveat),
+    )
+  );
+}

@@ -1,0 +1,66 @@
+"""Whose work it is, from the GCS's tables of jobs, actors, tasks and placement groups."""
+
+from typing import NamedTuple
+
+from nodekeeper.executor.ray.channel import GcsChannel, protos
+from nodekeeper.executor.ray.constraint import read_shape
+from nodekeeper.seam.shapes import Shape
+
+SAMPLE_SIZE = 1_000
+_LONGEST_NAME = 255
+
+
+class Unplaced(NamedTuple):
+    shape: Shape
+    job_id: str
+    since: float | None = None
+
+
+class Owners:
+    def __init__(self, channel: GcsChannel) -> None:
+        self._call, self._messages, stubs = channel.call, protos().gcs_service_pb2, protos().gcs_service_pb2_grpc
+        self._jobs = stubs.JobInfoGcsServiceStub(channel.grpc)
+        self._actors = stubs.ActorInfoGcsServiceStub(channel.grpc)
+        self._tasks = stubs.TaskInfoGcsServiceStub(channel.grpc)
+        self._groups = stubs.PlacementGroupInfoGcsServiceStub(channel.grpc)
+
+    async def of_job(self, job_id: str) -> str:
+        # Without the second of these, the GCS would call the job's driver.
+        skipped = {"skip_submission_job_info_field": True, "skip_is_running_tasks_field": True}
+        request = self._messages.GetAllJobInfoRequest(job_or_submission_id=job_id, **skipped)
+        for job in (await self._call(self._jobs.GetAllJobInfo, request)).job_info_list:
+            if job.job_id.hex() == job_id:
+                metadata = job.config.metadata
+                return _storable(metadata.get("owner") or metadata.get("job_submission_id") or job_id)
+        return job_id
+
+    async def of_placement_group(self, group_id: str) -> tuple[str, str]:
+        """Its name, and the id of the job that made it."""
+        request = self._messages.GetPlacementGroupRequest(placement_group_id=bytes.fromhex(group_id))
+        row = (await self._call(self._groups.GetPlacementGroup, request)).placement_group_table_data
+        return _storable(row.name), str(row.creator_job_id.hex())
+
+    async def unplaced_actors(self) -> list[Unplaced]:
+        found = []
+        for state in ("PENDING_CREATION", "RESTARTING"):
+            request = self._messages.GetAllActorInfoRequest(limit=SAMPLE_SIZE, filters={"state": state})
+            for actor in (await self._call(self._actors.GetAllActorInfo, request)).actor_table_data:
+                shape = read_shape(actor.required_resources, actor.label_selector).as_ray_reports_it()
+                found.append(Unplaced(shape, actor.job_id.hex()))
+        return found
+
+    async def unplaced_tasks(self) -> list[Unplaced]:
+        """Drivers report them a second or so late."""
+        common, found = protos().common_pb2, []
+        waiting = {"predicate": "EQUAL", "state": "PENDING_NODE_ASSIGNMENT"}
+        request = self._messages.GetTaskEventsRequest(limit=SAMPLE_SIZE, filters={"state_filters": [waiting]})
+        for task in (await self._call(self._tasks.GetTaskEvents, request)).events_by_task:
+            if task.task_info.type == common.NORMAL_TASK:
+                shape = read_shape(task.task_info.required_resources, task.task_info.label_selector)
+                since = task.state_updates.state_ts_ns.get(common.PENDING_NODE_ASSIGNMENT, 0) / 1e9
+                found.append(Unplaced(shape.as_ray_reports_it(), task.job_id.hex(), since or None))
+        return found
+
+
+def _storable(name: str) -> str:
+    return name[:_LONGEST_NAME].replace("\0", "\ufffd")

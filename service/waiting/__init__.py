@@ -1,0 +1,1 @@
+"""Demand that has no machine: what it is, since when, and why."""

@@ -1,0 +1,145 @@
+"""All that waits, from Ray and from requests, each with its reason."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from nodekeeper.seam.pending import MOST_PENDING
+from nodekeeper.seam.shapes import Shape
+from schemas.demand import Withheld
+from schemas.waiting import Wait, WaitReason, WaitSource
+from service.clusters.capabilities import Capabilities
+from service.clusters.state import cluster_state, heard_at
+from service.database.change import View, read_counters
+from service.demand.plans import PushRecord, read_withheld
+from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
+from service.demand.sums import read_sums
+from service.instances.silence import silent_since
+from service.timing import describe_span
+from service.waiting.records import Shortfall, StoredBacklog
+from service.waiting.rules import Finding, explain
+from service.waiting.shortfall import unmet_bundles
+from service.waiting.sources import read_sources
+from service.worker_groups.records import groups_in
+
+_WITHHELD: dict[str, tuple[WaitReason, str]] = {
+    "fits_no_node_type": ("fits_no_node_type", "Ask for less, or add a node type that has it."),
+    "over_capacity": ("max_workers", "Raise max_workers or its priority, or ask for less."),
+    "push_limit": ("blocked", "Raise that limit or its priority, or ask for less."),
+}
+
+
+@dataclass(frozen=True)
+class _Asker:
+    source: WaitSource
+    name: str | None
+    owner: str | None
+    since: float
+
+
+class Waits:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._sources = cache(lambda: read_sources(view))
+
+    def all(self) -> list[Wait]:
+        """Oldest first."""
+        if cluster_state(self._view) == "ended":
+            return []
+        return sorted([*self.in_ray(), *self.requested(), *self._withheld()], key=lambda wait: wait.since)
+
+    @property
+    def caveat(self) -> str | None:
+        if cluster_state(self._view) == "ended":
+            return None
+        if not Capabilities(self._view).watches_ray:
+            return (
+                "Only requests are listed: to see Ray's own pending work, Nodekeeper needs the agent or a gcs_address."
+            )
+        if not self.sees_ray:
+            return "Ray cannot be seen at present, so its pending work is as it was last shown."
+        if StoredBacklog.load(self._view).cut or self._unmet[1]:
+            return (
+                f"There is more: at most {MOST_PENDING} items of Ray's, and as many shapes of requests, are looked at."
+            )
+        return None
+
+    @property
+    def sees_ray(self) -> bool:
+        can = Capabilities(self._view)
+        in_touch = not can.by_agent or cluster_state(self._view) == "active"
+        return in_touch and can.health is not None and can.health.error is None
+
+    def in_ray(self) -> Iterator[Wait]:
+        view = self._view
+        items = StoredBacklog.load(view).items if Capabilities(view).watches_ray else []
+        groups = (
+            {group.parts.placement_group: group for group in groups_in(view, "pending", "running")} if items else {}
+        )
+        for item in items:
+            since = item.since or view.now
+            asker = _Asker(item.source, item.name or item.placement_group_id, item.owner, since)
+            if group := groups.get(item.name or ""):
+                asker = _Asker("worker_group", group.name, group.owner, since)
+            gang = item.source == "placement_group"
+            finding = explain(item.shape, item.count, self._sources(), self._silence, item.infeasible, gang)
+            yield _wait(item.shape, item.count, asker, finding)
+
+    def requested(self) -> Iterator[Wait]:
+        """What is short of a shape is put down to the requests that come last."""
+        view, unmet = self._view, self._unmet[0].copy()
+        if not unmet:
+            return
+        findings = {shape: self._explain_request(shape, count) for shape, count in unmet.items()}
+        withheld = {(item.execution_id, _shape_of(item)) for item in self._withheld_items}
+        # A shortfall is noted a few seconds after the news that caused it.
+        noted, latest_news = Shortfall.load(view).since, min(view.now, read_counters(view).stirred_at)
+        for row in reversed(live_requests(view)):
+            for shape, asked in shapes_of(row).items():
+                if (count := min(asked, unmet[shape])) and (row.execution_id, shape) not in withheld:
+                    unmet[shape] -= count
+                    since = max(row.created_at, noted.get(shape.text, latest_news))
+                    yield _wait(shape, count, _Asker("request", row.execution_id, row.owner, since), findings[shape])
+
+    def _explain_request(self, shape: Shape, count: int) -> Finding:
+        if not self._view.config.active:
+            return Finding(
+                "blocked", "Requests are not sent to Ray in observe mode", "Set the cluster's mode to active."
+            )
+        return explain(shape, count, self._sources(), self._silence, infeasible=False, gang=False)
+
+    def _withheld(self) -> Iterator[Wait]:
+        view = self._view
+        for item in self._withheld_items:
+            if item.execution_id and (row := find_request(view, item.execution_id)):
+                since = PushRecord.load(view).withheld_from.get(row.execution_id, row.updated_at)
+                reason, remedy = _WITHHELD.get(item.code, ("unknown", "If that lasts, ask for less."))
+                finding = Finding(reason, f"It is not sent to Ray. {item.reason.rstrip('.')}", remedy)
+                yield _wait(_shape_of(item), item.count, _Asker("request", row.execution_id, row.owner, since), finding)
+
+    @cached_property
+    def _unmet(self) -> tuple[Counter[Shape], bool]:
+        return unmet_bundles(self._view)
+
+    @cached_property
+    def _withheld_items(self) -> list[Withheld]:
+        return read_withheld(self._view, read_sums(self._view))[0]
+
+    @cached_property
+    def _silence(self) -> Finding | None:
+        view, remedy = self._view, "Check that it runs on the head and can reach this service."
+        if not heard_at(view):
+            return Finding("autoscaler_silent", "No autoscaler has reported", remedy)
+        if (since := silent_since(view)) is None:
+            return None
+        words = f"The autoscaler has not been heard from for {describe_span(view.now - since)}"
+        return Finding("autoscaler_silent", words, remedy)
+
+
+def _shape_of(item: Withheld) -> Shape:
+    return Shape.of(item.resources, item.label_selector)
+
+
+def _wait(shape: Shape, count: int, asker: _Asker, finding: Finding) -> Wait:
+    return Wait(**shape_reply(shape, count), **vars(asker), reason=finding.reason, detail=finding.detail)

@@ -1,0 +1,160 @@
+"""What is left over when bundles are packed, and the one reason why a shape has no machine."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from nodekeeper.seam.shapes import Shape
+from schemas.instances import Status
+from schemas.waiting import WaitReason
+from service.demand.capacity import Machine
+
+SERVING: tuple[Status, ...] = ("RAY_RUNNING", "RAY_STOP_REQUESTED")
+# When types are held back for different reasons, the first of these is given: a fault before a choice.
+_PRECEDENCE: tuple[WaitReason, ...] = ("launch_error", "no_capacity", "blocked", "max_workers")
+_TYPES_NAMED = 4
+# Ray gives every node one of each resource with this prefix.
+_ON_EVERY_NODE = "node:__internal_implicit_resource_"
+
+
+class Finding(NamedTuple):
+    reason: WaitReason
+    words: str
+    remedy: str = ""
+
+    @property
+    def detail(self) -> str:
+        return f"{self.words}. {self.remedy}".strip()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A node type, as a source of machines at this moment."""
+
+    name: str
+    machine: Machine
+    # Machines that can be expected to join.
+    launching: int = 0
+    installing: int = 0
+    # Why no more can be had.
+    obstacle: Finding | None = None
+    # Why it stands in for no other type.
+    too_dear: Finding | None = None
+
+
+def left_over(wanted: Counter[Shape], machines: Sequence[tuple[Machine, int]]) -> Counter[Shape]:
+    """The choosiest and largest go first. Machines that would be filled alike are filled in one step."""
+    left = Counter(wanted)
+    order = sorted(left, key=_difficulty, reverse=True)
+    for machine, count in machines:
+        while count and (load := _fill(machine, order, left)):
+            alike = min(count, *(left[shape] // bundles for shape, bundles in load.items()))
+            left -= Counter({shape: bundles * alike for shape, bundles in load.items()})
+            count -= alike
+    return left
+
+
+def _difficulty(shape: Shape) -> tuple[bool, int, int]:
+    scarce = sum(name not in ("CPU", "memory") for name, _ in shape.resources)
+    return bool(shape.selector), scarce, sum(units for name, units in shape.resources if name != "memory")
+
+
+def _fill(machine: Machine, order: list[Shape], left: Counter[Shape]) -> dict[Shape, int]:
+    free, load = dict(machine.units or {}), {}
+    emptying = replace(machine, units=free)
+    for shape in order:
+        if left[shape] and (bundles := int(min(left[shape], emptying.room_for(shape)))):
+            load[shape] = bundles
+            for name, units in shape.resources:
+                if name in free:
+                    free[name] -= units * bundles
+    return load
+
+
+def explain(
+    shape: Shape, count: int, sources: Sequence[Source], silence: Finding | None, infeasible: bool, gang: bool
+) -> Finding:
+    """`infeasible` is the verdict of Ray's autoscaler, which does not tell a misfit from a limit."""
+    if _is_pinned(shape):
+        return Finding(
+            "fits_no_node_type", "It asks for one particular node", "Make room there, or let it run anywhere."
+        )
+    fitting = [source for source in sources if source.machine.room_for(shape)]
+    if sources and not fitting:
+        words = f"No node type that can be launched holds {_in_words(shape)}"
+        return Finding("fits_no_node_type", words, "Ask for less, or add a node type that has it.")
+    if silence:
+        return silence
+    if any(source.launching or source.installing for source in fitting):
+        return _on_its_way(shape, count, fitting)
+    free = [source for source in fitting if not _obstacle(source, fitting)]
+    if infeasible and free:
+        if all(source.machine.is_in_doubt(shape) for source in fitting):
+            words = f"Ray's autoscaler finds no node type for {_in_words(shape)}"
+            return Finding("fits_no_node_type", words, "Declare those resources and labels on a node type.")
+        if gang and len(free) == len(fitting):
+            words = (
+                "Its bundles must all be placed at once, and Ray's autoscaler cannot launch machines for all of them"
+            )
+            return Finding("max_workers", words, "Raise max_workers, or ask for fewer bundles.")
+    return _held_back(fitting) or _unexplained(fitting)
+
+
+def _is_pinned(shape: Shape) -> bool:
+    by_label = any(key == "ray.io/node-id" and not value.startswith("!") for key, value in shape.selector)
+    return by_label or any(
+        name.startswith("node:") and not name.startswith(_ON_EVERY_NODE) for name, _ in shape.resources
+    )
+
+
+def _in_words(shape: Shape) -> str:
+    labels = ", ".join(f"{key}={value}" for key, value in shape.selector)
+    return shape.describe() + (f" with {labels}" if labels else "")
+
+
+def _on_its_way(shape: Shape, count: int, fitting: list[Source]) -> Finding:
+    clauses = [
+        f"{machines:,} {source.name} {'is' if machines == 1 else 'are'} {doing}"
+        for source in fitting
+        for machines, doing in ((source.installing, "starting Ray"), (source.launching, "being launched"))
+        if machines
+    ]
+    reason: WaitReason = "installing" if any(source.installing for source in fitting) else "launching"
+    coming = [source for source in fitting if source.launching or source.installing]
+    room = sum(source.machine.room_for(shape) * (source.launching + source.installing) for source in coming)
+    if room >= count:
+        return Finding(reason, _listed(clauses))
+    rest = _held_back(fitting)
+    return Finding(reason, f"{_listed(clauses)}, with room for {room:,.0f} of these", rest.detail if rest else "")
+
+
+def _obstacle(source: Source, fitting: list[Source]) -> Finding | None:
+    has_rival = any(not other.too_dear for other in fitting)
+    return source.obstacle or (source.too_dear if has_rival else None)
+
+
+def _held_back(fitting: list[Source]) -> Finding | None:
+    obstacles = [obstacle for source in fitting if (obstacle := _obstacle(source, fitting))]
+    obstacles.sort(key=lambda obstacle: _PRECEDENCE.index(obstacle.reason))
+    free = [source.name for source in fitting if not _obstacle(source, fitting)]
+    # Ray may keep trying a type that fails. It does pass over one that is full or blocked.
+    if not obstacles or (free and obstacles[0].reason in ("blocked", "max_workers")):
+        return None
+    clauses = [obstacle.words for obstacle in obstacles] + [f"{name} has not been asked for" for name in free]
+    remedies = dict.fromkeys(obstacle.remedy for obstacle in obstacles[:_TYPES_NAMED])
+    return Finding(obstacles[0].reason, _listed(clauses), " ".join(remedies))
+
+
+def _unexplained(fitting: list[Source]) -> Finding:
+    if not fitting:
+        words = "Nodekeeper does not know this cluster's node types"
+        return Finding("unknown", words, "Attach the cluster, or list them under node_types.")
+    names = _listed([source.name for source in fitting if not _obstacle(source, fitting)], ", ")
+    words = f"It fits {names}, and the autoscaler has asked for no machine yet"
+    return Finding("unknown", words, "If that lasts, read its log on the head.")
+
+
+def _listed(clauses: list[str], separator: str = "; ") -> str:
+    more = len(clauses) - _TYPES_NAMED
+    return separator.join(clauses[:_TYPES_NAMED] + [f"and {more:,} more"] * (more > 0))

@@ -1,0 +1,51 @@
+"""Which requested bundles have no machine.
+
+A request asks for a cluster of some size, so to Ray it is met once it fits the running machines, however busy they
+are. Ray does not say what is unmet, so the bundles are packed here.
+"""
+
+from collections import Counter
+from itertools import islice
+
+from nodekeeper.seam.pending import MOST_PENDING
+from nodekeeper.seam.shapes import Shape
+from service.clusters.facts import Totals, cluster_limits
+from service.database.change import Change, View
+from service.demand.capacity import Machine
+from service.demand.plans import read_withheld
+from service.demand.sums import read_sums
+from service.instances.queries import live_counts
+from service.waiting.records import Shortfall
+from service.waiting.rules import SERVING, left_over
+
+
+def unmet_bundles(view: View) -> tuple[Counter[Shape], bool]:
+    """Those that are withheld from Ray are left out. Also returns whether there were too many shapes to look at."""
+    sums = read_sums(view)
+    if not sums.counts:
+        return Counter(), False
+    counts, (withheld, withheld_count) = Counter(sums.counts), read_withheld(view, sums)
+    for item in withheld:
+        if item.execution_id:
+            counts[Shape.of(item.resources, item.label_selector)] -= item.count
+    some = Counter(dict(islice(sorted((+counts).items()), MOST_PENDING)))
+    return left_over(some, _running_machines(view)), len(+counts) > MOST_PENDING or withheld_count > len(withheld)
+
+
+def _running_machines(view: View) -> list[tuple[Machine, int]]:
+    types = cluster_limits(view).node_types
+    running = [(types.get(row.instance_type), row.count) for row in live_counts(view) if row.status in SERVING]
+    known = [(Machine.of(kind.resources, kind.labels), count) for kind, count in running if kind and kind.resources]
+    if known and len(known) == len(running):
+        return known
+    # With only the totals to go by, the cluster is taken for one machine.
+    if totals := Totals.load(view).resources:
+        return [(Machine.of(totals, None, declared=False), 1)]
+    return []
+
+
+def note_shortfall(change: Change) -> None:
+    stored = Shortfall.load(change)
+    since = {shape.text: stored.since.get(shape.text, change.now) for shape in unmet_bundles(change)[0]}
+    if since != stored.since:
+        Shortfall(since=since).save(change)

@@ -1,0 +1,85 @@
+"""Each node type that the autoscaler has: what is on its way from it, and what keeps more from coming."""
+
+from collections import Counter
+
+from schemas.clusters import NodeTypeLimits
+from schemas.fields import format_time
+from service.availability.failures import REMEDIES
+from service.availability.rules import BAD_INSTALLS, LAUNCH_FAILING_SECONDS, TypeState
+from service.database.change import View
+from service.demand.capacity import Machine
+from service.instances.queries import find_instances, live_counts
+from service.instances.rules import BOOTING, InstanceRecord
+from service.instances.tables import instances
+from service.steering.advice import Advice
+from service.timing import describe_span
+from service.waiting.rules import SERVING, Finding, Source
+
+_COMING = ("QUEUED", "REQUESTED", *BOOTING)
+_CLOUDS_WORDS = 200
+
+
+def read_sources(view: View) -> list[Source]:
+    advice, counts = Advice(view), live_counts(view)
+    head = advice.limits.head_node_type
+    workers: Counter[str] = Counter()
+    for row in counts:
+        workers[row.instance_type] += row.count * (row.status in (*_COMING, *SERVING))
+    if head and workers[head]:
+        workers[head] -= 1
+    any_coming = any(row.status in _COMING for row in counts)
+    coming = find_instances(view, instances.c.status.in_(_COMING)) if any_coming else []
+    return [
+        _source(view, advice, name, workers, [record for record in coming if record.instance_type == name])
+        for name, limits in sorted(advice.limits.node_types.items())
+        if name != head or limits.max_workers != 0
+    ]
+
+
+def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming: list[InstanceRecord]) -> Source:
+    limits, own, steering = advice.limits.node_types[name], advice.states[name][1], advice.steering[name]
+    steers = view.config.active and view.config.steering.enabled
+    hopeful = [record for record in coming if record.overdue_at is None and record.node_kind != "HEAD"]
+    hangs = any(record.overdue_at is not None for record in coming)
+    failing = _failing_installs(name, own) or _failing_launches(name, own, view.now, hangs)
+    # Another try at a type that keeps failing is not a machine on its way.
+    installing = 0 if _failing_installs(name, own) else sum(record.status in BOOTING for record in hopeful)
+    launching = 0 if failing else sum(record.status not in BOOTING for record in hopeful)
+    obstacle = failing
+    # Tries that are about to fail do not use up the limit.
+    doomed = len(coming) - installing if failing else 0
+    if full := _at_limit(name, limits, advice.limits.max_workers, workers[name] - doomed, workers.total() - doomed):
+        obstacle = full
+    elif steers and steering.state == "blocked":
+        why = f" ({own.block_reason})" if own.block_reason else ""
+        words = f"{name} is blocked until {format_time(steering.until or 0)}{why}"
+        obstacle = Finding("blocked", words, "Lift the block, or wait for its end.")
+    too_dear = Finding("blocked", f"{name} costs too much to stand in", "Raise steering.max_price_ratio.")
+    machine = Machine.of(limits.resources, limits.labels if limits.resources else None)
+    return Source(name, machine, launching, installing, obstacle, too_dear if steers and steering.too_dear else None)
+
+
+def _at_limit(name: str, limits: NodeTypeLimits, most_in_all: int | None, own: int, in_all: int) -> Finding | None:
+    remedy = "Raise max_workers, or wait for other work to end."
+    if limits.max_workers is not None and own >= limits.max_workers:
+        return Finding("max_workers", f"{name} is at max_workers ({limits.max_workers:,})", remedy)
+    if most_in_all is not None and in_all >= most_in_all:
+        return Finding("max_workers", f"{name} is held by the cluster's max_workers ({most_in_all:,})", remedy)
+    return None
+
+
+def _failing_launches(name: str, own: TypeState, now: float, hangs: bool) -> Finding | None:
+    if not own.failed_in_a_row or not (hangs or now - (own.failed_at or 0) < LAUNCH_FAILING_SECONDS):
+        return None
+    span, remedy = describe_span(now - (own.failing_since or now)), REMEDIES[own.failure_kind]
+    if own.failure_kind == "capacity":
+        return Finding("no_capacity", f"{name} has been sold out for {span}", remedy)
+    cause = f"{own.failure_kind}: {own.failure_message[:_CLOUDS_WORDS].rstrip('.')}"
+    return Finding("launch_error", f"{name} has failed to launch for {span} ({cause})", remedy)
+
+
+def _failing_installs(name: str, own: TypeState) -> Finding | None:
+    if own.install_failures_in_a_row < BAD_INSTALLS:
+        return None
+    words = f"{name} has failed to install Ray {own.install_failures_in_a_row:,} times in a row"
+    return Finding("launch_error", words, "Read the output of a failed install, and fix the image or the commands.")

@@ -1,0 +1,178 @@
+"""tests/real/ray/test_waiting.py checks each reason, and Ray's tables, on Ray itself."""
+
+import time
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+
+from nodekeeper.executor.ray import owners
+from service.waiting.records import Shortfall
+from tests.rigs.fake_gcs import FakeGcs
+from tests.rigs.updates import allocated, joined, launch_failed, node_id, requested, running, update
+from tests.rigs.waiting import eventually
+
+GPU = {"GPU": 1}
+TYPES = {name: {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 2} for name in ("g5-spot", "g5-od")}
+SOLD_OUT = {"details": "InsufficientInstanceCapacity"}
+
+
+@pytest.fixture
+def gcs():
+    with closing(FakeGcs(namespaces=True)) as fake:
+        yield fake
+
+
+@pytest.fixture
+def watched(serve, gcs):
+    service = serve({"gcs_address": gcs.address, "node_types": TYPES})
+    service.send(running("head", "head", node_kind="HEAD"))
+    eventually(lambda: service.client.get_waiting()["caveat"] is None)
+    return service
+
+
+def listed(service, *fields):
+    return sorted((tuple(item[field] for field in fields) for item in service.client.get_waiting()["items"]), key=repr)
+
+
+def only(service):
+    (item,) = eventually(lambda: service.client.get_waiting()["items"])
+    return item
+
+
+def long_waits(service):
+    return [problem for problem in service.client.list_problems() if problem["kind"] == "demand_waiting"]
+
+
+@pytest.mark.both_modes
+def test_pending_work_gets_its_owners_and_what_ray_does_not_tell_gets_none(watched, gcs):
+    gcs.add_job("01000000", owner="vision", job_submission_id="raysubmit_1")
+    gcs.add_job("02000000", job_submission_id="raysubmit_2")
+    gcs.add_job("03000000")
+    gcs.add_task("01000000", GPU, time.time() - 90)
+    gcs.add_task("01000000", GPU, time.time() - 30)
+    gcs.add_actor("02000000", GPU)
+    gcs.add_actor("03000000", {"CPU": 7})
+    gcs.wants(GPU, 5)
+    gcs.wants({"GPU_group_" + "a" * 36: 1}, 3)
+    gcs.wants_gang("03000000", "pair", [{"CPU": 1}, {"CPU": 2}], "STRICT_PACK")
+    expected = [
+        ("actor", "raysubmit_2", None, GPU, 1),
+        ("placement_group", "03000000", "pair", {"CPU": 3}, 1),
+        ("task", "vision", None, GPU, 2),
+        ("task_or_actor", None, None, GPU, 2),
+    ]
+    eventually(lambda: listed(watched, "source", "owner", "name", "resources", "count") == expected)
+    oldest = watched.client.get_waiting()["items"][0]
+    assert oldest["source"] == "task" and 90 <= time.time() - datetime.fromisoformat(oldest["since"]).timestamp() < 150
+    gcs.pending, gcs.gangs = [], []
+    eventually(lambda: listed(watched) == [])
+
+
+def test_the_reason_follows_the_machines(watched, gcs):
+    gcs.wants(GPU)
+    assert only(watched)["reason"] == "unknown"
+    watched.send(running("a", "g5-od"), requested("b", "g5-od"))
+    assert only(watched)["reason"] == "launching"
+    watched.send(allocated("b", "g5-od"))
+    assert only(watched)["reason"] == "installing"
+    watched.send(joined("b"), launch_failed("c", "g5-spot", **SOLD_OUT))
+    watched.advance(720)
+    watched.send(launch_failed("d", "g5-spot", **SOLD_OUT), requested("e", "g5-spot"), requested("f", "g5-spot"))
+    item = only(watched)
+    assert item["reason"] == "no_capacity"
+    assert item["detail"].startswith("g5-spot has been sold out for 12 min; g5-od is at max_workers (2). ")
+    watched.send([update(name, "ALLOCATION_FAILED", details="VcpuLimitExceeded") for name in "ef"])
+    item = only(watched)
+    assert item["reason"] == "launch_error" and "VcpuLimitExceeded" in item["detail"] and "quota" in item["detail"]
+    watched.client.block_node_type("g5-spot", reason="bad driver")
+    assert only(watched)["reason"] == "blocked" and "(bad driver)" in only(watched)["detail"]
+    watched.client.report_autoscaler({})
+    watched.advance(121)
+    assert only(watched)["reason"] == "autoscaler_silent"
+
+
+def test_ten_minutes_with_nothing_on_its_way_is_a_problem_through_restarts_and_changes_of_count(watched, gcs):
+    gcs.wants(GPU)
+    since = only(watched)["since"]
+    watched.advance(590)
+    assert long_waits(watched) == []
+    watched.stop()
+    gcs.add_job("01000000", owner="vision")
+    for _ in range(2):
+        gcs.add_actor("01000000", GPU)
+    gcs.wants(GPU)
+    watched.start()
+    eventually(lambda: listed(watched, "owner", "count", "since") == [("vision", 2, since)])
+    watched.advance(11)
+    (problem,) = long_waits(watched)
+    assert "2 x {GPU: 1} (actor, of vision) has waited 10 min" in problem["detail"]
+    assert watched.client.get_cluster()["problems"] == {"demand_waiting": 1}
+    watched.send(requested("a", "g5-od"))
+    assert long_waits(watched) == []
+
+
+def test_a_queue_that_keeps_moving_is_as_old_as_its_oldest_task(watched, gcs):
+    gcs.add_task("01000000", GPU, watched.now())
+    gcs.wants(GPU)
+    eventually(lambda: listed(watched, "source") == [("task",)])
+    watched.advance(601)
+    assert long_waits(watched)
+    gcs.tasks = []
+    gcs.add_task("01000000", GPU, watched.now())
+    eventually(lambda: not long_waits(watched))
+    assert only(watched)["source"] == "task"
+
+
+def test_a_gcs_that_is_away_leaves_its_last_word_with_a_caveat_and_no_second_problem(watched, gcs):
+    gcs.wants(GPU)
+    only(watched)
+    gcs.stop()
+    watched.advance(601)
+    assert "as it was last shown" in eventually(lambda: watched.client.get_waiting()["caveat"])
+    assert only(watched) and long_waits(watched) == []
+
+
+def test_rays_tables_are_not_read_while_nothing_is_pending_and_only_in_part_when_much_is(watched, gcs, monkeypatch):
+    reads = gcs.reads
+    eventually(lambda: gcs.reads > reads + 3)
+    assert gcs.table_reads == 0
+    monkeypatch.setattr(owners, "SAMPLE_SIZE", 3)
+    for _ in range(10):
+        gcs.add_task("01000000", GPU, time.time())
+    gcs.wants(GPU, 10)
+    eventually(lambda: listed(watched, "owner", "count") == [("01000000", 3), (None, 7)])
+    for cpus in range(1, 300):
+        gcs.wants({"CPU": cpus})
+    assert "at most 200" in eventually(lambda: watched.client.get_waiting()["caveat"])
+    assert watched.http.get("/waiting?limit=5").json()["total"] == 200
+
+
+def test_a_request_waits_for_what_the_running_machines_cannot_hold_and_from_when_they_could_not(serve):
+    service = serve({"node_types": TYPES})
+    client = service.client
+    service.send(running("a", "g5-od"), running("b", "g5-od"), running("c", "g5-spot"), running("d", "g5-spot"))
+    client.put_resource_request("first", [GPU] * 2, ttl_seconds=86_400, owner="vision")
+    client.put_resource_request("urgent", [GPU] * 2, ttl_seconds=86_400, priority=1)
+    assert listed(service) == [] and "Only requests" in client.get_waiting()["caveat"]
+    service.advance(3_600)
+    service.send([update("d", "TERMINATED")], launch_failed("e", "g5-spot", **SOLD_OUT))
+    assert listed(service, "name", "owner", "count", "reason") == [("first", "vision", 1, "no_capacity")]
+    eventually(lambda: service.write(Shortfall.load).since)
+    assert long_waits(service) == []
+    service.advance(601)
+    assert [problem["execution_id"] for problem in long_waits(service)] == ["first"]
+    service.send(running("f", "g5-spot"))
+    assert listed(service) == long_waits(service) == []
+
+
+def test_priority_decides_what_is_withheld_and_a_withheld_request_is_listed_once(watched, gcs):
+    client = watched.client
+    gcs.add_node(node_id("head"), head=True, resources={"CPU": 1})
+    client.put_resource_request("old", [GPU] * 3)
+    client.put_resource_request("new", [GPU] * 2)
+    eventually(lambda: gcs.bundles() == [(GPU, 3)])
+    assert listed(watched, "name", "count", "reason") == [("new", 2, "max_workers"), ("old", 3, "unknown")]
+    assert client.put_resource_request("new", [GPU] * 2, priority=5)["priority"] == 5
+    eventually(lambda: gcs.bundles() == [(GPU, 2)])
+    assert [item["execution_id"] for item in client.get_demand()["withheld"]] == ["old"]
