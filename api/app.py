@@ -13,6 +13,7 @@ from api.openapi import build_document
 from api.routes import (
     availability,
     clusters,
+    costs,
     demand,
     events,
     explanations,
@@ -37,6 +38,7 @@ _FEATURES = (
     steering,
     worker_groups,
     explanations,
+    costs,
     events,
     clusters,
 )

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks import clusters, demand, operations, scale, updates
+from benchmarks import clusters, costs, demand, operations, scale, updates
 from benchmarks.agents.fleet import agents
 from benchmarks.measuring import Bench
 from tests.rigs.postgres import Postgres, find_binaries
@@ -15,6 +15,8 @@ ROWS = {
     for row in (
         updates.batches,
         updates.singles,
+        costs.ledger,
+        costs.reports,
         demand.demand,
         operations.drains,
         operations.latency,

@@ -110,6 +110,8 @@ class Cluster(Reply):
     live_operations: int
     hourly_cost: float = Field(description="Of live machines whose type has an `hourly_cost`. 0 once ended.")
     problems: dict[str, int] = Field(description="Counts by kind.")
+    problem_cost: float = Field(description="What the machines in those problems have cost since they became one.")
+    currency: str | None = Field(description="The label in the config, for every cost.")
     critical: bool = Field(description="Whether any problem is critical.")
 
 

@@ -64,8 +64,9 @@ class Problem(Reply):
     node_type: str | None = None
     execution_id: str | None = None
     hourly_cost: float | None = None
-    cost: float | None = Field(None, description="`hourly_cost` times the age.")
+    cost: float | None = Field(None, description="Of its machine, since `since`, at the prices of that time.")
 
 
 class Problems(Page[Problem]):
     counts: dict[str, int] = Field(description="All problems by kind, including those on later pages.")
+    total_cost: float = Field(description="Of all of them.")

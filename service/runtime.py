@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import compress
 
 from nodekeeper.base.background import Tasks
 from nodekeeper.executor.kit import Kit
@@ -13,6 +14,7 @@ from nodekeeper.executor.worker import Worker
 from service.clusters.capabilities import is_direct
 from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
+from service.costs.prices import changed_prices, note_prices
 from service.database.change import Change
 from service.database.store import Store
 from service.dispatch.access import AccessBook
@@ -77,7 +79,9 @@ class Runtime:
             await asyncio.to_thread(protos)
         before, store.settings = store.settings, settings
         try:
-            names = {*settings.clusters, *(await store.cluster_names() if settings.webhooks else ())}
+            stored = await store.cluster_names()
+            repriced = await store.read_each(stored, changed_prices)
+            names = {*settings.clusters, *(stored if settings.webhooks else compress(stored, repriced))}
             # The first write to a cluster also creates it.
             await asyncio.gather(*(store.write(name, _meet_config, reach="any") for name in names))
         except BaseException:
@@ -108,6 +112,7 @@ def _meet_config(change: Change) -> None:
     if change.counters.removed_at is not None:
         return
     start_cursors(change)
+    note_prices(change)
     if change.cluster in change.settings.clusters:
         # Its node types, or their markets and prices, may be others now.
         change.visit_by(change.now)

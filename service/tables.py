@@ -7,6 +7,7 @@ from sqlmodel import SQLModel
 _FEATURES = (
     "availability",
     "clusters",
+    "costs",
     "database",
     "demand",
     "instances",

@@ -14,6 +14,7 @@ from api.cli.output import (
     bundles,
     epoch,
     fail,
+    money,
     progress,
     relative,
     say,
@@ -40,7 +41,7 @@ def status(
 ) -> None:
     """Each cluster at a glance: problems, nodes, demand and work under way."""
     client = connect(url, cluster, token)
-    summaries = [client.get_cluster()] if cluster else list(client.list_clusters())
+    summaries = [client.get_cluster()] if cluster else list(client.list_clusters(order="cost"))
     reports = []
     for summary in summaries:
         one = connect(url, summary["name"], token)
@@ -75,12 +76,15 @@ def _show_cluster(
         f"live instances: {cluster['live_instances']:,}",
         *([f"GCS: {_gcs_in_words(cluster)}"] if cluster["state"] != "ended" else []),
         f"autoscaler seen: {relative(cluster['autoscaler_seen_at']) or 'never'}",
-        *([f"cost an hour: {cluster['hourly_cost']:,.2f}"] if cluster["hourly_cost"] else []),
+        *([f"cost an hour: {money(cluster['hourly_cost'], cluster['currency'])}"] if cluster["hourly_cost"] else []),
     ]
     say("  " + ", ".join(facts))
     if problems:
-        rows = [(p["severity"], span(p["age_seconds"]), f"{p['detail']} {p['remedy']}") for p in problems]
-        table(("SEVERITY", "AGE", "WHAT"), rows, "", "Problems")
+        rows = [
+            (p["severity"], span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}") for p in problems
+        ]
+        total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""
+        table(("SEVERITY", "AGE", "COST", "WHAT"), rows, "", f"Problems{total}")
     by_type = defaultdict(list)
     for row in cluster["instances"]:
         by_type[row["instance_type"]].append(f"{row['count']:,} {row['status']}")

@@ -3,7 +3,7 @@ import sys
 
 import typer
 
-from api.cli import acting, attaching, looking, serving, waiting
+from api.cli import acting, attaching, costs, looking, serving, waiting
 from api.cli.output import fail
 from nodekeeper import ApiError, NodekeeperError, Unreachable
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (serving.app, attaching.app, looking.app, waiting.app, acting.app):
+for commands in (serving.app, attaching.app, looking.app, waiting.app, costs.app, acting.app):
     app.add_typer(commands)
 
 

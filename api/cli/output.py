@@ -83,3 +83,7 @@ def resources(amounts: Mapping[str, float]) -> str:
 def bundles(shape: types.Shape) -> str:
     selector = ", ".join(f"{key}: {value}" for key, value in shape["label_selector"].items())
     return f"{shape['count']:,} x {resources(shape['resources'])}" + (f" on {selector}" if selector else "")
+
+
+def money(value: float | None, currency: str | None = None) -> str:
+    return "-" if value is None else f"{value:,.2f} {currency or ''}".rstrip()

@@ -9,10 +9,12 @@ import yaml
 from api.demo.local_ray import LocalRay
 
 
-def write_ray_file(ray: LocalRay, node_types: dict[str, dict[str, Any]], idle_seconds: float) -> Path:
+def write_ray_file(
+    ray: LocalRay, node_types: dict[str, dict[str, Any]], idle_seconds: float, max_workers: int = 4
+) -> Path:
     content = {
         "cluster_name": "demo",
-        "max_workers": 4,
+        "max_workers": max_workers,
         "idle_timeout_minutes": idle_seconds / 60,
         "provider": {"type": "external", "module": "api.demo.cloud.LocalCloud", "folder": str(ray.folder)},
         "head_node_type": "head",

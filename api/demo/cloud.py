@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,10 @@ class _LocalCommands(CommandRunnerInterface):  # type: ignore[misc]
 
 
 class LocalCloud(NodeProvider):  # type: ignore[misc]
-    """A node type has no capacity with `node_config: {sold_out: true}`, or while a file `TYPE.sold-out` exists."""
+    """A node type has no capacity with `node_config: {sold_out: true}`, or while a file `TYPE.sold-out` exists.
+
+    With `node_config: {error: TEXT}` its launches fail with that text. They hang while `TYPE.slow` exists.
+    """
 
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         super().__init__(provider_config, cluster_name)
@@ -65,8 +69,13 @@ class LocalCloud(NodeProvider):  # type: ignore[misc]
         return "127.0.0.1"
 
     def create_node(self, node_config: dict[str, Any], tags: dict[str, str], count: int) -> None:
-        if node_config.get("sold_out") or Path(self._folder, f"{tags['ray-user-node-type']}.sold-out").exists():
+        node_type = tags["ray-user-node-type"]
+        while Path(self._folder, f"{node_type}.slow").exists():
+            time.sleep(0.1)
+        if node_config.get("sold_out") or Path(self._folder, f"{node_type}.sold-out").exists():
             raise RuntimeError("InsufficientInstanceCapacity")
+        if "error" in node_config:
+            raise RuntimeError(node_config["error"])
         with self._lock:
             for _ in range(count):
                 self._save(f"vm-{len(self._machines)}", dict(tags))

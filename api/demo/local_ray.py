@@ -101,7 +101,10 @@ class LocalRay:
             ["env", *switches, self.python, str(_LAUNCHER), f"--address={self.address}", *_NODE_FLAGS, *flags]
         )
 
-    def start_head(self, cpus: int = 0, node_type: str = "head", cloud_instance_id: str = "head") -> None:
+    def start_head(
+        self, cpus: int = 0, node_type: str = "head", cloud_instance_id: str = "head", forward_output: bool = False
+    ) -> None:
+        """The nodes share a folder of logs, so the head can forward all workers' output to their jobs."""
         flags = [
             "--head",
             f"--port={self.address.rpartition(':')[2]}",
@@ -109,6 +112,7 @@ class LocalRay:
             f"--temp-dir={self.folder / 'ray'}",
             "--include-dashboard=false",
             "--no-monitor",
+            f"--include-log-monitor={forward_output}",
         ]
         self._start([self.python, str(_LAUNCHER), *_NODE_FLAGS, *flags], cloud_instance_id, node_type)
 

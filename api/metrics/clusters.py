@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any, get_args
 
 from api.metrics.scrape import ClusterLines, Grid
+from schemas.costs import MachineState
 from schemas.explanations import ProblemKind
 from schemas.interruptions import NoticeKind
 from schemas.operations import Kind
@@ -15,6 +16,7 @@ from service.availability.rules import recovery_at, score_at
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import read_tally
 from service.clusters.state import ended_since
+from service.costs.waste import count_by_state
 from service.database.change import View
 from service.demand.plans import read_withheld
 from service.demand.rules import sum_amounts
@@ -39,6 +41,8 @@ _OPERATIONS = Grid("operations", _KINDS, ("pending", "running"))
 _ENDED = Grid("operations_ended", _KINDS, ("succeeded", "failed", "cancelled"))
 _QUEUE_AGES = Grid("operation_queue_age_seconds", _KINDS)
 _GROUPS = Grid("worker_groups", LIVE_STATES)
+_MACHINES = Grid("machines", get_args(MachineState))
+_STATE_COSTS = Grid("state_hourly_cost", get_args(MachineState))
 _PROBLEMS = Grid("problems", get_args(ProblemKind))
 
 
@@ -70,11 +74,14 @@ class _Bounded:
 
 def cluster_lines(view: View) -> ClusterLines:
     lines = ClusterLines(view.cluster)
-    lines.add_grid(_PROBLEMS, _cells(survey_problems(view, limit=0).counts))
+    problems = survey_problems(view, limit=0)
+    lines.add_grid(_PROBLEMS, _cells(problems.counts))
+    lines.add("problem_cost", {(): problems.cost})
     if ended_since(view) is not None:
         # Its last demand and its last queue would go on setting off alerts.
         return lines
     _add_node_types(lines, view)
+    _add_costs(lines, view)
     _add_demand(lines, view)
     _add_operations(lines, view)
     lines.add_grid(_DECISIONS, read_tally(view, "steering"))
@@ -103,6 +110,15 @@ def _add_node_types(lines: ClusterLines, view: View) -> None:
     lines.add_grid(notices, bounded.fold(read_tally(view, "interruptions")))
     launches = bounded.fold(read_tally(view, "launch_seconds"))
     lines.add_histograms("launch_duration_seconds", [*shown, *["other"] * folded], launches)
+
+
+def _add_costs(lines: ClusterLines, view: View) -> None:
+    machines, costs = defaultdict[Any, float](float), defaultdict[Any, float](float)
+    for (node_type, state), count in count_by_state(view).items():
+        machines[state,] += count
+        costs[state,] += count * (view.config.node_type(node_type).hourly_cost or 0)
+    lines.add_grid(_MACHINES, machines)
+    lines.add_grid(_STATE_COSTS, costs)
 
 
 def _add_demand(lines: ClusterLines, view: View) -> None:

@@ -14,6 +14,11 @@ FAMILIES = {
     "hourly_cost": Family(
         "gauge", "Estimated cost an hour of live machines, from node_types.*.hourly_cost.", ("node_type",)
     ),
+    "machines": Family("gauge", "Live machines, by what they are doing.", ("state",)),
+    "state_hourly_cost": Family(
+        "gauge", "Estimated cost an hour of live machines, by what they are doing.", ("state",)
+    ),
+    "problem_cost": Family("gauge", "What the machines in the present problems have cost since they became one."),
     "availability_score": Family("gauge", "Estimated probability that a launch works now.", ("node_type",)),
     "availability_recovery": Family("gauge", "0 just after a failed launch, rising to 1.", ("node_type",)),
     "steering_state": Family("gauge", "1 for the state that a node type is in.", ("node_type", "state")),

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 import structlog
 from fastapi import Query, Response
@@ -11,7 +11,7 @@ from service.clusters.removal import purge
 from service.controls.clusters import remove_cluster
 from service.database.change import Change
 from service.explanations.history import read_history
-from service.explanations.summary import summarize
+from service.explanations.summary import by_cost, summarize
 from service.updates.heads import release_to_stranger
 from service.updates.heartbeats import record_report
 
@@ -20,9 +20,20 @@ router = router_for("clusters", prefix="")
 
 
 @router.get("/v1/clusters", response_model=ClusterPage, summary="List the clusters that this token may see")
-async def list_clusters(call: Call, paging: Ranked) -> Response:
-    names, cursor = paging.cut(await call.visible_clusters())
-    page = ClusterPage(items=await call.runtime.store.read_each(names, summarize), next_cursor=cursor)
+async def list_clusters(
+    call: Call,
+    paging: Ranked,
+    order: Annotated[
+        Literal["name", "cost"], Query(description="`cost`: by `problem_cost`, the dearest first.")
+    ] = "name",
+) -> Response:
+    store, names = call.runtime.store, await call.visible_clusters()
+    if order == "cost":
+        clusters, cursor = paging.cut(sorted(await store.read_each(names, summarize), key=by_cost))
+    else:
+        names, cursor = paging.cut(names)
+        clusters = await store.read_each(names, summarize)
+    page = ClusterPage(items=clusters, next_cursor=cursor)
     return Response(page.model_dump_json(), media_type="application/json")
 
 
@@ -63,7 +74,9 @@ async def delete_cluster(
         bool, Query(description="Even with live instances.", openapi_examples={"example": {"value": True}})
     ] = False,
 ) -> Response:
-    """All of its records go, and no machine is ended. A late write does not bring it back; a new head does."""
+    """All of its records go but its costs, and no machine is ended.
+    A late write does not bring it back; a new head does.
+    """
     store = call.runtime.store
     await store.write(call.cluster, lambda change: remove_cluster(change, force), reach="stored")
     while await store.write(call.cluster, purge, reach="stored"):

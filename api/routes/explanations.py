@@ -32,13 +32,15 @@ async def get_waiting(call: Call, paging: Ranked) -> Response:
     return await call.reply(read)
 
 
-@router.get("/problems", response_model=Problems, summary="List what needs a person, worst first")
+@router.get(
+    "/problems", response_model=Problems, summary="List what needs a person, the dearest first, and then the worst"
+)
 async def list_problems(call: Call, paging: Ranked) -> Response:
     """Nodekeeper only reports these. It terminates nothing."""
 
     def read(view: View) -> Problems:
         survey = survey_problems(view, (paging.cursor or 0) + paging.limit + 1)
         items, cursor = paging.cut(survey.items)
-        return Problems(items=items, next_cursor=cursor, counts=survey.counts)
+        return Problems(items=items, next_cursor=cursor, counts=survey.counts, total_cost=round(survey.cost, 4))
 
     return await call.reply(read)

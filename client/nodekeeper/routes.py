@@ -291,10 +291,33 @@ class Routes:
                 return
             after = page["next_cursor"]
 
+    # Costs
+
+    def get_costs(
+        self, by: str = "node_type", *, start: When | None = None, end: When | None = None, daily: bool = False
+    ) -> types.Costs:
+        query = {"by": by, "from": start, "to": end, "daily": daily}
+        return cast(types.Costs, self._call("GET", self._path("/costs"), query=query))
+
+    def get_all_costs(
+        self, by: str = "cluster", *, start: When | None = None, end: When | None = None, daily: bool = False
+    ) -> types.Costs:
+        query = {"by": by, "from": start, "to": end, "daily": daily}
+        return cast(types.Costs, self._call("GET", "/v1/costs", query=query))
+
+    def get_costs_csv(
+        self, by: str = "node_type", *, start: When | None = None, end: When | None = None, all_clusters: bool = False
+    ) -> str:
+        path = "/v1/costs" if all_clusters else self._path("/costs")
+        return str(self._call("GET", path, query={"by": by, "from": start, "to": end}, accept="text/csv"))
+
+    def get_waste(self, *, limit: int = 1_000) -> types.Waste:
+        return cast(types.Waste, self._call("GET", self._path("/waste"), query={"limit": limit}))
+
     # Clusters and the service
 
-    def list_clusters(self) -> Iterator[types.Cluster]:
-        return self._pages("/v1/clusters")
+    def list_clusters(self, *, order: str | None = None) -> Iterator[types.Cluster]:
+        return self._pages("/v1/clusters", order=order)
 
     def get_cluster(self) -> types.Cluster:
         return cast(types.Cluster, self._call("GET", self._path()))

@@ -99,9 +99,13 @@ class Transport:
         *,
         key: str | None = None,
         extra_seconds: float = 0,
+        accept: str | None = None,
     ) -> Any:
-        """A write gets an idempotency key of its own, unless `key` is one, or is empty for none."""
-        headers = {}
+        """A write gets an idempotency key of its own, unless `key` is one, or is empty for none.
+
+        With `accept`, the reply is returned as text.
+        """
+        headers = {"Accept": accept} if accept else {}
         if method != "GET" and key != "":
             headers["Idempotency-Key"] = key or uuid.uuid4().hex
         if body is not None:
@@ -125,7 +129,7 @@ class Transport:
             response = self._send(request)
         if not response.is_success:
             raise refusal(response, self.url)
-        if not response.content or path == "/metrics":
+        if accept or not response.content or path == "/metrics":
             return response.text or None
         try:
             return response.json()

@@ -20,6 +20,24 @@ class ClusterResources(TypedDict):
     total: dict[str, float]
 
 
+class CostItem(TypedDict):
+    key: str
+    cost: float
+    node_hours: float
+    gpu_hours: float
+    days: dict[str, float] | None
+
+
+class Costs(TypedDict):
+    total: float
+    currency: str | None
+    start: str
+    end: str
+    items: list[CostItem]
+    unpriced_types: list[str]
+    catching_up: bool
+
+
 class Counts(TypedDict):
     successes: int
     failures: int
@@ -313,6 +331,7 @@ class Problems(TypedDict):
     items: list[Problem]
     next_cursor: str | None
     counts: dict[str, int]
+    total_cost: float
 
 
 class Rejection(TypedDict):
@@ -383,6 +402,16 @@ class Waiting(TypedDict):
     next_cursor: str | None
     total: int
     caveat: str | None
+
+
+class WastedMachine(TypedDict):
+    cloud_instance_id: str
+    instance_id: str
+    node_type: str
+    state: Literal["idle", "leaked"]
+    since: str
+    hourly_cost: float | None
+    cost: float | None
 
 
 class Withheld(TypedDict):
@@ -466,6 +495,8 @@ class Cluster(TypedDict):
     live_operations: int
     hourly_cost: float
     problems: dict[str, int]
+    problem_cost: float
+    currency: str | None
     critical: bool
 
 
@@ -546,6 +577,13 @@ class ResourceRequest(TypedDict):
 class ResourceRequestPage(TypedDict):
     items: list[ResourceRequest]
     next_cursor: str | None
+
+
+class Waste(TypedDict):
+    items: list[WastedMachine]
+    next_cursor: str | None
+    total: float
+    currency: str | None
 
 
 class Availability(TypedDict):

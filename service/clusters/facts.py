@@ -7,7 +7,9 @@ from sqlalchemy import bindparam, select
 
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.operations import Failure
+from schemas.steering import Market
 from service.clusters.tables import facts
+from service.config.model import ClusterConfig
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View, once_per_read
@@ -116,3 +118,10 @@ def read_tally(view: View, name: str) -> dict[tuple[str, str], float]:
             if of == name:
                 tally[label, detail] = tally.get((label, detail), 0) + amount
     return tally
+
+
+def market_of(config: ClusterConfig, limits: AutoscalerReport, node_type: str) -> Market | None:
+    """As configured, else as the autoscaler reported, else as its `ray up` file says."""
+    sources = (config, limits, config.ray_file.limits if config.ray_file else _NO_REPORT)
+    kinds = (source.node_types.get(node_type) for source in sources)
+    return next((kind.market for kind in kinds if kind and kind.market), None)

@@ -51,11 +51,12 @@ def idle_nodes(view: View, before: float) -> list[KnownNode]:
     return [_known(*row) for row in view.rows(_IDLE, before=before)]
 
 
-def record_nodes(change: Change, changes: NodeChanges) -> None:
+def record_nodes(change: Change, changes: NodeChanges) -> list[KnownNode]:
+    """Returns the nodes that have gone."""
     ids, gone = {node.node_id for node in changes.changed}, changes.gone
     if gone is None:
         gone = [key for (key,) in change.rows(_IDS) if key not in ids]
-    stored, rows = {node.node_id: node for node in load_nodes(change, ids)}, []
+    stored, rows = {node.node_id: node for node in load_nodes(change, [*ids, *gone])}, []
     for seen in changes.changed:
         old = stored.get(seen.node_id)
         if (node := _updated(old, seen, change.now)) != old:
@@ -64,6 +65,7 @@ def record_nodes(change: Change, changes: NodeChanges) -> None:
     for start in range(0, len(gone), 1_000):
         some = ray_nodes.c.node_id.in_(gone[start : start + 1_000])
         change.db.execute(ray_nodes.delete().where(ray_nodes.c.cluster == change.cluster, some))
+    return [stored[key] for key in gone if key in stored]
 
 
 def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:

@@ -15,6 +15,8 @@ _LARGE = {
     "samples": "at",
     "failed_launches": "digest",
 }
+# What was spent stays spent. Retention removes these.
+_KEPT = ("machines", "ledger", "daily_costs")
 _PART = 5_000
 
 
@@ -22,7 +24,7 @@ def remove(change: Change) -> None:
     """Then call `purge` until it is done. If nobody does, the cluster's visits will."""
     counters = change.counters
     for table in Stored.metadata.tables.values():
-        if "cluster" in table.c and table.name not in _LARGE:
+        if "cluster" in table.c and table.name not in (*_LARGE, *_KEPT):
             change.db.execute(table.delete().where(table.c.cluster == change.cluster))
     counters.removed_at, counters.due_at, counters.updated_at = change.now, change.now, None
     # The numbers go on, so that no cursor or ticket of this cluster means anything in a later one.

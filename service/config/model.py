@@ -271,6 +271,7 @@ class Retention(Section):
     days: Days = 14
     idempotency_key_days: Days = 1
     silent_days: Days = 1
+    cost_days: Days = 400
 
 
 class Limits(Section):
@@ -287,6 +288,7 @@ class Config(Section):
         list[Annotated[str, AfterValidator(lambda origin: origin.rstrip("/").lower())]], _ONE_OR_MANY
     ] = []
     allowed_hosts: Names = []
+    currency: Name | None = None
     retention: Retention = Retention()
     limits: Limits = Limits()
     webhooks: list[Webhook] = []

@@ -31,8 +31,8 @@ def upsert_rows(db: Connection, table: Table, rows: Sequence[Values], changing: 
     _insert(db, table, _names(table), rows, _on_conflict(table, changing, "excluded.{0}"))
 
 
-def add_to_rows(db: Connection, table: Table, rows: Sequence[Values], column: str) -> None:
-    _insert(db, table, _names(table), rows, _on_conflict(table, (column,), table.name + ".{0} + excluded.{0}"))
+def add_to_rows(db: Connection, table: Table, rows: Sequence[Values], *columns: str) -> None:
+    _insert(db, table, _names(table), rows, _on_conflict(table, columns, table.name + ".{0} + excluded.{0}"))
 
 
 def save_differences(db: Connection, table: Table, rows: Iterable[tuple[Values | None, Values]]) -> None:

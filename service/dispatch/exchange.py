@@ -12,6 +12,7 @@ from schemas.operations import Failure
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import GcsHealth, Totals
 from service.clusters.nodes import record_nodes
+from service.costs.keeping import enter_nodes
 from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.demand.pusher import Pusher
@@ -89,7 +90,7 @@ def _take_in(change: Change, sighting: Sighting) -> None:
     if health := _new_health(change, head):
         _record_health(change, health)
     if sighting.nodes:
-        record_nodes(change, sighting.nodes)
+        enter_nodes(change, sighting.nodes.changed, gone=record_nodes(change, sighting.nodes))
     if isinstance(head, Head) and (totals := _totals(head)) != Totals.load(change):
         totals.save(change)
         change.emit("resources.updated", {"total": totals.resources})

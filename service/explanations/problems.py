@@ -5,12 +5,9 @@ import shlex
 from collections import Counter
 from typing import get_args
 
-from sqlalchemy import bindparam, func, select
-
 from nodekeeper.seam.shapes import Shape
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
-from schemas.instances import Status
 from service.availability.failures import REMEDIES
 from service.availability.recording import stored_types
 from service.availability.rules import BAD_INSTALLS, LAUNCH_FAILING_SECONDS
@@ -20,17 +17,16 @@ from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits
 from service.clusters.nodes import KnownNode, idle_nodes
 from service.clusters.replicas import last_watched
 from service.clusters.state import ended_since
-from service.database.batches import PerCluster
 from service.database.change import View
-from service.database.statements import select_rows
 from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
 from service.demand.sums import read_sums
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.long_waits import survey_long_waits
+from service.explanations.overdue import CHECK_CLOUD, survey_overdue
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
-from service.instances.rules import JOINED, LIVE, InstanceRecord
+from service.instances.rules import JOINED, LIVE, WITHOUT_MACHINE, InstanceRecord
 from service.instances.silence import silent_since
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
@@ -40,37 +36,6 @@ from service.steering.stand_ins import movable, running_stand_ins
 from service.timing import describe_span
 from service.worker_groups.records import groups_in
 
-# Ray's own timeouts, where it has one. Past them, its autoscaler should have moved the instance on.
-_STUCK_AFTER: dict[Status, int] = {
-    "QUEUED": 1_800,
-    "REQUESTED": 600,
-    "RAY_INSTALLING": 1_800,
-    "RAY_STOP_REQUESTED": 300,
-    "RAY_STOPPING": 3_600,
-}
-# In these a machine costs money and runs no Ray.
-_LEAKING_AFTER: dict[Status, int] = {
-    "ALLOCATED": 3_600,
-    "ALLOCATION_TIMEOUT": 300,
-    "RAY_INSTALL_FAILED": 300,
-    "RAY_STOPPED": 300,
-    "TERMINATING": 300,
-    "TERMINATION_FAILED": 0,
-}
-_OVERDUE_AFTER = _STUCK_AFTER | _LEAKING_AFTER
-_NEVER = 1e18
-_OVERDUE = select(instances).where(
-    instances.c.status == bindparam("status"),
-    instances.c.status_since <= bindparam("before"),
-    func.coalesce(instances.c.interruption_deadline, 0) < bindparam("deadline"),
-    instances.c.superseded_by.is_(None),
-)
-_OVERDUE_COUNT = PerCluster(_OVERDUE.with_only_columns(func.count()), instances.c.cluster, grouped=True)
-_OLDEST_OVERDUE = (
-    _OVERDUE.where(instances.c.cluster == bindparam("cluster"))
-    .order_by(instances.c.status_since, instances.c.position)
-    .limit(bindparam("limit"))
-)
 _IDLE_LEAK_SECONDS = 3_600
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
@@ -78,7 +43,6 @@ _ORDER = get_args(ProblemKind)
 _LINGERING_SECONDS = 1_800
 _INSTALL_FAILING_SECONDS = 86_400
 _GROUP_STOP_SECONDS = 120
-_CHECK_CLOUD = "Look for the machine in the cloud's console, and terminate it if it is there."
 
 
 def survey_problems(view: View, limit: int) -> Survey:
@@ -86,7 +50,7 @@ def survey_problems(view: View, limit: int) -> Survey:
     if (since := ended_since(view)) is not None:
         _not_seen_to_end(survey, since)
         return survey
-    _overdue_instances(survey)
+    survey_overdue(survey)
     _silent_autoscaler(survey)
     _interrupted_head(survey)
     _stale_config(survey)
@@ -98,14 +62,19 @@ def survey_problems(view: View, limit: int) -> Survey:
     if Capabilities(view).watches_ray:
         _gcs(survey)
         _withheld_demand(survey)
-    survey.items.sort(key=lambda problem: (_ORDER.index(problem.kind), problem.since))
+    survey.items.sort(key=lambda problem: (-(problem.cost or 0), _ORDER.index(problem.kind), problem.since))
     return survey
 
 
 def _not_seen_to_end(survey: Survey, since: float) -> None:
     view, count = survey.view, sum(row.count for row in live_counts(survey.view))
     shown = find_instances(view, instances.c.status.in_(LIVE), limit=survey.limit) if count and survey.limit else []
-    survey.count_only("not_seen_to_end", count - len(shown))
+    unshown = Counter[str]()
+    for row in live_counts(view):
+        unshown[row.instance_type] += row.count * (row.status not in WITHOUT_MACHINE)
+    unshown.subtract(instance.instance_type or "" for instance in shown if instance.cloud_instance_id)
+    cost = sum((survey.cost_since(name, since) or 0) * machines for name, machines in unshown.items())
+    survey.count_only("not_seen_to_end", count - len(shown), cost)
     for instance in shown:
         detail = f"{instance.cloud_instance_id or instance.instance_id} was {instance.status} when the cluster ended."
         remedy = (
@@ -113,31 +82,6 @@ def _not_seen_to_end(survey: Survey, since: float) -> None:
             f"console, then run: nodekeeper remove --force {shlex.quote(view.cluster)}"
         )
         survey.add("not_seen_to_end", since, detail, remedy, **survey.about(instance))
-
-
-def _overdue_instances(survey: Survey) -> None:
-    view = survey.view
-    present = {row.status for row in live_counts(view)}
-    for status, seconds in _OVERDUE_AFTER.items():
-        if status not in present:
-            continue
-        kind: ProblemKind = "stuck_instance" if status in _STUCK_AFTER else "suspected_leak"
-        # A node that is draining toward a deadline is not stuck before it.
-        deadline = view.now if status == "RAY_STOPPING" else _NEVER
-        values = {"status": status, "before": view.now - seconds, "deadline": deadline}
-        count = sum(found for (found,) in view.rows(_OVERDUE_COUNT, **values))
-        limit = min(count, survey.limit)
-        shown = select_rows(view.db, _OLDEST_OVERDUE, cluster=view.cluster, limit=limit, **values) if limit else []
-        survey.count_only(kind, count - len(shown))
-        for instance in (InstanceRecord(*row) for row in shown):
-            span = describe_span(view.now - instance.status_since)
-            if kind == "stuck_instance":
-                detail = f"{instance.instance_id} has been {status} for {span}, past its {describe_span(seconds)}."
-                remedy = "Check that the autoscaler is running, and read its log."
-            else:
-                detail = f"{instance.cloud_instance_id} has been {status} for {span}: it may be up, and runs no Ray."
-                remedy = _CHECK_CLOUD
-            survey.add(kind, instance.status_since, detail, remedy, **survey.about(instance))
 
 
 def _silent_autoscaler(survey: Survey) -> None:
@@ -272,7 +216,7 @@ def _gcs(survey: Survey) -> None:
         about = survey.about(record) if record else {"cloud_instance_id": machine}
         if record is None or not record.live:
             detail = f"{machine} has run Ray unused for {span}, and the autoscaler has no live record of it."
-            survey.add("suspected_leak", node.since, detail, _CHECK_CLOUD, **about)
+            survey.add("suspected_leak", node.since, detail, CHECK_CLOUD, **about)
         elif record.status == "RAY_RUNNING" and not (
             _may_idle(view, record, view.now - node.since) or _meets(node, unmet) or _is_spare(node, spare)
         ):

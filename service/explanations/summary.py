@@ -43,5 +43,11 @@ def summarize(view: View) -> Cluster:
         live_operations=sum(queue.size for queue in live_queues(view)),
         hourly_cost=0 if state == "ended" else round(sum(hourly_costs(view, counts).values()), 6),
         problems=problems.counts,
+        problem_cost=round(problems.cost, 4),
+        currency=view.settings.currency,
         critical=problems.critical,
     )
+
+
+def by_cost(cluster: Cluster) -> tuple[float, bool, bool, bool]:
+    return -cluster.problem_cost, not cluster.critical, not cluster.problems, cluster.state == "ended"

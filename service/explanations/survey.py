@@ -3,6 +3,8 @@
 from typing import Any
 
 from schemas.explanations import Problem, ProblemKind
+from service.costs.prices import PriceHistory
+from service.costs.rules import cost_between
 from service.database.change import View
 from service.instances.rules import InstanceRecord
 
@@ -23,19 +25,21 @@ class Survey:
         self.limit = limit
         self.items: list[Problem] = []
         self.counts: dict[str, int] = {}
+        self.cost = 0.0
 
     @property
     def critical(self) -> bool:
         return any(kind in _CRITICAL for kind in self.counts)
 
-    def count_only(self, kind: ProblemKind, amount: int) -> None:
+    def count_only(self, kind: ProblemKind, amount: int, cost: float = 0) -> None:
+        self.cost += cost
         if amount:
             self.counts[kind] = self.counts.get(kind, 0) + amount
 
     def add(self, kind: ProblemKind, since: float, detail: str, remedy: str, **more: Any) -> None:
-        self.count_only(kind, 1)
+        cost = None if more.get("hourly_cost") is None else self.cost_since(more["node_type"], since)
+        self.count_only(kind, 1, cost or 0)
         age = max(0.0, self.view.now - since)
-        price = more.get("hourly_cost")
         self.items.append(
             Problem(
                 kind=kind,
@@ -44,10 +48,13 @@ class Survey:
                 remedy=remedy,
                 since=since,
                 age_seconds=age,
-                cost=None if price is None else round(price * age / 3_600, 4),
+                cost=None if cost is None else round(cost, 4),
                 **more,
             )
         )
+
+    def cost_since(self, node_type: str | None, since: float) -> float | None:
+        return cost_between(PriceHistory.load(self.view).of(self.view, node_type or ""), since, self.view.now)
 
     def about(self, instance: InstanceRecord) -> dict[str, Any]:
         price = self.view.config.node_type(instance.instance_type).hourly_cost

@@ -45,6 +45,15 @@ LIVE: tuple[Status, ...] = tuple(status for status in NEXT_STATUSES if status no
 WITHOUT_MACHINE: tuple[Status, ...] = ("QUEUED", "REQUESTED", *FINISHED)
 BOOTING: tuple[Status, ...] = ("ALLOCATED", "RAY_INSTALLING")
 JOINED: tuple[Status, ...] = ("RAY_RUNNING", "RAY_STOP_REQUESTED", "RAY_STOPPING")
+# In these a machine costs money and runs no Ray. After so many seconds it is taken to have leaked.
+LEAKING_AFTER: dict[Status, int] = {
+    "ALLOCATED": 3_600,
+    "ALLOCATION_TIMEOUT": 300,
+    "RAY_INSTALL_FAILED": 300,
+    "RAY_STOPPED": 300,
+    "TERMINATING": 300,
+    "TERMINATION_FAILED": 0,
+}
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from schemas.clusters import NodeTypeLimits
 from schemas.fields import format_time
 from schemas.steering import Steering
 from service.availability.scores import read_states, scores_of
-from service.clusters.facts import Fact, cluster_limits
+from service.clusters.facts import Fact, cluster_limits, market_of
 from service.database.change import Change, View
 from service.steering.rules import Candidate, advise, preferred_to
 
@@ -22,12 +22,11 @@ class Advice:
 
     def _candidate(self, name: str) -> Candidate:
         config, limits = self._view.config, self.limits.node_types.get(name, _UNKNOWN_TYPE)
-        in_file = config.ray_file.limits.node_types.get(name, _UNKNOWN_TYPE) if config.ray_file else _UNKNOWN_TYPE
         retired = bool(self.limits.node_types) and name not in self.limits.node_types
         return Candidate(
             name,
             *self.states[name],
-            market=config.node_type(name).market or limits.market or in_file.market,
+            market=market_of(config, self.limits, name),
             priority=limits.priority,
             resources=limits.resources,
             hourly_cost=config.node_type(name).hourly_cost,

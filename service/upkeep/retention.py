@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, exists, func, select
+from sqlalchemy import ColumnElement, Select, Table, exists, func, select, true
 
 from service.availability.recording import stored_types
 from service.availability.scores import known_types
@@ -12,6 +12,10 @@ from service.clusters.removal import purge, remove
 from service.clusters.state import ended_since
 from service.clusters.tables import samples
 from service.config.model import Retention
+from service.costs.keeping import close_books, keep_books
+from service.costs.records import Bookmark
+from service.costs.rules import day_of
+from service.costs.tables import daily_costs, ledger, machines
 from service.database.change import Change
 from service.database.tables import clusters, events, idempotency_keys, tallies
 from service.instances.rules import FINISHED
@@ -33,6 +37,7 @@ def pruning_pause(retention: Retention) -> float:
 def remove_if_long_ended(change: Change) -> None:
     since = None if change.counters.removed_at else ended_since(change)
     if since is not None and change.now > since + change.settings.retention.days * _DAY:
+        close_books(change)
         remove(change)
         # Nobody asked for this, so its own head may bring it back too.
         change.counters.head = None
@@ -46,12 +51,15 @@ def bury(change: Change) -> None:
         return
     if change.now < forget_at:
         change.counters.due_at = forget_at
-    else:
+    elif max(_delete_some(change, ledger, "ends_at", true()), _delete_some(change, machines, "name", true())) < BATCH:
         change.db.execute(clusters.delete().where(clusters.c.name == change.cluster))
 
 
 def prune(change: Change) -> bool:
     """Returns whether there may be more to remove."""
+    # Nothing goes that the ledger has yet to read.
+    if keep_books(change):
+        return True
     retention = change.settings.retention
     old = change.now - retention.days * _DAY
     old_key = idempotency_keys.c.created_at < change.now - retention.idempotency_key_days * _DAY
@@ -66,6 +74,7 @@ def prune(change: Change) -> bool:
         _prune_events(change, old),
         _prune_instances(change, old),
         _prune_operations(change, old),
+        _prune_costs(change, old),
         _delete_some(change, idempotency_keys, "key", old_key),
         _delete_some(change, failed_launches, "digest", failed_launches.c.at < old),
         _delete_some(change, samples, "at", samples.c.at < standing.correlate(None).scalar_subquery()),
@@ -123,6 +132,19 @@ def _prune_instances(change: Change, old: float) -> int:
             events.c.position + 0 <= change.counters.pruned_event,
         )
     return len(ids)
+
+
+def _prune_costs(change: Change, old: float) -> int:
+    """Entries go by whole days, so that a day is either there to the second or has only its sums."""
+    entries = _delete_some(change, ledger, "ends_at", ledger.c.ends_at <= day_of(old))
+    if entries and (mark := Bookmark.load(change)).pruned_to < day_of(old):
+        mark.pruned_to = day_of(old)
+        mark.save(change)
+    # Of every cluster, as one that was removed gets no more visits.
+    forgotten = day_of(change.now - change.settings.retention.cost_days * _DAY)
+    change.db.execute(daily_costs.delete().where(daily_costs.c.day < min(forgotten, day_of(old))))
+    ended = machines.c.phase.is_(None) & (machines.c.since < day_of(old)) & (machines.c.activity_since < old)
+    return max(entries, _delete_some(change, machines, "name", ended))
 
 
 def _prune_node_types(change: Change) -> None:

@@ -1,6 +1,7 @@
 """A visit to a cluster: what is done for it by the clock, and when the next visit is due."""
 
 from service.availability.overdue import count_overdue, next_overdue
+from service.costs.keeping import keep_books
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
 from service.steering.advice import announce_changes
@@ -35,3 +36,5 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     if now >= counters.pruned_at + pause and not prune(change):
         counters.pruned_at = now
     counters.due_at = min(max(min(reviews), now + review_seconds), counters.pruned_at + pause)
+    if keep_books(change):
+        counters.due_at = now

@@ -62,6 +62,9 @@ def live_groups(view: View) -> list[LiveGroup]:
             group.state == "running",
             [SeatedWorker(w.rank, w.local_rank, w.actor_name, w.node_id) for w in group.workers],
             group.actor_ids,
+            # All of a cluster's jobs share the token of that name, so it tells nothing.
+            group.spec.owner or (None if group.owner == "job" else group.owner),
+            group.spec.job_id,
         )
         for group in groups_in(view, *LIVE_STATES)
     ]

@@ -41,12 +41,15 @@ def test_each_reading_command_has_a_table_and_json_and_prints_no_control_code(se
         (["why"], "3 x CPU=2 GPU=1 (request job), waiting"),
         (["why", "JOB"], "unknown: Nodekeeper does not know this cluster's node types"),
         (["why", "other"], "1 more, of other owners"),
+        (["costs", "--by", "node-type", "--from", "yesterday"], "for want of an hourly_cost"),
+        (["costs", "-c", "prod", "--from", "1h"], "unattributed"),
         (["events"], "operation.failed"),
     ):
         text = run(service, *words).stdout
         assert expected in text and text.replace("\n", "").isprintable(), text
         machine = run(service, *words, "--json").stdout
         assert json.loads(machine.splitlines()[0] if words == ["events"] else machine)
+    assert run(service, "costs", "--csv", "--by", "state").stdout.splitlines()[1].startswith('"starting",0.0,')
     run(service, "request", "--delete", "--id", "job")
     assert service.client.get_demand()["shapes"] == []
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections import defaultdict
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,17 @@ def losses(old, new, place=""):
     return [] if old == new else [place]
 
 
+def hours_by_history(service):
+    spans = defaultdict(list)
+    for item in service.client.list_instances(include_superseded=True):
+        for entry in service.client.get_instance(item["instance_id"])["history"]:
+            if item["cloud_instance_id"] and entry["status"] not in ("QUEUED", "REQUESTED"):
+                spans[item["cloud_instance_id"]].append(datetime.fromisoformat(entry["at"]).timestamp())
+    for item in service.client.list_instances(live=True):
+        spans[item["cloud_instance_id"]].append(service.now())
+    return sum(max(times) - min(times) for times in spans.values()) / 3_600
+
+
 @RELEASES
 def test_a_releases_database_opens_whole_and_can_be_written_to(release, serve, database_url, tmp_path):
     record = json.loads((release / "replies.json").read_text())
@@ -41,6 +54,10 @@ def test_a_releases_database_opens_whole_and_can_be_written_to(release, serve, d
     assert service.client.get_history()["items"] and service.client.get_metrics()
     assert service.client.send_updates(installing("broken"), idempotency_key="first")["operations"] == ["op-1"]
     assert service.send(installing("new")) == [f"op-{len(record['replies']['/operations']['items']) + 1}"]
+    service.advance(43_200)
+    hours = hours_by_history(service)
+    assert sum(item["node_hours"] for item in service.client.get_costs()["items"]) == pytest.approx(hours, abs=0.02)
+    assert hours > 24
 
 
 class Comparison:

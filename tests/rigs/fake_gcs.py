@@ -29,6 +29,7 @@ class FakeGcs:
         # Pending work, the rows of Ray's other tables, and how often those were read.
         self.pending, self.gangs, self.infeasible = [], [], False
         self.jobs, self.tasks, self.actors, self.placements, self.table_reads = {}, [], [], [], 0
+        self.running_tasks, self.placed = [], []
         self._version, self._looked_at = 0, int(time.monotonic())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -72,6 +73,23 @@ class FakeGcs:
 
     def add_actor(self, job_id, resources):
         self.actors.append({"job_id": bytes.fromhex(job_id), "required_resources": resources, "state": "RESTARTING"})
+
+    def holds(self, kind, job_id, node_id, resources, name=""):
+        """Running work, which the node then shows as in use."""
+        job, node = bytes.fromhex(job_id), self.nodes[node_id]
+        if kind == "actor":
+            self.actors.append(
+                {"job_id": job, "node_id": node.node_id, "required_resources": resources, "state": "ALIVE"}
+            )
+        elif kind == "task":
+            info, state = {"required_resources": resources}, {"node_id": node.node_id}
+            self.running_tasks.append({"job_id": job, "task_info": info, "state_updates": state})
+        else:
+            bundles = [{"node_id": node.node_id, "unit_resources": resources}]
+            self.placed.append({"name": name, "creator_job_id": job, "bundles": bundles, "state": "CREATED"})
+        node.status = pb.RUNNING
+        for resource, amount in resources.items():
+            node.available_resources[resource] -= amount
 
     def wants_gang(self, job_id, name, bundles, strategy="PACK"):
         group_id = f"{len(self.placements):028x}{job_id}"
@@ -251,7 +269,7 @@ class _PlacementGroups(protos().gcs_service_pb2_grpc.PlacementGroupInfoGcsServic
 
     async def GetAllPlacementGroup(self, request, context):
         await self._gcs.admit(context)
-        return protos().gcs_service_pb2.GetAllPlacementGroupReply()
+        return protos().gcs_service_pb2.GetAllPlacementGroupReply(placement_group_table_data=self._gcs.placed)
 
     async def GetPlacementGroup(self, request, context):
         (row,) = [row for row in self._gcs.placements if row["placement_group_id"] == request.placement_group_id]
@@ -273,4 +291,5 @@ class _Tasks(protos().gcs_service_pb2_grpc.TaskInfoGcsServiceServicer):
 
     async def GetTaskEvents(self, request, context):
         self._gcs.table_reads += 1
-        return protos().gcs_service_pb2.GetTaskEventsReply(events_by_task=self._gcs.tasks[: request.limit])
+        tasks = self._gcs.running_tasks if request.filters.state_filters[0].state == "RUNNING" else self._gcs.tasks
+        return protos().gcs_service_pb2.GetTaskEventsReply(events_by_task=tasks[: request.limit])

@@ -65,7 +65,10 @@ class RayCluster(LocalRay):
     def kill_node(self, machine):
         end_processes(processes_of(str(self.folder), machine))
 
-    def start_job(self, source, **variables):
+    def start_job(self, source, owner=None, **variables):
+        if owner:
+            # As `ray job submit --metadata-json` passes it on.
+            variables["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps({"runtime_env": {}, "metadata": {"owner": owner}})
         command = [self.python, "-c", PRELUDE + textwrap.dedent(source)]
         environment = {**self.environment, "RAY_ADDRESS": self.address, **variables}
         return subprocess.Popen(

@@ -15,6 +15,7 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 export const number = (value) => EXACT.format(value);
 export const compact = (value) => COMPACT.format(value);
 export const price = (value) => PRICE.format(value);
+export const money = (value, currency) => (currency ? `${price(value)} ${currency}` : price(value));
 export const percent = (share) => `${Math.round(share * 100)}%`;
 export const moment = (seconds) => MOMENT.format(seconds * 1000);
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;

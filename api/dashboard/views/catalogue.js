@@ -3,6 +3,7 @@
 import { RequestError } from "../live/requests.js";
 import * as availability from "./availability.js";
 import * as clusters from "./clusters.js";
+import * as costs from "./costs.js";
 import * as demand from "./demand.js";
 import * as events from "./events.js";
 import * as instance from "./instance.js";
@@ -20,6 +21,7 @@ export const SECTIONS = new Map([
   ["instances", { title: "Instances", list: instances, item: instance }],
   ["availability", { title: "Scores", list: availability }],
   ["demand", { title: "Demand", list: demand }],
+  ["costs", { title: "Costs", list: costs }],
   ["operations", { title: "Operations", list: operations, item: operation }],
   ["worker-groups", { title: "Worker groups", list: workerGroups, item: workerGroup }],
   ["events", { title: "Events", list: events }],

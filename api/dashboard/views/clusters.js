@@ -1,10 +1,10 @@
-// Every cluster that the token may see, worst first.
+// Every cluster that the token may see: those whose problems cost most, and then the worst, come first.
 
 import { h } from "../dom/elements.js";
 import { setClock } from "../live/clock.js";
 import { getRecent, request, url } from "../live/requests.js";
 import { currentRoute, href } from "../live/route.js";
-import { plural, price } from "../parts/format.js";
+import { money, plural, sum } from "../parts/format.js";
 import { badge } from "../parts/labels.js";
 import { empty, heading } from "../parts/panels.js";
 import { health, problemCount, problemKinds, problemList } from "../parts/problems.js";
@@ -15,15 +15,10 @@ const EXPLAINED_CLUSTERS = 6;
 const PROBLEMS_EACH = 3;
 
 export async function load({ query }) {
-  const page = await request("GET", url(["clusters"], { cursor: query.cursor }));
+  const page = await request("GET", url(["clusters"], { cursor: query.cursor, order: "cost" }));
   if (page.items.length) setClock(page.items.at(-1).time);
   if (page.items.length === 1 && !currentRoute().root) location.replace(href([page.items[0].name]));
-  const clusters = page.items.toSorted(
-    (a, b) =>
-      b.critical - a.critical ||
-      (problemCount(b) > 0) - (problemCount(a) > 0) ||
-      (a.state === "ended") - (b.state === "ended"),
-  );
+  const clusters = page.items;
   const explain = async (cluster, index) => {
     if (index >= EXPLAINED_CLUSTERS || !problemCount(cluster) || /^\.\.?$/.test(cluster.name)) return [];
     return (await getRecent(url(["clusters", cluster.name, "problems"], { limit: PROBLEMS_EACH }))).items;
@@ -32,8 +27,10 @@ export async function load({ query }) {
 }
 
 export function render({ clusters, problems, next }) {
+  const wasted = sum(clusters.map((cluster) => cluster.problem_cost));
+  const total = wasted > 0 && `The problems on this page have cost ${money(wasted, clusters[0].currency)}`;
   return [
-    heading("Clusters"),
+    heading("Clusters", total && h("p.muted", total)),
     clusters.map((cluster, index) => card(cluster, problems[index])),
     !clusters.length &&
       empty(
@@ -51,7 +48,8 @@ function card(cluster, problems) {
   const figures = [
     plural(cluster.live_instances, "instance"),
     plural(cluster.live_operations, "live operation"),
-    cluster.hourly_cost > 0 && `${price(cluster.hourly_cost)} an hour`,
+    cluster.hourly_cost > 0 && `${money(cluster.hourly_cost, cluster.currency)} an hour`,
+    cluster.problem_cost > 0 && `${money(cluster.problem_cost, cluster.currency)} lost to problems`,
   ];
   return h(
     "section.panel",

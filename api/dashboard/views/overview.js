@@ -7,7 +7,7 @@ import { h } from "../dom/elements.js";
 import { inCluster } from "../live/route.js";
 import { freshness } from "../live/session.js";
 import { switcher } from "../parts/filters.js";
-import { number, plural, price } from "../parts/format.js";
+import { money, number, plural } from "../parts/format.js";
 import { stateBadge, typeLink, operationLink } from "../parts/labels.js";
 import { subjectLink } from "../parts/operations.js";
 import { empty, facts, panel } from "../parts/panels.js";
@@ -60,7 +60,7 @@ function verdict(cluster, problems, waiting) {
       h("h1", stale ? `Unknown. Last seen: ${word.toLowerCase()}` : `${word}: ${sentence}`),
       facts([
         ["Running", `${number(running)} of ${number(live)}`],
-        ["Cost an hour", cluster.hourly_cost > 0 && price(cluster.hourly_cost)],
+        ["Cost an hour", cluster.hourly_cost > 0 && money(cluster.hourly_cost, cluster.currency)],
         ["Autoscaler heard", relative(cluster.autoscaler_seen_at) ?? "never"],
         ["GCS", !gcs ? "not watched" : gcs.reachable ? "reachable" : ["down for ", age(gcs.since)]],
       ]),

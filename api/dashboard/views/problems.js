@@ -1,4 +1,5 @@
 import { h } from "../dom/elements.js";
+import { money } from "../parts/format.js";
 import { empty, heading } from "../parts/panels.js";
 import { problemKinds, problemList } from "../parts/problems.js";
 import { PAGE_SIZE, pager } from "../parts/tables.js";
@@ -16,7 +17,11 @@ export function render({ cluster, page }) {
         "Leaked machines, stuck instances, failing installs and a silent autoscaler would be listed here.",
       );
   return [
-    heading("Problems", h("div.chips", kinds)),
+    heading(
+      "Problems",
+      page.total_cost > 0 && h("p.muted", `They have cost ${money(page.total_cost, cluster.currency)} so far`),
+      h("div.chips", kinds),
+    ),
     h("div.panel", page.items.length ? problemList(cluster.name, page.items) : nothing),
     pager(page.next_cursor),
   ];

@@ -28,8 +28,10 @@ class Timers:
     idle_exchange: float = 60
     # The least time between two reports of changes to the node table.
     node_changes: float = 0
-    # The least time between two inquiries into whose work is pending.
+    # The least time between two inquiries into whose work is pending, and whose is running; and the most.
     backlog: float = 5
+    usage: float = 2
+    longest_inquiry_pause: float = 30
     # How often a booting machine is looked at, and a draining node.
     node_poll: float = 2
     drain_poll: float = 2

@@ -1,80 +1,56 @@
-"""Ray's pending work with its owners, whenever it differs from what the service was last told.
+"""Ray's pending work with its owners, whenever it differs from what the service was last told."""
 
-The inquiry runs beside the watch, which must not wait for it. While nothing is pending it makes no call.
-"""
-
-import asyncio
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from nodekeeper.base.timing import Timers
+from nodekeeper.executor.inquiry import Inquiry
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.demand import Need
 from nodekeeper.executor.ray.gcs import Gcs
-from nodekeeper.executor.ray.owners import Owners, Unplaced
+from nodekeeper.executor.ray.owners import Unplaced
 from nodekeeper.seam.pending import MOST_PENDING, Backlog, Pending, PendingSource
-
-# An inquiry is followed by a rest of this many times its length, to spare a GCS that has many tasks to go through.
-_REST_FACTOR = 20
-# While the counts stay the same, the rest grows to this many times the least.
-_LONGEST_REST = 6
 
 
 class BacklogReader:
-    def __init__(self, least_pause: float) -> None:
-        self._least_pause = least_pause
+    def __init__(self, timers: Timers) -> None:
+        # Its answer is None until known: a new watch must not clear what an earlier one stored, only to add it again.
+        self._inquiry = Inquiry[Backlog](timers.backlog, timers.longest_inquiry_pause)
         self._last_seen: Counter[Need] = Counter()
-        self._inquired: Counter[Need] = Counter()
-        self._inquiry: asyncio.Task[Backlog] | None = None
-        self._rested_at = self._stale_at = self._changed_at = 0.0
-        # None until it is known. A new watch must not clear what an earlier one has stored, only to add it again.
-        self._latest: Backlog | None = None
         self._told: Backlog | None = None
-        # Whether a shape has appeared since the last look, or an answer is awaited.
-        self.moving = False
+        # Whether a shape has come or gone since the last look.
+        self.moved = False
 
     def forget(self) -> None:
         self._told = None
 
     def close(self) -> None:
-        if self._inquiry:
-            self._inquiry.cancel()
+        self._inquiry.settle()
 
     def changes(self, gcs: Gcs, needs: Counter[Need]) -> Backlog | None:
         # Every task is pending for a moment, so a shape counts from the second look that shows it.
-        lasting = Counter({need: count for need, count in needs.items() if need in self._last_seen})
-        self._last_seen, now = needs, time.monotonic()
-        if self._inquiry and self._inquiry.done():
-            inquiry, self._inquiry = self._inquiry, None
-            self._latest = inquiry.result()
-        if not lasting and (self._latest or not needs):
-            self.close()
-            self._inquiry, self._inquired, self._latest = None, lasting, Backlog([])
-        elif lasting and not self._inquiry and now >= self._rested_at:
-            if lasting != self._inquired:
-                self._changed_at = self._stale_at = now
-            if now >= self._stale_at:
-                self._inquired, self._inquiry = lasting, asyncio.create_task(self._inquire(gcs, lasting))
-        self.moving = needs.keys() != self._inquired.keys()
-        news, self._told = (None if self._latest == self._told else self._latest), self._latest
+        lasting = {need: count for need, count in needs.items() if need in self._last_seen}
+        self.moved, self._last_seen = needs.keys() != self._last_seen.keys(), needs
+        if lasting:
+            self._inquiry.pursue(lasting, lambda: _read_backlog(gcs, lasting))
+        elif self._inquiry.answer or not needs:
+            self._inquiry.settle(Backlog([]))
+        latest = self._inquiry.answer
+        news, self._told = (None if latest == self._told else latest), latest
         return news
 
-    async def _inquire(self, gcs: Gcs, needs: Counter[Need]) -> Backlog:
-        started = time.monotonic()
-        items = await _describe(gcs, dict(list(needs.items())[:MOST_PENDING]))
-        now = time.monotonic()
-        self._rested_at = now + max(self._least_pause, _REST_FACTOR * (now - started))
-        # Owners and Ray's verdict come a little after the demand, and can change while its counts do not.
-        self._stale_at = now + min(now - self._changed_at, _LONGEST_REST * self._least_pause)
-        items.sort(key=lambda item: (item.shape, item.source, item.owner or "", item.placement_group_id or ""))
-        return Backlog(items[:MOST_PENDING], cut=max(len(needs), len(items)) > MOST_PENDING)
+
+async def _read_backlog(gcs: Gcs, needs: dict[Need, int]) -> Backlog:
+    items = await _describe(gcs, dict(list(needs.items())[:MOST_PENDING]))
+    items.sort(key=lambda item: (item.shape, item.source, item.owner or "", item.placement_group_id or ""))
+    return Backlog(items[:MOST_PENDING], cut=max(len(needs), len(items)) > MOST_PENDING)
 
 
 async def _describe(gcs: Gcs, needs: dict[Need, int]) -> list[Pending]:
     """What the GCS does not answer stays unknown."""
-    owners, infeasible = Owners(gcs.channel), set[Need]()
+    owners, infeasible = gcs.owners, set[Need]()
     unplaced: dict[PendingSource, list[Unplaced]] = {}
     groups: dict[str | None, tuple[str, str]] = {}
     names: dict[str, str] = {}
@@ -86,8 +62,7 @@ async def _describe(gcs: Gcs, needs: dict[Need, int]) -> list[Pending]:
             else:
                 unplaced = {"actor": await owners.unplaced_actors(), "task": await owners.unplaced_tasks()}
         jobs = {job for _, job in groups.values()} | {one.job_id for some in unplaced.values() for one in some}
-        for job_id in sorted(filter(None, jobs))[:MOST_PENDING]:
-            names[job_id] = await owners.of_job(job_id)
+        names = await owners.of_jobs(jobs)
     items = []
     for need, count in needs.items():
         whole = Pending(need.shape, count, "task_or_actor", infeasible=need in infeasible)

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 from nodekeeper.executor.ray.gcs import ClusterState, RayNode
+from nodekeeper.executor.usage import Usage
 from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
 from nodekeeper.seam.shapes import from_units, to_units
 
@@ -12,8 +13,10 @@ _NODES_A_SECOND = 500
 
 
 class NodeTable:
-    def __init__(self, least_pause: float) -> None:
-        self._least_pause = least_pause
+    def __init__(self, least_pause: float, usage: Usage) -> None:
+        self._least_pause, self._usage = least_pause, usage
+        # What is in use on each node, as of the last comparison.
+        self.used: dict[str, dict[str, float]] = {}
         self.resources: dict[str, float] = {}
         self.head_resources: dict[str, float] = {}
         # Whether the last comparison found a node that came, went, or began or ended its work.
@@ -31,7 +34,7 @@ class NodeTable:
         if time.monotonic() < self._due:
             return None
         whole, before, told, changed = self._told is None, self._told or {}, {}, []
-        for node in map(_seen, state.live_nodes()):
+        for node in map(self._seen, state.live_nodes()):
             old, old_since = before.get(node.node_id, (None, 0.0))
             since = now - node.idle_seconds if node.status == "IDLE" else 0
             if old == node and since - old_since < IDLE_SLACK_SECONDS:
@@ -42,6 +45,7 @@ class NodeTable:
             told[node.node_id] = node, since
         gone = [key for key in before if key not in told]
         self.moved |= bool(gone)
+        self.used = {key: node.used for key, (node, _) in told.items() if node.used}
         self._told, self._due = told, time.monotonic() + len(told) / _NODES_A_SECOND
         if not (whole or changed or gone):
             return None
@@ -56,7 +60,7 @@ class NodeTable:
         self.resources = {name: from_units(n) for name, n in sorted(units.items())}
         self.head_resources = next((node.total for node in nodes if node.is_head), {})
 
-
-def _seen(node: RayNode) -> SeenNode:
-    about = (node.node_id, node.status, node.cloud_instance_id, node.is_head)
-    return SeenNode(*about, node.total, node.used, node.labels, node.activity, node.idle_seconds)
+    def _seen(self, node: RayNode) -> SeenNode:
+        about, total, used = (node.node_id, node.status, node.cloud_instance_id, node.is_head), node.total, node.used
+        owners = self._usage.shares(about[0], total, used)
+        return SeenNode(*about, total, used, node.labels, node.activity, node.idle_seconds, owners)

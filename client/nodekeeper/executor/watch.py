@@ -18,6 +18,7 @@ from nodekeeper.executor.kit import Kit
 from nodekeeper.executor.node_table import NodeTable
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import ClusterState, Gcs
+from nodekeeper.executor.usage import Usage
 from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.exchange import Bundles, Head, Orders, Sighting, Slot, Verdict
 from nodekeeper.seam.groups import namespace_of
@@ -50,8 +51,8 @@ class _Exchange:
 class Watch:
     def __init__(self, kit: Kit, cluster: str) -> None:
         self._kit, self._cluster = kit, cluster
-        self._nodes, self._tender = NodeTable(kit.timers.node_changes), Tender(kit.timers)
-        self._backlog = BacklogReader(kit.timers.backlog)
+        self._usage, self._backlog = Usage(kit.timers), BacklogReader(kit.timers)
+        self._nodes, self._tender = NodeTable(kit.timers.node_changes, self._usage), Tender(kit.timers)
         # None when the service must be asked, whatever the GCS shows.
         self._last: _Exchange | None = None
         self._orders = Orders()
@@ -74,7 +75,7 @@ class Watch:
         self._woken, self._moved_at = True, time.monotonic()
 
     async def run(self) -> None:
-        with closing(self._backlog):
+        with closing(self._backlog), closing(self._usage):
             await repeat("watch", self._look, self._alarm)
 
     def _tell_all_again(self) -> None:
@@ -112,12 +113,13 @@ class Watch:
             self._whole_at = time.monotonic()
             self._tell_all_again()
         nodes = self._nodes.changes(state, self._kit.clock())
+        self._usage.follow(gcs, self._nodes.used, self._orders.groups or [])
         swept = self._tender.take_swept()
         notices = await self._notices(gcs)
         backlog = self._backlog.changes(gcs, state.pending)
         if nodes or lost or swept or parts or note or notices or backlog:
             self._last = None
-        if self._nodes.moved or self._backlog.moving:
+        if self._nodes.moved or self._backlog.moved:
             self._moved_at = time.monotonic()
         head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
         found = (nodes, verdict, note, self._first_look, lost, swept, notices, backlog)

@@ -45,6 +45,8 @@ class SeenNode:
     labels: dict[str, str]
     activity: list[str]
     idle_seconds: float = field(compare=False)
+    # Each one's share of the node. What they leave is nobody's.
+    owners: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,9 @@ class LiveGroup:
     running: bool
     workers: list[SeatedWorker]
     actor_ids: dict[str, str]
+    # Who pays for it: this owner, else that of this job.
+    owner: str | None = None
+    job_id: str | None = None
 
 
 @dataclass(frozen=True)

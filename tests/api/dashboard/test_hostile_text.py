@@ -29,7 +29,17 @@ def test_markup_in_any_name_is_shown_as_text_on_every_page(serve, page, visit):
         client.send_updates([update(HOSTILE, "RAY_INSTALL_FAILED")])
     service.advance(301)
 
-    lists = ("overview", "problems", "instances", "availability", "demand", "operations", "worker-groups", "events")
+    lists = (
+        "overview",
+        "problems",
+        "instances",
+        "availability",
+        "demand",
+        "costs",
+        "operations",
+        "worker-groups",
+        "events",
+    )
     for segments in (*([name] for name in lists), ["instances", HOSTILE], ["worker-groups", HOSTILE]):
         visit(service, *segments, cluster=HOSTILE)
         expect(page.locator("main")).to_contain_text(HOSTILE)
@@ -74,7 +84,7 @@ def test_long_names_fit_a_narrow_screen_on_every_page(service, page, visit):
     overflowing = """[...document.querySelectorAll("main :not(thead *, option)")]
         .filter((element) => element.getBoundingClientRect().right > innerWidth)
         .map((element) => element.outerHTML.slice(0, 80))"""
-    lists = ("overview", "problems", "instances", "availability", "demand", "operations", "events")
+    lists = ("overview", "problems", "instances", "availability", "demand", "costs", "operations", "events")
     for segments in (*([name] for name in lists), ["instances", LONG], ["operations", "op-1"]):
         visit(service, *segments)
         assert page.evaluate(overflowing) == [], segments

@@ -41,6 +41,7 @@ def test_every_section_of_an_empty_cluster_explains_itself(service, page, visit)
         "Instances": "No live instances",
         "Scores": "No node types yet",
         "Demand": "No live requests",
+        "Costs": "No machine ran in this time",
         "Operations": "No operations yet",
         "Worker groups": "No worker groups",
         "Events": "Nothing has happened yet",
@@ -240,3 +241,16 @@ def test_a_failed_group_leads_to_its_own_page_and_not_to_its_namesakes(serve, pa
     visit(service, "worker-groups")
     rows(page, "Worker groups").filter(has_text="first").get_by_role("link").click()
     expect(page.locator("main")).to_contain_text(ids[0])
+
+
+def test_costs_show_yesterday_the_states_and_the_machine_that_wastes_most(serve, page, visit):
+    service = serve({"node_types": {"gpu": {"hourly_cost": 2}}}, config={"currency": "EUR"}, workers=False)
+    service.send(leak("lost"), running("fine"))
+    service.advance(3 * 86_400)
+    visit(service, "costs")
+    expect(page.locator(".facts")).to_contain_text("Yesterday (UTC)96.00 EUR")
+    expect(rows(page, "By state").filter(has_text="leaked")).to_contain_text("144.0")
+    expect(rows(page, "By owner")).to_contain_text(["unattributed288.0"])
+    expect(page.locator("path.area")).to_have_count(3)
+    rows(page, "Idle and leaked now").get_by_role("link", name="vm-lost").click()
+    expect(page.locator("h1")).to_have_text("lost")

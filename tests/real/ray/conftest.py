@@ -14,5 +14,5 @@ def database_url(sqlite_url):
 def ray(request):
     """One cluster at a time, shared by a module's tests: starting one is slow."""
     with closing(RayCluster(request.config.getoption("--ray-python"))) as cluster:
-        cluster.start_head()
+        cluster.start_head(forward_output=getattr(request.module, "FORWARDS_OUTPUT", False))
         yield cluster

@@ -2,20 +2,23 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import textwrap
+import time
 
 import psutil
 import pytest
 
 from nodekeeper import Client
-from tests.rigs.ray_cluster import ROOT
+from tests.rigs.ray_cluster import ROOT, finish_job
 from tests.rigs.service import COMMAND, ProcessService, token_entry
 from tests.rigs.sshd import Sshd
 from tests.rigs.waiting import eventually
 
+FORWARDS_OUTPUT = True
 _IN_GROUP = """
 from nodekeeper import Client, WorkerGroupError, current_worker
 from nodekeeper.worker_groups import RunningGroup
@@ -208,6 +211,33 @@ def test_the_example_runs(cluster, service):
     assert "pi is about 3.1" in result.stdout and "stopped" in result.stdout
 
 
+def test_workers_get_their_jobs_runtime_env_and_the_job_their_output(cluster, service, tmp_path):
+    for folder in ("code", "script"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"in_{folder}.py").write_text(f"WORD = {folder!r}")
+    (script := tmp_path / "script" / "job.py").write_text(textwrap.dedent(f"""
+        import os, shutil, sys, time, ray
+        from nodekeeper import Client, current_worker
+        ray.init(runtime_env={{"working_dir": "{tmp_path}/code", "env_vars": {{"SECRET": "hunter2"}}}})
+        shutil.rmtree("{tmp_path}/code")
+        def work():
+            import in_code, in_script
+            stream = [sys.stdout, sys.stderr][current_worker().rank]
+            print("says", in_code.WORD, in_script.WORD, len(os.environ["SECRET"]), file=stream)
+        with Client().worker_group(2) as group:
+            group.run(work)
+        time.sleep(1)
+    """))  # fmt: skip
+    environment = {**cluster.environment, "RAY_ADDRESS": cluster.address, "NODEKEEPER_URL": service.url}
+    result = subprocess.run([cluster.python, script], env=environment, capture_output=True, text=True, timeout=240)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert re.search("rank 0.*says code script 7", result.stdout), result.stdout
+    assert re.search("rank 1.*says code script 7", result.stderr), result.stderr
+    assert "hunter2" not in service.log() + str(list(service.client.list_worker_groups()))
+    service.client.put_worker_group("orphan", 1, job_id="ffff0000")
+    assert "no job with the job_id ffff0000" in reaches(service.client, "orphan", "failed")["error"]["message"]
+
+
 @pytest.fixture
 def far_side(needs_sshd):
     """A network namespace that is joined to ours by one cable, and cannot see our loopback."""
@@ -278,6 +308,41 @@ def test_a_service_that_is_on_no_ray_node_runs_groups_through_ssh(cluster, far_s
         (group,) = client.list_worker_groups()
     assert (group["state"], group["killed_ranks"]) == ("stopped", []), json.dumps(group)
     assert psutil.Process(service.process.pid).children() == []
+
+
+def test_every_worker_hears_of_a_warning_while_the_service_is_down_and_hooks_run_in_time(cluster, service):
+    cluster.start_node("vm-c", "--num-cpus=1", "--labels=zone=c")
+    doomed = cluster.node_id("vm-c")
+    running = cluster.start_job(_IN_GROUP + textwrap.dedent("""
+        from nodekeeper import node_warning
+        def work():
+            me, heard, hooked = current_worker(), [], []
+            me.on_warning(heard.append)
+            me.on_shutdown(lambda: hooked.append(time.time()))
+            calm = [me.warning, node_warning()]
+            me.barrier()
+            open(f"{os.environ['HOME']}/listening", "w").close()
+            while not hooked: time.sleep(0.05)
+            return {"calm": calm, "heard": heard, "hooked": hooked, "now": me.warning, "own": node_warning()}
+        where = {"strategy": "STRICT_SPREAD", "label_selector": {"zone": "!b"}}
+        with client.worker_group(2, **where, hook_lead_seconds=115, ttl_seconds=600) as group:
+            results = group.run(work)
+            open("warned", "w").close()
+        answer([results, group.info])
+    """), NODEKEEPER_URL=service.url)  # fmt: skip
+    eventually((cluster.folder / "listening").exists, 120)
+    service.kill()
+    deadline = round(time.time()) + 120
+    assert cluster.ask(lambda gcs: gcs.drain(doomed, "spot", deadline)) is None
+    eventually((cluster.folder / "warned").exists, 120)
+    service.start()
+    results, info = finish_job(running)
+    (rank,) = [worker["rank"] for worker in info["workers"] if worker["node_id"] == doomed]
+    for result in results:
+        assert result["calm"] == [None, None]
+        assert result["heard"] == [result["now"]] == [{"deadline": deadline, "ranks": [rank]}]
+        assert deadline - 115 <= result["hooked"][0] < deadline
+    assert (results[rank]["own"], results[1 - rank]["own"]) == ({"deadline": deadline}, None)
 
 
 def test_a_group_fails_with_the_rank_and_the_cause_when_its_node_is_killed(cluster, service):

@@ -3,7 +3,7 @@ from tests.rigs.tables import row_counts
 from tests.rigs.updates import allocated, installing, launch_failed, launched, running, update
 
 
-def test_a_year_of_churn_leaves_the_database_no_larger_than_a_month_does(service, monkeypatch):
+def test_a_year_of_churn_leaves_the_database_no_larger_than_a_month_does_but_for_its_daily_costs(service, monkeypatch):
     monkeypatch.setattr(retention, "BATCH", 4)
     service.send(launched("steady"))
     sizes = []
@@ -18,6 +18,7 @@ def test_a_year_of_churn_leaves_the_database_no_larger_than_a_month_does(service
         while service.write(retention.prune):
             pass
         sizes.append(row_counts(service.store.database))
+    assert [size.pop("daily_costs") for size in sizes][-1] >= 360
     assert sizes[0] == sizes[-1]
     assert (sizes[-1]["instances"], sizes[-1]["operations"], sizes[-1]["idempotency_keys"]) == (1, 0, 0)
     assert len(service.client.get_instance("steady")["history"]) == 4

@@ -12,6 +12,7 @@ from nodekeeper.executor.ray.channel import GcsChannel, GcsError, protos
 from nodekeeper.executor.ray.constraint import constraint_message, read_constraints, read_slot
 from nodekeeper.executor.ray.demand import OF_PLACEMENT_GROUP, Need, read_infeasible, read_pending
 from nodekeeper.executor.ray.namespace import Namespace
+from nodekeeper.executor.ray.owners import Owners
 from nodekeeper.seam.exchange import Bundles, Slot, Verdict
 
 _HEAD_RESOURCE = "node:__internal_head__"
@@ -103,6 +104,7 @@ class Gcs:
         self._autoscaler = protos().autoscaler_pb2_grpc.AutoscalerStateServiceStub(self.channel.grpc)
         self._nodes = protos().gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel.grpc)
         self._store = protos().gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel.grpc)
+        self.owners = Owners(self.channel)
         self._current_read: asyncio.Task[ClusterState] | None = None
         self._next_read: asyncio.Task[ClusterState] | None = None
 
@@ -123,6 +125,7 @@ class Gcs:
         self._current_read, self._next_read = self._next_read, None
         request = self._messages.GetClusterResourceStateRequest()
         reply = await self.channel.call(self._autoscaler.GetClusterResourceState, request)
+        self.owners.meet_session(reply.cluster_resource_state.cluster_session_name)
         return ClusterState(reply.cluster_resource_state)
 
     async def drain(self, node_id: str, reason: str, deadline: float | None) -> str | None:

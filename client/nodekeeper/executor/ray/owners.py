@@ -1,5 +1,6 @@
 """Whose work it is, from the GCS's tables of jobs, actors, tasks and placement groups."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nodekeeper.executor.ray.channel import GcsChannel, protos
@@ -7,6 +8,8 @@ from nodekeeper.executor.ray.constraint import read_shape
 from nodekeeper.seam.shapes import Shape
 
 SAMPLE_SIZE = 1_000
+_HOLDERS_READ = 10_000
+_JOBS_AT_ONCE, _JOBS_REMEMBERED = 200, 5_000
 _LONGEST_NAME = 255
 
 
@@ -16,6 +19,15 @@ class Unplaced(NamedTuple):
     since: float | None = None
 
 
+class Holding(NamedTuple):
+    """What an actor, a task or a placement group's bundle has of a node."""
+
+    node_id: str
+    job_id: str
+    resources: Mapping[str, float]
+    placement_group_name: str = ""
+
+
 class Owners:
     def __init__(self, channel: GcsChannel) -> None:
         self._call, self._messages, stubs = channel.call, protos().gcs_service_pb2, protos().gcs_service_pb2_grpc
@@ -23,8 +35,25 @@ class Owners:
         self._actors = stubs.ActorInfoGcsServiceStub(channel.grpc)
         self._tasks = stubs.TaskInfoGcsServiceStub(channel.grpc)
         self._groups = stubs.PlacementGroupInfoGcsServiceStub(channel.grpc)
+        self._known: dict[str, str] = {}
+        self._session_name = ""
 
-    async def of_job(self, job_id: str) -> str:
+    async def of_jobs(self, job_ids: Iterable[str]) -> dict[str, str]:
+        """A job's owner never changes. Past a limit, new jobs get theirs in a later call."""
+        wanted = set(filter(None, job_ids))
+        if len(self._known) > _JOBS_REMEMBERED:
+            self._known = {}
+        known = self._known
+        for job_id in sorted(wanted - known.keys())[:_JOBS_AT_ONCE]:
+            known[job_id] = await self._of_job(job_id)
+        return {job_id: known[job_id] for job_id in wanted & known.keys()}
+
+    def meet_session(self, session_name: str) -> None:
+        """A new head numbers its jobs from the start."""
+        if session_name != self._session_name:
+            self._session_name, self._known = session_name, {}
+
+    async def _of_job(self, job_id: str) -> str:
         # Without the second of these, the GCS would call the job's driver.
         skipped = {"skip_submission_job_info_field": True, "skip_is_running_tasks_field": True}
         request = self._messages.GetAllJobInfoRequest(job_or_submission_id=job_id, **skipped)
@@ -60,6 +89,33 @@ class Owners:
                 since = task.state_updates.state_ts_ns.get(common.PENDING_NODE_ASSIGNMENT, 0) / 1e9
                 found.append(Unplaced(shape.as_ray_reports_it(), task.job_id.hex(), since or None))
         return found
+
+    async def holdings(self) -> list[Holding]:
+        """Work inside a placement group is left out, as that group holds its resources."""
+        messages, running = self._messages, {"predicate": "EQUAL", "state": "RUNNING"}
+        asked = messages.GetAllActorInfoRequest(limit=_HOLDERS_READ, filters={"state": "ALIVE"})
+        found = [
+            Holding(actor.node_id.hex(), actor.job_id.hex(), actor.required_resources)
+            for actor in (await self._call(self._actors.GetAllActorInfo, asked)).actor_table_data
+            if _is_nil(actor.placement_group_id)
+        ]
+        asked = messages.GetTaskEventsRequest(limit=_HOLDERS_READ, filters={"state_filters": [running]})
+        found += [
+            Holding(task.state_updates.node_id.hex(), task.job_id.hex(), task.task_info.required_resources)
+            for task in (await self._call(self._tasks.GetTaskEvents, asked)).events_by_task
+            if task.task_info.type == protos().common_pb2.NORMAL_TASK and _is_nil(task.task_info.placement_group_id)
+        ]
+        asked = messages.GetAllPlacementGroupRequest(limit=_HOLDERS_READ)
+        return found + [
+            Holding(bundle.node_id.hex(), group.creator_job_id.hex(), bundle.unit_resources, group.name)
+            for group in (await self._call(self._groups.GetAllPlacementGroup, asked)).placement_group_table_data
+            if group.state != group.REMOVED
+            for bundle in group.bundles
+        ]
+
+
+def _is_nil(ray_id: bytes) -> bool:
+    return not ray_id.strip(b"\xff")
 
 
 def _storable(name: str) -> str:

@@ -1,0 +1,106 @@
+// What the cluster has cost, on what and for whom, and the machines that are wasting most now.
+
+import { valueTicks } from "../charts/axes.js";
+import { timeChart } from "../charts/timechart.js";
+import { h } from "../dom/elements.js";
+import { seconds } from "../live/clock.js";
+import { inCluster } from "../live/route.js";
+import { switcher } from "../parts/filters.js";
+import { compact, money, own, percent, price, sum } from "../parts/format.js";
+import { badge, name, typeLink } from "../parts/labels.js";
+import { empty, facts, heading, panel } from "../parts/panels.js";
+import { table } from "../parts/tables.js";
+import { age } from "../parts/times.js";
+import { SERIES_LIMIT, seriesTone } from "../parts/tones.js";
+
+const DAY = 86_400;
+const DAYS = { "": 7, "30d": 30, "90d": 90, "1y": 365 };
+const TONES = { busy: "green", idle: "amber", starting: "blue", draining: "brown", leaked: "red", unknown: "grey" };
+const WASTE_SHOWN = 10;
+
+export async function load({ api, cluster, query }) {
+  const today = Math.floor(seconds(cluster.time) / DAY) * DAY;
+  const from = today - (own(DAYS, query.range, DAYS[""]) - 1) * DAY;
+  const [states, owners, waste] = await Promise.all([
+    api.getRecent(["costs"], { by: "state", from, daily: true }),
+    api.getRecent(["costs"], { by: "owner", from, daily: true, limit: SERIES_LIMIT }),
+    api.getRecent(["waste"], { limit: WASTE_SHOWN }),
+  ]);
+  return { states, owners, waste, from, today };
+}
+
+export function render({ states, owners, waste, from, today }) {
+  const days = Array.from({ length: (today - from) / DAY + 1 }, (_, index) => from + index * DAY);
+  const on = (day) => money(sum(states.items.map((item) => costOn(item, day))), states.currency);
+  const ranges = Object.keys(DAYS).map((range) => [range, range || "7d"]);
+  const ownerTone = (item, index) => (item.key === "unattributed" ? "grey" : seriesTone(index));
+  return [
+    heading("Costs", switcher("Time range", "range", ranges)),
+    h(
+      "div.panel",
+      facts([
+        [`In ${days.length} days`, money(states.total, states.currency)],
+        ["Yesterday (UTC)", on(today - DAY)],
+        ["Today so far", on(today)],
+      ]),
+      states.unpriced_types.length > 0 &&
+        h("p.more.muted", "Counted as free, for want of an hourly_cost: ", name(states.unpriced_types.join(", "))),
+      states.catching_up && h("p.more.muted", "The latest updates are still being entered."),
+    ),
+    states.items.length
+      ? h(
+          "div.columns.even",
+          breakdown("State", states, days, (item) => TONES[item.key]),
+          breakdown("Owner", owners, days, ownerTone),
+        )
+      : h("div.panel", empty("No machine ran in this time", "A machine costs from its allocation to its end.")),
+    wastePanel(waste),
+  ];
+}
+
+const costOn = (item, day) => item.days[new Date(day * 1000).toISOString().slice(0, 10)] ?? 0;
+
+function breakdown(noun, { items, total, end }, days, toneOf) {
+  const title = `By ${noun.toLowerCase()}`;
+  // The last point is the present, which gives today its width.
+  const times = [...days, Math.max(seconds(end), days.at(-1))];
+  const series = items.map((item, index) => ({
+    name: item.key,
+    tone: toneOf(item, index),
+    filled: true,
+    values: times.map((at) => costOn(item, at)),
+  }));
+  const ticks = valueTicks(Math.max(...times.map((_, index) => sum(series.map((one) => one.values[index])))));
+  const range = times.at(-1) - times[0];
+  const label = `Cost of each day by ${noun.toLowerCase()}`;
+  return panel(
+    title,
+    h("span.muted", "Each UTC day"),
+    timeChart({ label, times, range, series, ticks, formatValue: price, formatTick: compact }),
+    table(title, items, (item) => item.key, [
+      [noun, (item) => name(item.key)],
+      ["Cost", (item) => price(item.cost), "number"],
+      ["Share", (item) => total > 0 && percent(item.cost / total), "number"],
+      ["Node hours", (item) => price(item.node_hours), "number"],
+      ["GPU hours", (item) => price(item.gpu_hours), "number"],
+    ]),
+  );
+}
+
+function wastePanel({ items, total, currency }) {
+  const link = (item) => h("a", { href: inCluster(["instances", item.instance_id]) }, name(item.cloud_instance_id));
+  return panel(
+    "Idle and leaked now",
+    total > 0 && h("span.muted", `${money(total, currency)} so far, in all`),
+    items.length
+      ? table("Idle and leaked now", items, (item) => item.cloud_instance_id, [
+          ["Machine", link],
+          ["Type", (item) => typeLink(item.node_type)],
+          ["State", (item) => badge(TONES[item.state], item.state)],
+          ["Unused for", (item) => age(item.since), "number"],
+          ["An hour", (item) => item.hourly_cost !== null && price(item.hourly_cost), "number"],
+          ["So far", (item) => item.cost !== null && price(item.cost), "number"],
+        ])
+      : empty("No machine is known to be idle or leaked"),
+  );
+}

@@ -1,0 +1,119 @@
+import csv
+import io
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Query, Response
+from pydantic import BeforeValidator
+from sqlalchemy import Connection
+
+from api.access import may_see
+from api.calls import CLUSTER_PATH, Call, router_for
+from api.parameters import LOWER_CASE, Ranked
+from schemas.costs import Costs, FleetGrouping, Grouping, Waste
+from schemas.fields import TimeInput
+from service.costs.keeping import keep_books
+from service.costs.records import Bookmark
+from service.costs.reports import Question, clusters_with_costs, report
+from service.costs.waste import wasted_machines
+from service.database.change import View
+from service.database.store import Store
+from service.errors import ServiceError
+
+router = router_for("costs", prefix="")
+
+_CATCH_UP_STEPS = 10
+_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# A spreadsheet would read these as a formula, a number, a date or a truth value.
+_NOT_TEXT = re.compile(r"[\s=+\-@\d.'\uff1d\uff0b\uff0d\uff20]|(?i:true|false)$")
+_Moment = Annotated[
+    TimeInput, BeforeValidator(lambda text: f"{text.strip()}T00:00Z" if _DATE.fullmatch(text.strip()) else text)
+]
+
+
+async def _question(
+    start: Annotated[
+        _Moment | None, Query(alias="from", description="A time, or a UTC date. Default: 30 days.")
+    ] = None,
+    end: Annotated[_Moment | None, Query(alias="to", description="Not included. Default: now.")] = None,
+    daily: Annotated[bool, Query(description="Add each item's cost on each day.")] = False,
+    limit: Annotated[int | None, Query(ge=1, le=10**9, description="The rest become one item, `(others)`.")] = None,
+) -> Question:
+    return Question("node_type", start, end, daily, limit)
+
+
+Asked = Annotated[Question, Depends(_question)]
+Accept = Annotated[str, Header(include_in_schema=False)]
+
+
+@router.get(f"{CLUSTER_PATH}/costs", response_model=Costs, responses=_CSV, summary="Get what a cluster has cost")
+async def get_costs(
+    call: Call, asked: Asked, by: Annotated[Grouping, LOWER_CASE] = "node_type", accept: Accept = ""
+) -> Response:
+    """A machine costs from `ALLOCATED` to `TERMINATED`, at the `hourly_cost` of that time.
+    `Accept: text/csv` gives CSV.
+    """
+    await _catch_up(call.runtime.store, call.cluster, await call.read(_is_behind))
+    asked = replace(asked, by=by)
+    costs = await call.read(lambda view: report(view.db, view.settings, view.now, [view.cluster], [], asked))
+    return _reply(costs, by, accept)
+
+
+@router.get("/v1/costs", response_model=Costs, responses=_CSV, summary="Get what all clusters have cost")
+async def get_all_costs(
+    call: Call, asked: Asked, by: Annotated[FleetGrouping, LOWER_CASE] = "cluster", accept: Accept = ""
+) -> Response:
+    """Those that this token may see, including any that were removed."""
+    store, stored, asked = call.runtime.store, await call.visible_clusters(), replace(asked, by=by)
+    for name, behind in zip(stored, await store.read_each(stored, _is_behind), strict=True):
+        await _catch_up(store, name, behind)
+
+    def read(db: Connection) -> Costs:
+        gone = [name for name in {*clusters_with_costs(db)} - {*stored} if may_see(call.caller, name)]
+        return report(db, store.settings, store.clock(), stored, gone, asked)
+
+    return _reply(await store.query(read), by, accept)
+
+
+@router.get(f"{CLUSTER_PATH}/waste", response_model=Waste, summary="List idle and leaked machines, the dearest first")
+async def get_waste(call: Call, paging: Ranked) -> Response:
+    def read(view: View) -> Waste:
+        items, cursor = paging.cut(everything := wasted_machines(view))
+        total = round(sum(machine.cost or 0 for machine in everything), 4)
+        return Waste(items=items, next_cursor=cursor, total=total, currency=view.settings.currency)
+
+    await _catch_up(call.runtime.store, call.cluster, await call.read(_is_behind))
+    return await call.reply(read)
+
+
+def _is_behind(view: View) -> bool:
+    return Bookmark.load(view).is_behind(view)
+
+
+async def _catch_up(store: Store, cluster: str, behind: bool) -> None:
+    """Workers enter updates within seconds. A reader need not wait for them."""
+    # The reply says so if this has not been enough, as when the disk is full.
+    with suppress(ServiceError):
+        for _ in range(_CATCH_UP_STEPS * behind):
+            if not await store.write(cluster, keep_books):
+                return
+
+
+def _reply(costs: Costs, by: FleetGrouping, accept: str) -> Response:
+    if "text/csv" not in accept.lower():
+        return Response(costs.model_dump_json(), media_type="application/json", headers={"Vary": "Accept"})
+    text = io.StringIO()
+    sheet = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    sheet.writerow((by, "cost", "node_hours", "gpu_hours", "currency"))
+    for item in costs.items:
+        key = item.key if by == "day" else _as_text(item.key)
+        sheet.writerow((key, item.cost, item.node_hours, item.gpu_hours, _as_text(costs.currency or "")))
+    # By the byte order mark, Excel knows that it is UTF-8.
+    return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv", headers={"Vary": "Accept"})
+
+
+def _as_text(text: str) -> str:
+    return f"'{text}" if _NOT_TEXT.match(text) else text

@@ -1,0 +1,76 @@
+"""Cost reports over a busy month, and what keeping the ledger takes from batches of updates."""
+
+import statistics
+import time
+from contextlib import closing
+from functools import partial
+
+from benchmarks.measuring import PREFIX, Bench, Wire, batch, lives, median_seconds, seconds
+from service.costs.book import Book
+from service.costs.rules import DAY, HOUR
+from service.database.change import Change
+from service.database.engine import Database
+from service.database.migration import migrate
+from tests.rigs.service import ProcessService, ThreadService
+
+_MACHINES, _OWNERS, _TYPES = 2_000, 50, 5
+_PRICES = {"node_types": {f"type-{n}": {"hourly_cost": n + 1, "resources": {"GPU": 4}} for n in range(_TYPES)}}
+
+
+def _enter_hour(change: Change, began: float, last: bool) -> None:
+    """Each machine starts, works for two owners, idles and ends."""
+    book = Book(change)
+    for number, machine in enumerate(book.load([f"i-{began:.0f}-{n}" for n in range(_MACHINES)]).values()):
+        at, machine.node_type = began + number / _MACHINES * 60, f"type-{number % _TYPES}"
+        owners = {f"team-{(number // _TYPES + step) % _OWNERS}": 0.5 for step in (0, 1)}
+        book.change_phase(machine, "starting", at)
+        book.change_activity(machine, "busy", owners, at + 120)
+        book.change_phase(machine, "running", at + 120)
+        if not last:
+            book.change_activity(machine, "idle", {}, at + 3_300)
+            book.change_phase(machine, None, at + HOUR)
+    book.save()
+
+
+def reports(bench: Bench) -> None:
+    """The month is entered through the ledger's own code, without the 10 million updates that would lead to it."""
+    if bench.checkout:
+        return
+    url, now = bench.new_database(), time.time()
+    with closing(Database(url)) as database:
+        migrate(database)
+    # No retention runs, so that even the oldest day is read to the second.
+    config = {"clusters": {"prod": _PRICES}, "retention": {"days": 60}}
+    with closing(ThreadService(bench.folder, url, config, workers=False).start()) as service:
+        for hour in range(30 * 24, 0, -1):
+            service.write(partial(_enter_hour, began=now - hour * HOUR - 600, last=hour == 1))
+    with closing(bench.service(config, url).start()) as service:
+        wire, today = Wire(service.port), now // DAY * DAY
+        for name, period in (
+            ("30 whole days", ""),
+            ("30 days from a minute past midnight", f"&from={today - 29 * DAY + 60}"),
+            ("the same, to a minute before one", f"&from={today - 29 * DAY + 60}&to={today - 60}"),
+        ):
+            slowest = max(
+                median_seconds(partial(wire.call, "GET", f"{PREFIX}/costs?by={by}{period}"), 3)
+                for by in ("node_type", "market", "state", "owner", "day")
+            )
+            bench.report(f"costs of 2,000 machines that turn over hourly, {name}", f"{slowest:.2f} s")
+
+
+def ledger(bench: Bench) -> None:
+    """It is kept after the updates' replies, so the time to catch up is measured on its own."""
+    if bench.checkout:
+        return
+    shares = []
+    with closing(
+        ProcessService(bench.folder, bench.new_database(), {"clusters": {"prod": _PRICES}}, flags=["--no-workers"])
+    ) as service:
+        wire = Wire(service.start().port)
+        for number in range(6):
+            sending = sum(seconds(partial(wire.send, body)) for body in map(batch, lives(f"r{number}", 1_000)))
+            report = partial(wire.call, "GET", f"{PREFIX}/costs")
+            entering = seconds(report) - seconds(report)
+            shares.append(sending / (sending + entering))
+    share = statistics.median(shares[1:])
+    bench.report("updates in batches, with their ledger", f"{1 - share:.0%} of the time", "without it", share)

@@ -1,0 +1,1 @@
+"""What machines cost: a ledger, its daily sums, and reports."""

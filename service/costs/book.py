@@ -1,0 +1,141 @@
+"""Change machines in memory, with the entries that follow, and then store the lot at once."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from schemas.clusters import AutoscalerReport
+from service.clusters.facts import cluster_limits, market_of
+from service.costs.prices import PriceHistory
+from service.costs.records import Bookmark, live_machine_rows, machine_of, machine_rows, values_of
+from service.costs.rules import WITH_RAY, Activity, Entry, Machine, Phase, day_of
+from service.costs.tables import daily_costs, ledger, machines
+from service.database.bulk import Values, add_to_rows, insert_rows, upsert_rows
+from service.database.change import Change
+from service.database.statements import among_keys, select_among
+
+_AFTER = select(ledger).where(
+    ledger.c.cluster == bindparam("cluster"), ledger.c.ends_at > bindparam("after"), among_keys(ledger.c.machine)
+)
+
+
+class Book:
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        self.mark = Bookmark.load(change)
+        self._stored_mark = self.mark.model_copy()
+        self._machines: dict[str, Machine] = {}
+        self._stored: dict[str, Values] = {}
+        self._entries: list[Entry] = []
+        # By machine, the time after which its stored entries are wrong.
+        self._void_after: dict[str, float] = {}
+        self._kinds: dict[str, tuple[str | None, float | None]] = {}
+        self._has_new_type = False
+
+    def load(self, names: Collection[str]) -> dict[str, Machine]:
+        """Those that are not stored are made."""
+        self.take(machine_rows(self._change, [name for name in names if name not in self._machines]))
+        for name in names:
+            if name not in self._machines:
+                self._machines[name] = Machine(self._change.cluster, name)
+                self._stored[name] = values_of(self._machines[name])
+        return self._machines
+
+    def take(self, rows: Iterable[Any]) -> list[Machine]:
+        taken = []
+        for row in rows:
+            if row[1] not in self._machines:
+                self._machines[row[1]], self._stored[row[1]] = machine_of(row), tuple(row)
+            taken.append(self._machines[row[1]])
+        return taken
+
+    def live(self) -> list[Machine]:
+        self.take(live_machine_rows(self._change))
+        return [machine for machine in self._machines.values() if machine.phase]
+
+    def bill(self, machine: Machine, until: float) -> None:
+        until = min(until, self.mark.closed_at or until)
+        if machine.phase and until > machine.since:
+            self.describe(machine)
+            prices = self._prices.of(self._change, machine.node_type)
+            self._entries += machine.entries(until, prices, self.mark.seen_until(self._change.now))
+            machine.since = until
+
+    def change_phase(self, machine: Machine, phase: Phase | None, at: float) -> None:
+        """An update that comes late takes back what was entered for the time after it."""
+        if machine.phase is None:
+            at = max(at, machine.since)
+        elif at < machine.since:
+            at = min(machine.since, max(at, self.mark.pruned_to))
+            self._void_after.setdefault(machine.name, at)
+        self.bill(machine, at)
+        machine.enter(phase, at)
+        self.describe(machine)
+
+    def change_activity(self, machine: Machine, activity: Activity | None, owners: dict[str, float], at: float) -> None:
+        if machine.phase in WITH_RAY:
+            self.bill(machine, at)
+        machine.take_activity(activity, owners, at)
+
+    def describe(self, machine: Machine) -> None:
+        """A machine keeps what was known of its type, should that be retired."""
+        if (name := machine.node_type) not in self._kinds:
+            limits = self._limits.node_types.get(name)
+            gpus = limits.resources.get("GPU") if limits else None
+            self._kinds[name] = market_of(self._change.config, self._limits, name), gpus
+            prices = self._prices.of(self._change, name)
+            if name not in self._prices.types and prices[0][1] is not None:
+                self._prices.types[name], self._has_new_type = list(prices), True
+        market, gpus = self._kinds[name]
+        machine.market, machine.gpus = market or machine.market, gpus or machine.gpus
+
+    def save(self) -> None:
+        change = self._change
+        voided = self._void()
+        kept = [
+            entry._replace(ends_at=at) for entry in voided if entry.starts_at < (at := self._void_after[entry.machine])
+        ]
+        insert_rows(change.db, ledger, entries := kept + self._entries)
+        sums = _daily_sums(entries, voided)
+        add_to_rows(change.db, daily_costs, sums, "cost", "node_hours", "gpu_hours", "unpriced_hours")
+        rows = [row for name, machine in self._machines.items() if (row := values_of(machine)) != self._stored[name]]
+        upsert_rows(change.db, machines, rows)
+        if self._has_new_type:
+            self._prices.save(change)
+        if self.mark != self._stored_mark:
+            self.mark.save(change)
+
+    def _void(self) -> list[Entry]:
+        db, cluster, voided = self._change.db, self._change.cluster, []
+        after = min(self._void_after.values(), default=0)
+        for entry in (Entry(*row) for row in select_among(db, _AFTER, self._void_after, cluster=cluster, after=after)):
+            if entry.ends_at > self._void_after[entry.machine]:
+                voided.append(entry)
+        if voided:
+            key = ledger.primary_key.columns
+            by_key = ledger.delete().where(*(column == bindparam(f"its_{column.name}") for column in key))
+            db.execute(
+                by_key, [{f"its_{column.name}": getattr(entry, column.name) for column in key} for entry in voided]
+            )
+        return voided
+
+    @cached_property
+    def _prices(self) -> PriceHistory:
+        return PriceHistory.load(self._change)
+
+    @cached_property
+    def _limits(self) -> AutoscalerReport:
+        return cluster_limits(self._change)
+
+
+def _daily_sums(added: list[Entry], removed: list[Entry]) -> list[Values]:
+    sums: defaultdict[tuple[object, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
+    for sign, entries in ((1, added), (-1, removed)):
+        for entry in entries:
+            row = sums[entry.cluster, day_of(entry.starts_at), entry.node_type, entry.market, entry.state, entry.owner]
+            for index, amount in enumerate(entry.amounts):
+                row[index] += sign * amount
+    return [(*key, *amounts) for key, amounts in sums.items()]

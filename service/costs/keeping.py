@@ -1,0 +1,157 @@
+"""Keep the ledger: enter the autoscaler's updates from the feed, and what Ray shows of its nodes.
+
+Updates are entered a little after their commit, in bulk, so that the autoscaler does not wait for the accounts. The
+same code gives an upgraded database its past.
+"""
+
+import orjson
+from sqlalchemy import bindparam, select
+
+from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, SeenNode
+from service.clusters.nodes import KnownNode
+from service.clusters.state import ended_since
+from service.costs.book import Book
+from service.costs.records import IS_LIVE
+from service.costs.rules import DAY, Activity, Machine, day_of
+from service.costs.tables import machines
+from service.database.change import Change
+from service.database.statements import among_keys, select_in, select_rows
+from service.database.tables import events
+from service.instances.tables import instances
+
+AT_ONCE = 2_000
+_SEEN_GRAIN_SECONDS = 60
+_ACTIVITIES: dict[str, Activity] = {"RUNNING": "busy", "IDLE": "idle", "DRAINING": "draining"}
+_NEXT_EVENTS = (
+    select(events.c.position, events.c.type, events.c.instance_id, events.c.at, events.c.occurred_at, events.c.data)
+    .where(events.c.cluster == bindparam("cluster"), events.c.position > bindparam("after"))
+    .order_by(events.c.position)
+    .limit(bindparam("limit"))
+)
+_MACHINES_OF = select(instances.c.instance_id, instances.c.cloud_instance_id, instances.c.instance_type).where(
+    instances.c.cluster == bindparam("cluster"), among_keys(instances.c.instance_id)
+)
+_UNSETTLED = (
+    select(machines)
+    .where(machines.c.cluster == bindparam("cluster"), IS_LIVE, machines.c.since < bindparam("midnight"))
+    .limit(bindparam("limit"))
+)
+
+
+def keep_books(change: Change) -> bool:
+    """Returns whether there is more to do."""
+    book, ended_at = Book(change), ended_since(change)
+    _reopen(change, book, ended_at)
+    more = book.mark.is_behind(change) and _enter_updates(change, book)
+    if not more and ended_at is not None and book.mark.closed_at is None:
+        book.mark.closed_at = ended_at
+        for machine in book.live():
+            book.bill(machine, ended_at)
+    book.save()
+    unsettled = book.mark.settled_to < day_of(change.now) and book.mark.closed_at is None
+    return more or (unsettled and _settle(change))
+
+
+def close_books(change: Change) -> None:
+    """Before a cluster is removed, as its costs stay."""
+    while keep_books(change):
+        pass
+    book = Book(change)
+    for machine in book.live():
+        # Should the cluster come back with this machine, its past is not entered again.
+        machine.records, machine.status_at = {}, max(machine.status_at, machine.since, change.now)
+        book.change_phase(machine, None, machine.status_at)
+    book.save()
+
+
+def enter_nodes(change: Change, changed: list[SeenNode], gone: list[KnownNode]) -> None:
+    keep_books(change)
+    book, now = Book(change), change.now
+    if (seen_until := book.mark.seen_until(now)) < now:
+        for machine in book.live():
+            book.change_activity(machine, None, {}, max(seen_until, machine.activity_since))
+            machine.idle_since = None
+    if now - (book.mark.seen_at or 0) > _SEEN_GRAIN_SECONDS:
+        book.mark.seen_at = now
+    changed = [node for node in changed if node.cloud_instance_id]
+    by_name = book.load({node.cloud_instance_id for node in changed} | {node.detail.cloud_instance_id for node in gone})
+    for lost in gone:
+        if (machine := by_name[lost.detail.cloud_instance_id]).node_id == lost.node_id:
+            book.change_activity(machine, None, {}, now)
+    for node in changed:
+        _enter_node(book, by_name[node.cloud_instance_id], node, now)
+    book.save()
+
+
+def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> None:
+    activity = _ACTIVITIES.get(node.status)
+    machine.node_id, machine.gpus = node.node_id, machine.gpus or node.total.get("GPU", 0)
+    # Ray knows when a node fell idle, however late it is read.
+    at = now - node.idle_seconds if activity == "idle" else now
+    if (activity, node.owners) != (machine.activity, machine.owners):
+        book.change_activity(machine, activity, node.owners, max(at, machine.activity_since))
+    if activity == "idle" and at > (machine.idle_since or 0) + IDLE_SLACK_SECONDS:
+        # It has worked between two looks.
+        machine.idle_since = at
+
+
+def _reopen(change: Change, book: Book, ended_at: float | None) -> None:
+    if book.mark.closed_at is not None and ended_at is None:
+        book.mark.closed_at, back_at = None, min(change.now, change.counters.stirred_at)
+        for machine in book.live():
+            machine.since = machine.status_at = max(machine.since, back_at)
+
+
+def _enter_updates(change: Change, book: Book) -> bool:
+    mark = book.mark
+    rows = select_rows(change.db, _NEXT_EVENTS, cluster=change.cluster, after=mark.event, limit=AT_ONCE)
+    news = [row for row in rows if row[1] in ("instance.updated", "instance.superseded")]
+    found = select_in(change.db, _MACHINES_OF, change.cluster, {row[2] for row in news})
+    known = {instance_id: (name, node_type) for instance_id, name, node_type in found if name}
+    change.give_way()
+    by_name = book.load({name for name, _ in known.values()})
+    for _, kind, instance_id, committed_at, occurred_at, data in news:
+        if instance_id not in known:
+            continue
+        name, node_type = known[instance_id]
+        machine, status = by_name[name], None
+        if kind == "instance.superseded":
+            # Its time is that of the update which caused it.
+            machine.supersede(instance_id)
+        elif machine.take_status(instance_id, status := orjson.loads(data)["status"]):
+            machine.status_at = max(machine.status_at, min(occurred_at, committed_at))
+            machine.node_type = node_type or machine.node_type
+        else:
+            continue
+        if (phase := machine.next_phase()) != machine.phase:
+            book.change_phase(machine, phase, machine.status_at)
+            # Its earlier days may now be open again.
+            mark.settled_to = min(mark.settled_to, day_of(machine.since)) if phase else mark.settled_to
+        if status:
+            machine.foresee_leak(status, machine.status_at)
+    change.give_way()
+    mark.event = rows[-1][0] if rows else mark.event
+    # The events of earlier writes in this commit are not in the table yet. Retention may have taken any others.
+    if (
+        max(mark.event, change.counters.pruned_event) >= change.counters.last_event - len(change.events)
+        and len(rows) < AT_ONCE
+    ):
+        mark.version = change.counters.version
+    return len(rows) == AT_ONCE
+
+
+def _settle(change: Change) -> bool:
+    """Enter each live machine's time up to midnight, so that a report has at most a day of it to work out."""
+    book, midnight = Book(change), day_of(change.now)
+    rows = select_rows(change.db, _UNSETTLED, cluster=change.cluster, midnight=midnight, limit=AT_ONCE)
+    days, more = 0.0, len(rows) == AT_ONCE
+    for machine in book.take(rows):
+        if days > 2 * AT_ONCE:
+            more = True
+            break
+        days += (midnight - machine.since) / DAY
+        book.bill(machine, midnight)
+    if not more:
+        book.mark.settled_to = midnight
+    book.save()
+    return more

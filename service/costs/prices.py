@@ -1,0 +1,39 @@
+"""What each node type has cost an hour, over time. The config has only today's prices."""
+
+from service.clusters.facts import Fact
+from service.costs.rules import DAY, Prices
+from service.database.change import Change, View
+
+
+class PriceHistory(Fact):
+    key = "prices"
+
+    types: dict[str, list[tuple[float, float | None]]] = {}
+
+    def of(self, view: View, node_type: str) -> Prices:
+        return self.types.get(node_type) or [(view.now, view.config.node_type(node_type).hourly_cost)]
+
+
+def changed_prices(view: View) -> dict[str, float | None]:
+    """A type that leaves the config keeps its price, for the machines that it still has."""
+    configured = view.config.node_types
+    return {
+        name: configured[name].hourly_cost
+        for name, prices in PriceHistory.load(view).types.items()
+        if name in configured and configured[name].hourly_cost != prices[-1][1]
+    } | {
+        name: kind.hourly_cost
+        for name, kind in configured.items()
+        if kind.hourly_cost is not None and name not in PriceHistory.load(view).types
+    }
+
+
+def note_prices(change: Change) -> None:
+    """Only when a config is taken up. Replicas whose configs differ would otherwise undo one another's for ever."""
+    if changed := changed_prices(change):
+        history, forgotten = PriceHistory.load(change), change.now - change.settings.retention.cost_days * DAY
+        for name, price in changed.items():
+            earlier = history.types.get(name, [])
+            old = sum(at < forgotten for at, _ in earlier)
+            history.types[name] = [*earlier[max(0, old - 1) :], (change.now, price)]
+        history.save(change)

@@ -1,0 +1,67 @@
+"""Loading machines, and how far a cluster's ledger has got."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+
+import orjson
+from sqlalchemy import bindparam, select
+
+from service.clusters.facts import Fact
+from service.clusters.state import ended_since
+from service.costs.rules import PHASES, Machine
+from service.costs.tables import machines
+from service.database.batches import PerCluster
+from service.database.change import View, read_counters
+from service.database.statements import among_keys, select_in
+
+# A watch sends its whole node table every 10 minutes, so after this long nobody is looking.
+_UNSEEN_SECONDS = 900
+IS_LIVE = machines.c.phase.in_([bindparam(phase, phase) for phase in PHASES])
+_BY_NAME = select(machines).where(machines.c.cluster == bindparam("cluster"), among_keys(machines.c.name))
+_LIVE = PerCluster(select(machines).where(IS_LIVE), machines.c.cluster)
+_plain_values = attrgetter(*(field.name for field in fields(Machine)[:-2]))
+
+
+class Bookmark(Fact):
+    key = "ledger"
+
+    # The last event that has been entered, and the cluster's version once all were.
+    event: int = 0
+    version: int = 0
+    # Every live machine's time before this midnight is in the ledger.
+    settled_to: float = 0
+    # Entries before this midnight may be gone.
+    pruned_to: float = 0
+    # When Ray last showed its nodes, to within a minute.
+    seen_at: float | None = None
+    # Set while the cluster has ended. Nobody knows whether its last machines still run, so they cost nothing.
+    closed_at: float | None = None
+
+    def is_behind(self, view: View) -> bool:
+        return self.version != read_counters(view).version
+
+    def seen_until(self, now: float) -> float:
+        return self.seen_at if self.seen_at is not None and now - self.seen_at > _UNSEEN_SECONDS else math.inf
+
+    def open_until(self, view: View) -> float:
+        return self.closed_at or ended_since(view) or view.now
+
+
+def machine_of(row: Sequence[Any]) -> Machine:
+    values: list[Any] = [*row[:-2], orjson.loads(row[-2]), orjson.loads(row[-1])]
+    return Machine(*values)
+
+
+def values_of(machine: Machine) -> tuple[Any, ...]:
+    return *_plain_values(machine), orjson.dumps(machine.records).decode(), orjson.dumps(machine.owners).decode()
+
+
+def machine_rows(view: View, names: Collection[str]) -> Sequence[Any]:
+    return select_in(view.db, _BY_NAME, view.cluster, names)
+
+
+def live_machine_rows(view: View) -> Sequence[Any]:
+    return view.rows(_LIVE)

@@ -1,0 +1,167 @@
+"""A machine's life as the ledger sees it, and the entries that a stretch of it makes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from schemas.costs import UNATTRIBUTED, MachineState
+from schemas.instances import Status
+from service.instances.rules import BOOTING, LEAKING_AFTER, WITHOUT_MACHINE
+
+HOUR, DAY = 3_600, 86_400
+# By the autoscaler's word. In the last two Ray runs, and says what the machine is doing.
+Phase = Literal["starting", "ending", "running", "stopping"]
+PHASES: tuple[Phase, ...] = ("starting", "ending", "running", "stopping")
+WITH_RAY: tuple[Phase, ...] = ("running", "stopping")
+Activity = Literal["busy", "idle", "draining"]
+# Each with the time from which it holds, oldest first. The first also holds for all earlier times.
+Prices = Sequence[tuple[float, float | None]]
+_SUPERSEDED = "superseded"
+_SUPERSEDED_KEPT = 4
+_NOBODYS = {UNATTRIBUTED: 1.0}
+
+
+class Entry(NamedTuple):
+    """One owner's share of a machine, for a time in which nothing changed. It lies within one UTC day."""
+
+    cluster: str
+    ends_at: float
+    machine: str
+    owner: str
+    starts_at: float
+    node_type: str
+    market: str
+    state: MachineState
+    share: float
+    gpus: float
+    price: float | None
+
+    @property
+    def amounts(self) -> tuple[float, float, float, float]:
+        """Cost, node hours, GPU hours, and hours with no price."""
+        hours = self.share * (self.ends_at - self.starts_at) / HOUR
+        return hours * (self.price or 0), hours, hours * self.gpus, hours * (self.price is None)
+
+
+@dataclass(slots=True)
+class Machine:
+    """A cloud instance. It lives as long as any of the autoscaler's records of it does."""
+
+    cluster: str
+    name: str
+    # The ledger has all of its time before this.
+    since: float = 0
+    # No later update can reach back past this one's time.
+    status_at: float = 0
+    # None before it is allocated, and once it has ended.
+    phase: Phase | None = None
+    node_type: str = ""
+    market: str = "unknown"
+    gpus: float = 0
+    # While it runs no Ray: from when that is a leak, and since when it has been of no use.
+    leak_at: float | None = None
+    unused_since: float | None = None
+    # It outlasts a drain, so that a machine which then leaks has been useless from the end of its work.
+    idle_since: float | None = None
+    activity: Activity | None = None
+    activity_since: float = 0
+    node_id: str = ""
+    # Statuses by instance id.
+    records: dict[str, str] = field(default_factory=dict)
+    owners: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def instance_id(self) -> str:
+        return next(key for key, status in reversed(self.records.items()) if status != _SUPERSEDED)
+
+    def take_status(self, instance_id: str, status: Status) -> bool:
+        """Returns whether it concerns this machine."""
+        if self.records.get(instance_id) == _SUPERSEDED:
+            return False
+        if status in WITHOUT_MACHINE:
+            return self.records.pop(instance_id, None) is not None
+        self.records[instance_id] = status
+        return True
+
+    def supersede(self, instance_id: str) -> None:
+        self.records[instance_id] = _SUPERSEDED
+        for key in [key for key, status in self.records.items() if status == _SUPERSEDED][:-_SUPERSEDED_KEPT]:
+            del self.records[key]
+
+    def next_phase(self) -> Phase | None:
+        statuses = set(self.records.values()) - {_SUPERSEDED}
+        if not statuses:
+            return None
+        if "RAY_RUNNING" in statuses or "RAY_STOP_REQUESTED" in statuses:
+            return "running"
+        if "RAY_STOPPING" in statuses:
+            return "stopping"
+        # A time without Ray is one thing, whatever statuses and records it goes through.
+        if self.phase in ("starting", "ending"):
+            return self.phase
+        return "ending" if statuses.isdisjoint(BOOTING) else "starting"
+
+    def enter(self, phase: Phase | None, at: float) -> None:
+        self.phase, self.since, self.leak_at, self.unused_since = phase, at, None, None
+        if phase is None:
+            self.activity, self.idle_since, self.owners = None, None, {}
+        elif phase not in WITH_RAY:
+            self.unused_since = min(at, self.idle_since or at)
+
+    def foresee_leak(self, status: Status, at: float) -> None:
+        if self.unused_since is not None and status in LEAKING_AFTER:
+            self.leak_at = min(self.leak_at or math.inf, at + LEAKING_AFTER[status])
+
+    def take_activity(self, activity: Activity | None, owners: dict[str, float], at: float) -> None:
+        if activity == "idle":
+            self.idle_since = self.idle_since or at
+        elif activity == "busy":
+            self.idle_since = None
+        self.activity, self.owners, self.activity_since = activity, owners, at
+
+    def entries(self, until: float, prices: Prices, seen_until: float) -> Iterator[Entry]:
+        """For its time since the last. What Ray showed is believed from when it showed it, to `seen_until`."""
+        if self.phase is None or until <= self.since:
+            return
+        leaked = self.leak_at is not None and self.leak_at <= until
+        midnights = range(int(day_of(self.since)) + DAY, math.ceil(until), DAY)
+        changes = (self.activity_since, seen_until, *midnights, *(at for at, _ in prices[1:]))
+        cuts = sorted({at for at in changes if self.since < at < until})
+        for start, end in pairwise((self.since, *cuts, until)):
+            seen = self.phase in WITH_RAY and self.activity_since <= start < seen_until
+            state = state_of(self.phase, self.activity if seen else None, leaked)
+            about, price = (start, self.node_type, self.market, state), price_at(prices, start)
+            for owner, share in (_whole(self.owners) if seen and self.owners else _NOBODYS).items():
+                yield Entry(self.cluster, end, self.name, owner, *about, share, self.gpus, price)
+
+
+def state_of(phase: Phase, activity: Activity | None, leaked: bool) -> MachineState:
+    if phase == "running":
+        return activity or "unknown"
+    return "leaked" if leaked else "starting" if phase == "starting" else "draining"
+
+
+def _whole(owners: Mapping[str, float]) -> dict[str, float]:
+    """Shares that add up to one."""
+    named = {owner: share for owner, share in owners.items() if share > 0 and owner != UNATTRIBUTED}
+    claimed = sum(named.values())
+    if claimed > 1 - 1e-9:
+        return {owner: share / claimed for owner, share in named.items()}
+    return {**named, UNATTRIBUTED: 1 - claimed}
+
+
+def day_of(time: float) -> float:
+    return time // DAY * DAY
+
+
+def price_at(prices: Prices, time: float) -> float | None:
+    return next((price for at, price in reversed(prices) if at <= time), prices[0][1])
+
+
+def cost_between(prices: Prices, start: float, end: float) -> float | None:
+    """None if no price is known for any of that time."""
+    cuts = [start, *(at for at, _ in prices[1:] if start < at < end), max(start, end)]
+    parts = [(to - at) / HOUR * price for at, to in pairwise(cuts) if (price := price_at(prices, at)) is not None]
+    return sum(parts) if parts else None

@@ -1,0 +1,69 @@
+from sqlalchemy import Index
+
+from service.database.columns import Stored, double, string
+
+
+class MachineRow(Stored, table=True):
+    """The fields of `Machine`, in the same order."""
+
+    __tablename__ = "machines"
+    __table_args__ = (Index("machines_by_phase", "cluster", "phase", "since"),)
+
+    cluster: str = string(key=True)
+    name: str = string(key=True)
+    since: float = double()
+    status_at: float = double()
+    phase: str | None = string()
+    node_type: str = string()
+    market: str = string()
+    gpus: float = double()
+    leak_at: float | None = double()
+    unused_since: float | None = double()
+    idle_since: float | None = double()
+    activity: str | None = string()
+    activity_since: float = double()
+    node_id: str = string()
+    records: str = string()
+    owners: str = string()
+
+
+class LedgerRow(Stored, table=True):
+    """The fields of `Entry`, in the same order."""
+
+    __tablename__ = "ledger"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    cluster: str = string(key=True)
+    ends_at: float = double(key=True)
+    machine: str = string(key=True)
+    owner: str = string(key=True)
+    starts_at: float = double()
+    node_type: str = string()
+    market: str = string()
+    state: str = string()
+    share: float = double()
+    gpus: float = double()
+    price: float | None = double()
+
+
+class DailyCostRow(Stored, table=True):
+    """The sum of a UTC day's entries, kept up by each write, and kept when they have gone."""
+
+    __tablename__ = "daily_costs"
+    __table_args__ = (Index("daily_costs_by_day", "day"), {"sqlite_with_rowid": False})
+
+    cluster: str = string(key=True)
+    day: float = double(key=True)
+    node_type: str = string(key=True)
+    market: str = string(key=True)
+    state: str = string(key=True)
+    owner: str = string(key=True)
+    cost: float = double()
+    node_hours: float = double()
+    gpu_hours: float = double()
+    unpriced_hours: float = double()
+
+
+machines = MachineRow.__table__
+ledger = LedgerRow.__table__
+daily_costs = DailyCostRow.__table__

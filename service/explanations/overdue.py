@@ -1,0 +1,103 @@
+"""Instances that are stuck in a status, and machines that have leaked."""
+
+from typing import cast
+
+from sqlalchemy import and_, bindparam, func, or_, select
+
+from schemas.instances import Status
+from service.costs.tables import machines
+from service.database.batches import PerCluster
+from service.database.statements import select_rows
+from service.explanations.survey import Survey
+from service.instances.queries import live_counts, load_instances
+from service.instances.rules import JOINED, LEAKING_AFTER, WITHOUT_MACHINE, InstanceRecord
+from service.instances.tables import instances
+from service.timing import describe_span
+
+# Ray's own timeouts, where it has one. Past them, its autoscaler should have moved the instance on.
+_STUCK_AFTER: dict[Status, int] = {
+    "QUEUED": 1_800,
+    "REQUESTED": 600,
+    "RAY_INSTALLING": 1_800,
+    "RAY_STOP_REQUESTED": 300,
+    "RAY_STOPPING": 3_600,
+}
+_NEVER = 1e18
+CHECK_CLOUD = "Look for the machine in the cloud's console, and terminate it if it is there."
+_IN_STATUS = (instances.c.status == bindparam("status"), instances.c.superseded_by.is_(None))
+_TOO_LONG = instances.c.status_since <= bindparam("before")
+_WITHOUT_MACHINE = PerCluster(select(func.count()).where(*_IN_STATUS, _TOO_LONG), instances.c.cluster, grouped=True)
+_OLDEST = (
+    select(instances)
+    .where(instances.c.cluster == bindparam("cluster"), *_IN_STATUS, _TOO_LONG)
+    .order_by(instances.c.status_since, instances.c.position)
+    .limit(bindparam("limit"))
+)
+_ITS_MACHINE = and_(machines.c.cluster == instances.c.cluster, machines.c.name == instances.c.cloud_instance_id)
+# The ledger remembers what a new status or a new record would forget. It may be a few seconds behind them.
+_WITH_MACHINE = PerCluster(
+    select(
+        instances.c.instance_id,
+        instances.c.instance_type,
+        instances.c.status_since,
+        machines.c.unused_since,
+        machines.c.leak_at,
+    )
+    .select_from(instances.outerjoin(machines, _ITS_MACHINE))
+    .where(*_IN_STATUS, or_(_TOO_LONG, machines.c.leak_at <= bindparam("leaked_by")))
+    .where(func.coalesce(instances.c.interruption_deadline, 0) < bindparam("deadline")),
+    instances.c.cluster,
+)
+
+
+def survey_overdue(survey: Survey) -> None:
+    for status in {row.status for row in live_counts(survey.view)}.intersection({*_STUCK_AFTER, *LEAKING_AFTER}):
+        look = _launches if status in WITHOUT_MACHINE else _machines
+        look(survey, cast(Status, status))
+
+
+def _launches(survey: Survey, status: Status) -> None:
+    view = survey.view
+    values = {"status": status, "before": view.now - _STUCK_AFTER[status]}
+    count = sum(found for (found,) in view.rows(_WITHOUT_MACHINE, **values))
+    limit = min(count, survey.limit)
+    shown = select_rows(view.db, _OLDEST, cluster=view.cluster, limit=limit, **values) if limit else []
+    survey.count_only("stuck_instance", count - len(shown))
+    for row in shown:
+        _add_stuck(survey, InstanceRecord(*row))
+
+
+def _machines(survey: Survey, status: Status) -> None:
+    view, found = survey.view, []
+    rows = view.rows(
+        _WITH_MACHINE,
+        status=status,
+        before=view.now - (_STUCK_AFTER | LEAKING_AFTER)[status],
+        leaked_by=0 if status in JOINED else view.now,
+        # A node that is draining toward a deadline is not stuck before it.
+        deadline=view.now if status == "RAY_STOPPING" else _NEVER,
+    )
+    for instance_id, node_type, status_since, unused_since, leak_at in rows:
+        leaked = status in LEAKING_AFTER or (status not in JOINED and (leak_at or _NEVER) <= view.now)
+        since = min(status_since, unused_since or _NEVER) if leaked else status_since
+        found.append((-(survey.cost_since(node_type, since) or 0), since, instance_id, leaked))
+    found.sort()
+    for cost, _, _, leaked in found[survey.limit :]:
+        survey.count_only("suspected_leak" if leaked else "stuck_instance", 1, -cost)
+    shown = found[: survey.limit]
+    records = {record.instance_id: record for record in load_instances(view, [row[2] for row in shown])}
+    for _, since, instance_id, leaked in shown:
+        instance = records[instance_id]
+        if leaked:
+            span = describe_span(view.now - since)
+            detail = f"{instance.cloud_instance_id} is {status}, unused for {span}: it may be up, and runs no Ray."
+            survey.add("suspected_leak", since, detail, CHECK_CLOUD, **survey.about(instance))
+        else:
+            _add_stuck(survey, instance)
+
+
+def _add_stuck(survey: Survey, instance: InstanceRecord) -> None:
+    span, allowed = describe_span(survey.view.now - instance.status_since), describe_span(_STUCK_AFTER[instance.status])
+    detail = f"{instance.instance_id} has been {instance.status} for {span}, past its {allowed}."
+    remedy = "Check that the autoscaler is running, and read its log."
+    survey.add("stuck_instance", instance.status_since, detail, remedy, **survey.about(instance))
