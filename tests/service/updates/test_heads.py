@@ -16,6 +16,7 @@ from tests.rigs.waiting import eventually
 DAY = 86_400
 HEAD = running("head", "head", node_kind="HEAD")
 PRICES = {"node_types": {name: {"hourly_cost": 2} for name in ("head", "gpu")}}
+COSTS = {"machines", "ledger", "daily_costs"}
 
 
 def head(service, session, **more):
@@ -143,7 +144,7 @@ def test_an_ended_cluster_reports_only_the_machines_that_were_not_seen_to_end(se
     (problem,) = service.client.list_problems()
     assert (problem["cloud_instance_id"], problem["severity"], problem["hourly_cost"]) == ("vm-a", "warning", 2)
     series = {line.partition("{")[0] for line in service.client.get_metrics().splitlines() if 'cluster="prod"' in line}
-    assert series == {"nodekeeper_problems"}
+    assert series == {"nodekeeper_problems", "nodekeeper_problem_cost"}
     head(service, "second").send_snapshot([])
     assert standing(service) == ("active", {}, 0)
 
@@ -182,7 +183,7 @@ def test_work_that_an_ended_cluster_leaves_undone_is_no_failure(serve):
     assert service.reaches("op-1", "cancelled")["error"]["message"] == "The cluster has ended."
 
 
-def test_removal_is_refused_while_instances_live_and_then_leaves_no_row(serve, monkeypatch):
+def test_removal_is_refused_while_instances_live_and_then_leaves_only_its_costs(serve, monkeypatch):
     monkeypatch.setattr(removal, "_PART", 3)
     service = serve({}, config={"clusters": {"other": {}}}, workers=False)
     service.write(lambda change: change.emit("gcs.reachable", {}), "other")
@@ -193,7 +194,7 @@ def test_removal_is_refused_while_instances_live_and_then_leaves_no_row(serve, m
     assert refusal(service.client.delete_cluster) == "wrong_state" and len(rows_left(service)) >= 10
     for _ in range(2):
         service.client.delete_cluster(force=True)
-    assert rows_left(service) == set()
+    assert rows_left(service) == COSTS
     assert [(item["name"], item["event_cursor"]) for item in service.client.list_clusters()] == [("other", "1")]
     assert refusal(service.client.get_cluster) == "unknown_cluster"
 
@@ -252,11 +253,12 @@ def test_an_ended_cluster_goes_with_retention_and_later_its_last_row(serve):
     eventually(lambda: service.write(lambda change: change.counters.due_at > change.now))
     assert standing(service)[0] == "ended"
     service.advance(2 * DAY)
-    eventually(lambda: not rows_left(service) and not list(service.client.list_clusters()))
+    eventually(lambda: rows_left(service) == COSTS and not list(service.client.list_clusters()))
     service.advance(15 * DAY)
     eventually(
         lambda: not service.run(service.store.query(lambda db: db.execute(select(metadata.tables["clusters"])).all()))
     )
+    assert rows_left(service) == {"daily_costs"}
 
 
 def test_a_visit_that_comes_after_the_last_row_has_gone_makes_no_new_one(serve):
