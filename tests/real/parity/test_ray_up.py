@@ -1,6 +1,7 @@
 """Each scenario on plain Ray, as the control, and then attached each way. One cluster runs at a time."""
 
 import time
+import warnings
 from contextlib import closing
 
 import pytest
@@ -34,14 +35,29 @@ def control(request):
     if why := hosts.obstacle():
         pytest.skip(why)
     chosen = [getattr(item, "callspec", None) for item in request.session.items]
+    wanted = dict.fromkeys(call.params["scenario"] for call in chosen if call and "scenario" in call.params)
     outcomes = {}
-    if wanted := dict.fromkeys(call.params["scenario"] for call in chosen if call and "scenario" in call.params):
-        with closing(RayUp()) as cluster:
-            cluster.shell("ray up --yes cluster.yaml")
-            for scenario in wanted:
+    try:
+        run_on_plain_ray(wanted, outcomes)
+    except AssertionError as stall:
+        # Nothing of ours is in that cluster. Only the control gets this second try, and only one.
+        warnings.warn(f"Plain Ray stalled, so the control goes on in a new cluster: {stall}", stacklevel=1)
+        run_on_plain_ray(wanted, outcomes)
+    return outcomes
+
+
+def run_on_plain_ray(wanted, outcomes):
+    if not (left := [scenario for scenario in wanted if scenario not in outcomes]):
+        return
+    with closing(RayUp()) as cluster:
+        cluster.shell("ray up --yes cluster.yaml")
+        for scenario in left:
+            try:
                 settle(cluster)
                 outcomes[scenario] = scenario(cluster, None)
-    return outcomes
+            except AssertionError as stall:
+                log = cluster.autoscaler_log()[-6000:] if cluster.ec2.machines("head") else "The head is gone."
+                raise AssertionError(f"{scenario.__name__}: {stall}\n{log}") from stall
 
 
 def pytest_generate_tests(metafunc):
