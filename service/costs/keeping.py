@@ -17,6 +17,7 @@ from service.costs.tables import machines
 from service.database.change import Change
 from service.database.statements import among_keys, select_in, select_rows
 from service.database.tables import events
+from service.instances.queries import load_instances
 from service.instances.tables import instances
 
 AT_ONCE = 2_000
@@ -44,7 +45,7 @@ def keep_books(change: Change) -> bool:
     _reopen(change, book, ended_at)
     more = book.mark.is_behind(change) and _enter_updates(change, book)
     if not more and ended_at is not None and book.mark.closed_at is None:
-        book.mark.closed_at = ended_at
+        book.mark.closed_at, book.mark.closed_head = ended_at, change.counters.head
         for machine in book.live():
             book.bill(machine, ended_at)
     book.save()
@@ -70,7 +71,6 @@ def enter_nodes(change: Change, changed: list[SeenNode], gone: list[KnownNode]) 
     if (seen_until := book.mark.seen_until(now)) < now:
         for machine in book.live():
             book.change_activity(machine, None, {}, max(seen_until, machine.activity_since))
-            machine.idle_since = None
     if now - (book.mark.seen_at or 0) > _SEEN_GRAIN_SECONDS:
         book.mark.seen_at = now
     changed = [node for node in changed if node.cloud_instance_id]
@@ -90,14 +90,17 @@ def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> Non
     at = now - node.idle_seconds if activity == "idle" else now
     if (activity, node.owners) != (machine.activity, machine.owners):
         book.change_activity(machine, activity, node.owners, max(at, machine.activity_since))
-    if activity == "idle" and at > (machine.idle_since or 0) + IDLE_SLACK_SECONDS:
-        # It has worked between two looks.
+    if activity == "idle" and abs(at - (machine.idle_since or 0)) > IDLE_SLACK_SECONDS:
+        # It has worked between two looks, or was idle before the first.
         machine.idle_since = at
 
 
 def _reopen(change: Change, book: Book, ended_at: float | None) -> None:
     if book.mark.closed_at is not None and ended_at is None:
         book.mark.closed_at, back_at = None, min(change.now, change.counters.stirred_at)
+        if change.counters.head is not None and change.counters.head == book.mark.closed_head:
+            # It was only out of touch, and will tell what became of its machines.
+            return
         for machine in book.live():
             machine.since = machine.status_at = max(machine.since, back_at)
 
@@ -114,11 +117,11 @@ def _enter_updates(change: Change, book: Book) -> bool:
         if instance_id not in known:
             continue
         name, node_type = known[instance_id]
-        machine, status = by_name[name], None
+        machine = by_name[name]
         if kind == "instance.superseded":
             # Its time is that of the update which caused it.
             machine.supersede(instance_id)
-        elif machine.take_status(instance_id, status := orjson.loads(data)["status"]):
+        elif machine.take_status(instance_id, orjson.loads(data)["status"]):
             machine.status_at = max(machine.status_at, min(occurred_at, committed_at))
             machine.node_type = node_type or machine.node_type
         else:
@@ -127,8 +130,7 @@ def _enter_updates(change: Change, book: Book) -> bool:
             book.change_phase(machine, phase, machine.status_at)
             # Its earlier days may now be open again.
             mark.settled_to = min(mark.settled_to, day_of(machine.since)) if phase else mark.settled_to
-        if status:
-            machine.foresee_leak(status, machine.status_at)
+        machine.foresee_leak()
     change.give_way()
     mark.event = rows[-1][0] if rows else mark.event
     # The events of earlier writes in this commit are not in the table yet. Retention may have taken any others.
@@ -145,7 +147,8 @@ def _settle(change: Change) -> bool:
     book, midnight = Book(change), day_of(change.now)
     rows = select_rows(change.db, _UNSETTLED, cluster=change.cluster, midnight=midnight, limit=AT_ONCE)
     days, more = 0.0, len(rows) == AT_ONCE
-    for machine in book.take(rows):
+    _drop_moved_records(change, book, unsettled := book.take(rows))
+    for machine in unsettled:
         if days > 2 * AT_ONCE:
             more = True
             break
@@ -155,3 +158,15 @@ def _settle(change: Change) -> bool:
         book.mark.settled_to = midnight
     book.save()
     return more
+
+
+def _drop_moved_records(change: Change, book: Book, live: list[Machine]) -> None:
+    """A caller may give a record another cloud instance id. No update would then ever end the first machine."""
+    ids = {instance_id for machine in live for instance_id in machine.records}
+    records = {record.instance_id: record for record in load_instances(change, ids)}
+    for machine in live:
+        for record in [records[key] for key in machine.records if key in records]:
+            if record.cloud_instance_id != machine.name and machine.take_status(record.instance_id, "TERMINATED"):
+                machine.status_at = max(machine.status_at, min(record.status_since, change.now))
+                if (phase := machine.next_phase()) != machine.phase:
+                    book.change_phase(machine, phase, machine.status_at)

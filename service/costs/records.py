@@ -39,6 +39,7 @@ class Bookmark(Fact):
     seen_at: float | None = None
     # Set while the cluster has ended. Nobody knows whether its last machines still run, so they cost nothing.
     closed_at: float | None = None
+    closed_head: str | None = None
 
     def is_behind(self, view: View) -> bool:
         return self.version != read_counters(view).version

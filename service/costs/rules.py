@@ -110,9 +110,11 @@ class Machine:
         elif phase not in WITH_RAY:
             self.unused_since = min(at, self.idle_since or at)
 
-    def foresee_leak(self, status: Status, at: float) -> None:
-        if self.unused_since is not None and status in LEAKING_AFTER:
-            self.leak_at = min(self.leak_at or math.inf, at + LEAKING_AFTER[status])
+    def foresee_leak(self) -> None:
+        if self.unused_since is not None:
+            for status, seconds in LEAKING_AFTER.items():
+                if status in self.records.values():
+                    self.leak_at = min(self.leak_at or math.inf, self.status_at + seconds)
 
     def take_activity(self, activity: Activity | None, owners: dict[str, float], at: float) -> None:
         if activity == "idle":

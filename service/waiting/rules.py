@@ -88,12 +88,13 @@ def explain(
         return silence
     if any(source.launching or source.installing for source in fitting):
         return _on_its_way(shape, count, fitting)
-    free = [source for source in fitting if not _obstacle(source, fitting)]
-    if infeasible and free:
+    # Steering's own choices never make Ray call something infeasible.
+    below_limit = [source for source in fitting if not source.obstacle or source.obstacle.reason != "max_workers"]
+    if infeasible and below_limit:
         if all(source.machine.is_in_doubt(shape) for source in fitting):
             words = f"Ray's autoscaler finds no node type for {_in_words(shape)}"
             return Finding("fits_no_node_type", words, "Declare those resources and labels on a node type.")
-        if gang and len(free) == len(fitting):
+        if gang and len(below_limit) == len(fitting):
             words = (
                 "Its bundles must all be placed at once, and Ray's autoscaler cannot launch machines for all of them"
             )

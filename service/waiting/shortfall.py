@@ -41,7 +41,8 @@ def _running_machines(view: View) -> list[tuple[Machine, int]]:
     # With only the totals to go by, the cluster is taken for one machine.
     if totals := Totals.load(view).resources:
         return [(Machine.of(totals, None, declared=False), 1)]
-    return []
+    # A type of unknown size may hold anything. One that is not listed, as the head's may not be, is left out.
+    return [(Machine.of(kind.resources, kind.labels), count) for kind, count in running if kind]
 
 
 def note_shortfall(change: Change) -> None:

@@ -17,6 +17,8 @@ from service.waiting.rules import SERVING, Finding, Source
 
 _COMING = ("QUEUED", "REQUESTED", *BOOTING)
 _CLOUDS_WORDS = 200
+# Ray's own longest timeout for an install.
+_HOPELESS_SECONDS = 1_800
 
 
 def read_sources(view: View) -> list[Source]:
@@ -32,15 +34,17 @@ def read_sources(view: View) -> list[Source]:
     return [
         _source(view, advice, name, workers, [record for record in coming if record.instance_type == name])
         for name, limits in sorted(advice.limits.node_types.items())
-        if name != head or limits.max_workers != 0
+        if name != head or limits.max_workers != 0 or len(advice.limits.node_types) == 1
     ]
 
 
 def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming: list[InstanceRecord]) -> Source:
     limits, own, steering = advice.limits.node_types[name], advice.states[name][1], advice.steering[name]
     steers = view.config.active and view.config.steering.enabled
-    hopeful = [record for record in coming if record.overdue_at is None and record.node_kind != "HEAD"]
-    hangs = any(record.overdue_at is not None for record in coming)
+    # A launch that was overdue may have come after all.
+    timely = [record for record in coming if (record.overdue_at or 0) < record.status_since]
+    hopeful = [one for one in timely if one.node_kind != "HEAD" and view.now - one.status_since < _HOPELESS_SECONDS]
+    hangs = len(timely) < len(coming)
     failing = _failing_installs(name, own) or _failing_launches(name, own, view.now, hangs)
     # Another try at a type that keeps failing is not a machine on its way.
     installing = 0 if _failing_installs(name, own) else sum(record.status in BOOTING for record in hopeful)

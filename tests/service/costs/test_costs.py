@@ -6,9 +6,11 @@ from functools import partial
 import pytest
 
 from nodekeeper import Client
+from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.seam.exchange import SeenNode
 from service.costs.keeping import enter_nodes, keep_books
 from service.upkeep.retention import prune
+from tests.rigs.agent import greeting
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.service import token_entry
 from tests.rigs.updates import allocated, joined, node_id, running, update
@@ -201,3 +203,40 @@ def test_a_machine_is_shared_by_its_gpus_else_by_its_cpus(serve, gcs):
     assert [(item["cloud_instance_id"], item["state"]) for item in service.client.get_waste()["items"]] == [
         ("vm-i", "idle")
     ]
+
+
+def test_days_out_of_touch_are_charged_if_the_same_head_comes_back(priced):
+    with HeadClient(priced.url, "prod") as head:
+        head.greet(greeting(agent=False))
+        head.report_autoscaler({})
+        head.send_updates(running("a"))
+        priced.advance(72 * HOUR)
+        priced.write(keep_books)
+        assert costs(priced, "node_type") == {"gpu": 96}
+        head.report_autoscaler({})
+    priced.write(keep_books)
+    assert costs(priced, "node_type") == {"gpu": 288}
+
+
+def test_an_idle_machine_is_as_old_as_ray_says_after_a_time_out_of_sight(priced):
+    priced.send(running("a"))
+    lasts(priced, 60, "a", "IDLE")
+    priced.advance(HOUR)
+    seen = SeenNode(node_id("a"), "IDLE", "vm-a", False, {}, {}, {}, [], 2 * HOUR)
+    priced.write(partial(enter_nodes, changed=[seen], gone=[]))
+    assert round(priced.client.get_waste()["total"]) == 8
+
+
+def test_a_machine_that_never_joins_again_after_a_restart_has_leaked(priced):
+    priced.send(running("a"), allocated("heir", cloud_instance_id="vm-a"))
+    priced.advance(10 * HOUR)
+    assert costs(priced, "state") == {"leaked": 40}
+
+
+def test_a_machine_whose_record_moves_to_another_does_not_cost_for_ever(priced):
+    priced.send(allocated("a"))
+    priced.write(keep_books)
+    priced.advance(HOUR / 2)
+    priced.send(joined("a", cloud_instance_id="other"), [update("a", "TERMINATED")])
+    priced.advance(100 * HOUR)
+    assert costs(priced, "node_type") == {"gpu": 2}

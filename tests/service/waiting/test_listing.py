@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from nodekeeper.executor.ray import owners
+from service.availability.overdue import count_overdue
 from service.waiting.records import Shortfall
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.updates import allocated, joined, launch_failed, node_id, requested, running, update
@@ -176,3 +177,25 @@ def test_priority_decides_what_is_withheld_and_a_withheld_request_is_listed_once
     assert client.put_resource_request("new", [GPU] * 2, priority=5)["priority"] == 5
     eventually(lambda: gcs.bundles() == [(GPU, 2)])
     assert [item["execution_id"] for item in client.get_demand()["withheld"]] == ["old"]
+
+
+def test_a_slow_launch_is_on_its_way_once_it_comes_and_no_longer_once_its_install_hangs(watched, gcs):
+    gcs.wants(GPU)
+    watched.send(requested("a", "g5-spot"))
+    watched.advance(301)
+    watched.write(count_overdue)
+    assert only(watched)["reason"] == "no_capacity"
+    watched.send(allocated("a", "g5-spot"), [update("a", "RAY_INSTALLING", handled=True)])
+    assert only(watched)["reason"] == "installing"
+    watched.advance(1_801)
+    assert only(watched)["reason"] != "installing" and long_waits(watched)
+
+
+def test_a_head_of_unknown_size_hides_no_worker_and_a_lone_head_is_at_its_limit(serve):
+    client = (service := serve({"node_types": TYPES}, workers=False)).client
+    service.send(running("head", "head", node_kind="HEAD"), running("a", "g5-od"))
+    client.put_resource_request("job", [GPU])
+    assert listed(service) == []
+    client.report_autoscaler({"head_node_type": "head", "node_types": {"head": {"resources": GPU, "max_workers": 0}}})
+    client.put_resource_request("job", [GPU] * 2)
+    assert listed(service, "count", "reason") == [(1, "max_workers")]
