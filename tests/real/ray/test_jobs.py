@@ -58,7 +58,7 @@ def autoscaler(ray, service):
     return start
 
 
-def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, service, autoscaler):
+def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, service, autoscaler, request):
     client = service.client
 
     def waiting():
@@ -85,14 +85,16 @@ def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, servi
         held = [task(num_cpus=3) for _ in range(3)]
         held += [task(resources={{"scarce": 1}}), task(resources={{"refused": 1}}), task(num_gpus=5)]
         held += [task(memory=2**40)]
-        held += [Actor.options(num_cpus=0, resources={{"barred": 1}}).remote()]
         held += [ray.util.placement_group([{{"GPU": 4}}])]
         held += [ray.util.placement_group([{{"CPU": 2}}] * 2, "STRICT_SPREAD")]
         held += [held[-1].ready()]
+        {until(ray, "steered")}
+        held += [Actor.options(num_cpus=0, resources={{"barred": 1}}).remote()]
         {until(ray, "explained")}
         """,
         owner="vision",
     )
+    request.addfinalizer(job.kill)
     shows([({"CPU": 3}, ("task", "vision", 3, "autoscaler_silent"))])
     autoscaler()
     shows(
@@ -100,6 +102,9 @@ def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, servi
     )
     for name in ("gate", "gpu.slow"):
         (ray.folder / name).unlink()
+    # A new autoscaler has its first round before it has read the advice.
+    soon(lambda: list(client.list_instances(status="RAY_RUNNING", instance_type="cpu")))
+    (ray.folder / "steered").touch()
     lasting = [
         ({"CPU": 3}, ("task", "vision", 2, "max_workers")),
         ({"CPU": 2}, ("placement_group", "vision", 2, "max_workers")),
