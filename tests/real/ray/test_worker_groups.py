@@ -211,19 +211,22 @@ def test_the_example_runs(cluster, service):
     assert "pi is about 3.1" in result.stdout and "stopped" in result.stdout
 
 
-def test_workers_get_their_jobs_runtime_env_and_the_job_their_output(cluster, service, tmp_path):
-    for folder in ("code", "script"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / f"in_{folder}.py").write_text(f"WORD = {folder!r}")
+@pytest.mark.parametrize("folder", ["code", "script"], ids=["working_dir", "beside_the_script"])
+def test_workers_get_their_jobs_runtime_env_and_the_job_their_output(cluster, service, tmp_path, folder):
+    """Ray lets workers import from the script's folder only if the job has no working_dir."""
+    for name in ("code", "script"):
+        (tmp_path / name).mkdir()
+    (tmp_path / folder / "helper.py").write_text(f"WORD = {folder!r}")
+    uploaded = {"working_dir": str(tmp_path / "code")} if folder == "code" else {}
     (script := tmp_path / "script" / "job.py").write_text(textwrap.dedent(f"""
         import os, shutil, sys, time, ray
         from nodekeeper import Client, current_worker
-        ray.init(runtime_env={{"working_dir": "{tmp_path}/code", "env_vars": {{"SECRET": "hunter2"}}}})
+        ray.init(runtime_env={{**{uploaded}, "env_vars": {{"SECRET": "hunter2"}}}})
         shutil.rmtree("{tmp_path}/code")
         def work():
-            import in_code, in_script
+            import helper
             stream = [sys.stdout, sys.stderr][current_worker().rank]
-            print("says", in_code.WORD, in_script.WORD, len(os.environ["SECRET"]), file=stream)
+            print("says", helper.WORD, len(os.environ["SECRET"]), file=stream)
         with Client().worker_group(2) as group:
             group.run(work)
         time.sleep(1)
@@ -231,9 +234,12 @@ def test_workers_get_their_jobs_runtime_env_and_the_job_their_output(cluster, se
     environment = {**cluster.environment, "RAY_ADDRESS": cluster.address, "NODEKEEPER_URL": service.url}
     result = subprocess.run([cluster.python, script], env=environment, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert re.search("rank 0.*says code script 7", result.stdout), result.stdout
-    assert re.search("rank 1.*says code script 7", result.stderr), result.stderr
+    assert re.search(f"rank 0.*says {folder} 7", result.stdout), result.stdout
+    assert re.search(f"rank 1.*says {folder} 7", result.stderr), result.stderr
     assert "hunter2" not in service.log() + str(list(service.client.list_worker_groups()))
+
+
+def test_a_group_of_a_job_that_ray_does_not_know_fails(service):
     service.client.put_worker_group("orphan", 1, job_id="ffff0000")
     assert "no job with the job_id ffff0000" in reaches(service.client, "orphan", "failed")["error"]["message"]
 
@@ -337,6 +343,9 @@ def test_every_worker_hears_of_a_warning_while_the_service_is_down_and_hooks_run
     eventually((cluster.folder / "warned").exists, 120)
     service.start()
     results, info = finish_job(running)
+    # The job may have left its block while the service was down, and the group to its long lease.
+    service.client.delete_worker_group(info["name"])
+    reaches(service.client, info["name"], "stopped")
     (rank,) = [worker["rank"] for worker in info["workers"] if worker["node_id"] == doomed]
     for result in results:
         assert result["calm"] == [None, None]
