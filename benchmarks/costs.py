@@ -14,6 +14,7 @@ from service.database.migration import migrate
 from tests.rigs.service import ProcessService, ThreadService
 
 _MACHINES, _OWNERS, _TYPES = 2_000, 50, 5
+_ROUNDS, _LIVES = 5, 15
 _PRICES = {"node_types": {f"type-{n}": {"hourly_cost": n + 1, "resources": {"GPU": 4}} for n in range(_TYPES)}}
 
 
@@ -58,19 +59,31 @@ def reports(bench: Bench) -> None:
             bench.report(f"costs of 2,000 machines that turn over hourly, {name}", f"{slowest:.2f} s")
 
 
+def _flood(service: ProcessService, bodies: list[bytes]) -> float:
+    wire = Wire(service.port)
+    return sum(seconds(partial(wire.send, body)) for body in bodies)
+
+
 def ledger(bench: Bench) -> None:
-    """It is kept after the updates' replies, so the time to catch up is measured on its own."""
+    """Batches without a pause, in turn to a service as shipped and to one with no workers, and so no ledger."""
     if bench.checkout:
         return
-    shares = []
-    with closing(
-        ProcessService(bench.folder, bench.new_database(), {"clusters": {"prod": _PRICES}}, flags=["--no-workers"])
-    ) as service:
-        wire = Wire(service.start().port)
-        for number in range(6):
-            sending = sum(seconds(partial(wire.send, body)) for body in map(batch, lives(f"r{number}", 1_000)))
-            report = partial(wire.call, "GET", f"{PREFIX}/costs")
-            entering = seconds(report) - seconds(report)
-            shares.append(sending / (sending + entering))
-    share = statistics.median(shares[1:])
-    bench.report("updates in batches, with their ledger", f"{1 - share:.0%} of the time", "without it", share)
+    config, rates, shares = {"clusters": {"prod": _PRICES}}, [], []
+    with (
+        closing(bench.service(config).start()) as shipped,
+        closing(ProcessService(bench.folder, bench.new_database(), config, flags=["--no-workers"]).start()) as bare,
+    ):
+        for number in range(_ROUNDS):
+            bodies = [batch(step) for part in range(_LIVES) for step in lives(f"r{number}-{part}", 1_000)]
+            with_ledger = _flood(shipped, bodies)
+            _catch_up(shipped)
+            rates.append((without := _flood(bare, bodies)) / with_ledger)
+            shares.append(seconds(partial(_catch_up, bare)) / without)
+    rate, share = statistics.median(rates), statistics.median(shares)
+    bench.report("updates in batches, without a pause", f"{1 - rate:.0%} lost", "no ledger", rate)
+    bench.report("entering those updates in the ledger", "", "taking them", share)
+
+
+def _catch_up(service: ProcessService) -> None:
+    while service.client.get_costs()["catching_up"]:
+        pass

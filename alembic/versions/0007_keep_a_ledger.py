@@ -40,12 +40,13 @@ def upgrade() -> None:
         *_optional(sa.Double, "price"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
-        "daily_costs",
-        *_required(sa.Text, "cluster", key=True),
-        *_required(sa.Double, "day", key=True),
-        *_required(sa.Text, "node_type market state owner", key=True),
-        *_required(sa.Double, "cost node_hours gpu_hours unpriced_hours"),
-        sqlite_with_rowid=False,
-    )
+    for table, time in (("hourly_costs", "ends_by"), ("daily_costs", "day")):
+        op.create_table(
+            table,
+            *_required(sa.Text, "cluster", key=True),
+            *_required(sa.Double, time, key=True),
+            *_required(sa.Text, "node_type market state owner", key=True),
+            *_required(sa.Double, "cost node_hours gpu_hours unpriced_hours"),
+            sqlite_with_rowid=False,
+        )
     op.create_index("daily_costs_by_day", "daily_costs", ["day"])

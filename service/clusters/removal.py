@@ -16,7 +16,7 @@ _LARGE = {
     "failed_launches": "digest",
 }
 # What was spent stays spent. Retention removes these.
-_KEPT = ("machines", "ledger", "daily_costs")
+_KEPT = ("machines", "ledger", "hourly_costs", "daily_costs")
 _PART = 5_000
 
 

@@ -1,7 +1,7 @@
 """Change machines in memory, with the entries that follow, and then store the lot at once."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,8 @@ from schemas.clusters import AutoscalerReport
 from service.clusters.facts import cluster_limits, market_of
 from service.costs.prices import PriceHistory
 from service.costs.records import Bookmark, live_machine_rows, machine_of, machine_rows, values_of
-from service.costs.rules import WITH_RAY, Activity, Entry, Machine, Phase, day_of
-from service.costs.tables import daily_costs, ledger, machines
+from service.costs.rules import HOUR, WITH_RAY, Activity, Entry, Machine, Phase, day_of, next_hour
+from service.costs.tables import AMOUNTS, daily_costs, hourly_costs, ledger, machines
 from service.database.bulk import Values, add_to_rows, insert_rows, upsert_rows
 from service.database.change import Change
 from service.database.statements import among_keys, select_among
@@ -99,8 +99,8 @@ class Book:
             entry._replace(ends_at=at) for entry in voided if entry.starts_at < (at := self._void_after[entry.machine])
         ]
         insert_rows(change.db, ledger, entries := kept + self._entries)
-        sums = _daily_sums(entries, voided)
-        add_to_rows(change.db, daily_costs, sums, "cost", "node_hours", "gpu_hours", "unpriced_hours")
+        add_to_rows(change.db, hourly_costs, hourly := _hourly_sums(entries, voided), *AMOUNTS)
+        add_to_rows(change.db, daily_costs, _daily_sums(hourly), *AMOUNTS)
         rows = [row for name, machine in self._machines.items() if (row := values_of(machine)) != self._stored[name]]
         upsert_rows(change.db, machines, rows)
         if self._has_new_type:
@@ -131,11 +131,21 @@ class Book:
         return cluster_limits(self._change)
 
 
-def _daily_sums(added: list[Entry], removed: list[Entry]) -> list[Values]:
-    sums: defaultdict[tuple[object, ...], list[float]] = defaultdict(lambda: [0.0] * 4)
-    for sign, entries in ((1, added), (-1, removed)):
+def _hourly_sums(added: list[Entry], removed: list[Entry]) -> list[Values]:
+    sums: defaultdict[tuple[object, ...], list[Sequence[float]]] = defaultdict(list)
+    for entries, undone in ((added, False), (removed, True)):
         for entry in entries:
-            row = sums[entry.cluster, day_of(entry.starts_at), entry.node_type, entry.market, entry.state, entry.owner]
-            for index, amount in enumerate(entry.amounts):
-                row[index] += sign * amount
-    return [(*key, *amounts) for key, amounts in sums.items()]
+            key = entry.cluster, next_hour(entry.ends_at), entry.node_type, entry.market, entry.state, entry.owner
+            sums[key].append([-amount for amount in entry.amounts] if undone else entry.amounts)
+    return _added_up(sums)
+
+
+def _daily_sums(hourly: list[Values]) -> list[Values]:
+    sums: defaultdict[tuple[object, ...], list[Sequence[float]]] = defaultdict(list)
+    for cluster, ends_by, *rest in hourly:
+        sums[cluster, day_of(ends_by - HOUR), *rest[: -len(AMOUNTS)]].append(rest[-len(AMOUNTS) :])
+    return _added_up(sums)
+
+
+def _added_up(sums: Mapping[tuple[object, ...], list[Sequence[float]]]) -> list[Values]:
+    return [(*key, *map(sum, zip(*amounts, strict=True))) for key, amounts in sums.items()]

@@ -106,7 +106,7 @@ def _reopen(change: Change, book: Book, ended_at: float | None) -> None:
 
 
 def _enter_updates(change: Change, book: Book) -> bool:
-    mark = book.mark
+    mark, earliest = book.mark, book.mark.settled_to
     rows = select_rows(change.db, _NEXT_EVENTS, cluster=change.cluster, after=mark.event, limit=AT_ONCE)
     news = [row for row in rows if row[1] in ("instance.updated", "instance.superseded")]
     found = select_in(change.db, _MACHINES_OF, change.cluster, {row[2] for row in news})
@@ -128,10 +128,12 @@ def _enter_updates(change: Change, book: Book) -> bool:
             continue
         if (phase := machine.next_phase()) != machine.phase:
             book.change_phase(machine, phase, machine.status_at)
-            # Its earlier days may now be open again.
-            mark.settled_to = min(mark.settled_to, day_of(machine.since)) if phase else mark.settled_to
+            if phase and machine.since < earliest:
+                earliest = machine.since
         machine.foresee_leak()
     change.give_way()
+    # Earlier days may now be open again.
+    mark.settled_to = day_of(earliest)
     mark.event = rows[-1][0] if rows else mark.event
     # The events of earlier writes in this commit are not in the table yet. Retention may have taken any others.
     if (

@@ -13,8 +13,8 @@ from schemas.fields import format_time
 from service.config.model import Config
 from service.costs.prices import PriceHistory
 from service.costs.records import Bookmark, live_machine_rows, machine_of
-from service.costs.rules import DAY, HOUR, day_of
-from service.costs.tables import daily_costs, ledger
+from service.costs.rules import DAY, HOUR, day_of, next_hour
+from service.costs.tables import AMOUNTS, daily_costs, hourly_costs, ledger
 from service.database.batches import Batch
 from service.database.change import View, read_counters
 from service.database.statements import among_keys, select_among
@@ -25,6 +25,7 @@ _DEFAULT_DAYS = 30
 _DUST_HOURS = 1e-9
 _DIGITS = 8
 OTHERS = "(others)"
+_FIRST, _LAST = bindparam("first", type_=Double), bindparam("last", type_=Double)
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,10 @@ def _add_stored(sums: _Sums, db: Connection, clusters: list[str], start: float, 
         sums.add(key, day, node_type, amounts)
     for low, high in [(start, end)] if first > last else [(start, first), (last, end)]:
         if low < high:
-            day, bounds = day_of(low), {"low": low, "high": high}
-            for key, node_type, *amounts in select_among(
-                db, _part_of_day(column), clusters, day_ends=day + DAY, **bounds
+            day, whole = day_of(low), {"first": next_hour(low), "last": high // HOUR * HOUR}
+            for key, node_type, *amounts in (
+                *select_among(db, _whole_hours(column), clusters, **whole),
+                *select_among(db, _corrections(column), clusters, low=low, high=high, day_ends=day + DAY, **whole),
             ):
                 sums.add(key, day, node_type, amounts)
 
@@ -141,17 +143,30 @@ def _whole_days(column: str) -> Select[*tuple[Any, ...]]:
     row = daily_costs.c
     keys = (row[column], row.day, row.node_type)
     return (
-        select(*keys, *map(func.sum, (row.cost, row.node_hours, row.gpu_hours, row.unpriced_hours)))
-        .where(among_keys(row.cluster), row.day >= bindparam("first"), row.day < bindparam("last"))
+        select(*keys, *(func.sum(row[name]) for name in AMOUNTS))
+        .where(among_keys(row.cluster), row.day >= _FIRST, row.day < _LAST)
         .group_by(*keys)
     )
 
 
 @cache
-def _part_of_day(column: str) -> Select[*tuple[Any, ...]]:
+def _whole_hours(column: str) -> Select[*tuple[Any, ...]]:
+    row = hourly_costs.c
+    return (
+        select(row[column], row.node_type, *(func.sum(row[name]) for name in AMOUNTS))
+        .where(among_keys(row.cluster), row.ends_by > _FIRST, row.ends_by <= _LAST)
+        .group_by(row[column], row.node_type)
+    )
+
+
+@cache
+def _corrections(column: str) -> Select[*tuple[Any, ...]]:
+    """For part of a day: add the entries that its whole hours lack, and take off what those have from before it."""
     row, low, high = ledger.c, bindparam("low", type_=Double), bindparam("high", type_=Double)
-    ends = case((row.ends_at < high, row.ends_at), else_=high)
-    hours = row.share * (ends - case((row.starts_at > low, row.starts_at), else_=low)) / float(HOUR)
+    summed = (row.ends_at > _FIRST) & (row.ends_at <= _LAST)
+    starts = case((row.starts_at > low, row.starts_at), else_=low)
+    ends = case((summed, row.starts_at), (row.ends_at < high, row.ends_at), else_=high)
+    hours = row.share * (ends - starts) / float(HOUR)
     amounts = (
         hours * func.coalesce(row.price, 0.0),
         hours,
@@ -161,6 +176,7 @@ def _part_of_day(column: str) -> Select[*tuple[Any, ...]]:
     return (
         select(row[column], row.node_type, *map(func.sum, amounts))
         .where(among_keys(row.cluster), row.ends_at > low, row.ends_at <= bindparam("day_ends"), row.starts_at < high)
+        .where(~summed | (row.starts_at < low))
         .group_by(row[column], row.node_type)
     )
 

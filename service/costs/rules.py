@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from schemas.costs import UNATTRIBUTED, MachineState
@@ -129,7 +130,7 @@ class Machine:
             return
         leaked = self.leak_at is not None and self.leak_at <= until
         midnights = range(int(day_of(self.since)) + DAY, math.ceil(until), DAY)
-        changes = (self.activity_since, seen_until, *midnights, *(at for at, _ in prices[1:]))
+        changes = (self.activity_since, seen_until, *midnights, *map(itemgetter(0), prices[1:]))
         cuts = sorted({at for at in changes if self.since < at < until})
         for start, end in pairwise((self.since, *cuts, until)):
             seen = self.phase in WITH_RAY and self.activity_since <= start < seen_until
@@ -158,8 +159,16 @@ def day_of(time: float) -> float:
     return time // DAY * DAY
 
 
+def next_hour(time: float) -> float:
+    """Or this one, if it begins now."""
+    return -(-time // HOUR * HOUR)
+
+
 def price_at(prices: Prices, time: float) -> float | None:
-    return next((price for at, price in reversed(prices) if at <= time), prices[0][1])
+    for at, price in reversed(prices):
+        if at <= time:
+            return price
+    return prices[0][1]
 
 
 def cost_between(prices: Prices, start: float, end: float) -> float | None:

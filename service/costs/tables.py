@@ -2,6 +2,8 @@ from sqlalchemy import Index
 
 from service.database.columns import Stored, double, string
 
+AMOUNTS = ("cost", "node_hours", "gpu_hours", "unpriced_hours")
+
 
 class MachineRow(Stored, table=True):
     """The fields of `Machine`, in the same order."""
@@ -46,6 +48,24 @@ class LedgerRow(Stored, table=True):
     price: float | None = double()
 
 
+class HourlyCostRow(Stored, table=True):
+    """The sum of the entries that end in one hour, whenever they began. It goes when they do."""
+
+    __tablename__ = "hourly_costs"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    cluster: str = string(key=True)
+    ends_by: float = double(key=True)
+    node_type: str = string(key=True)
+    market: str = string(key=True)
+    state: str = string(key=True)
+    owner: str = string(key=True)
+    cost: float = double()
+    node_hours: float = double()
+    gpu_hours: float = double()
+    unpriced_hours: float = double()
+
+
 class DailyCostRow(Stored, table=True):
     """The sum of a UTC day's entries, kept up by each write, and kept when they have gone."""
 
@@ -66,4 +86,5 @@ class DailyCostRow(Stored, table=True):
 
 machines = MachineRow.__table__
 ledger = LedgerRow.__table__
+hourly_costs = HourlyCostRow.__table__
 daily_costs = DailyCostRow.__table__

@@ -15,7 +15,7 @@ from service.config.model import Retention
 from service.costs.keeping import close_books, keep_books
 from service.costs.records import Bookmark
 from service.costs.rules import day_of
-from service.costs.tables import daily_costs, ledger, machines
+from service.costs.tables import daily_costs, hourly_costs, ledger, machines
 from service.database.change import Change
 from service.database.tables import clusters, events, idempotency_keys, tallies
 from service.instances.rules import FINISHED
@@ -52,6 +52,7 @@ def bury(change: Change) -> None:
     if change.now < forget_at:
         change.counters.due_at = forget_at
     elif max(_delete_some(change, ledger, "ends_at", true()), _delete_some(change, machines, "name", true())) < BATCH:
+        _delete(change, hourly_costs)
         change.db.execute(clusters.delete().where(clusters.c.name == change.cluster))
 
 
@@ -140,6 +141,7 @@ def _prune_costs(change: Change, old: float) -> int:
     if entries and (mark := Bookmark.load(change)).pruned_to < day_of(old):
         mark.pruned_to = day_of(old)
         mark.save(change)
+    _delete(change, hourly_costs, hourly_costs.c.ends_by <= day_of(old))
     # Of every cluster, as one that was removed gets no more visits.
     forgotten = day_of(change.now - change.settings.retention.cost_days * _DAY)
     change.db.execute(daily_costs.delete().where(daily_costs.c.day < min(forgotten, day_of(old))))

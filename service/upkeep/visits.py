@@ -8,6 +8,9 @@ from service.steering.advice import announce_changes
 from service.upkeep.retention import bury, prune, pruning_pause, remove_if_long_ended
 from service.waiting.shortfall import note_shortfall
 
+# While updates pour in, the ledger takes one step in this time. It catches up in the next lull.
+_LULL_SECONDS = 1
+
 
 def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     counters, now = change.counters, change.now
@@ -37,4 +40,4 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
         counters.pruned_at = now
     counters.due_at = min(max(min(reviews), now + review_seconds), counters.pruned_at + pause)
     if keep_books(change):
-        counters.due_at = now
+        counters.due_at = max(now, min(counters.stirred_at, now) + _LULL_SECONDS)

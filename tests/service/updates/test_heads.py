@@ -16,7 +16,7 @@ from tests.rigs.waiting import eventually
 DAY = 86_400
 HEAD = running("head", "head", node_kind="HEAD")
 PRICES = {"node_types": {name: {"hourly_cost": 2} for name in ("head", "gpu")}}
-COSTS = {"machines", "ledger", "daily_costs"}
+COSTS = {"machines", "ledger", "hourly_costs", "daily_costs"}
 
 
 def head(service, session, **more):
