@@ -168,3 +168,16 @@ def test_every_grouping_equals_a_plain_sum_over_machines(tmp_path, database_url,
 
     with closing(StillClock(tmp_path, database_url, {}, workers=False).start()) as service:
         run()
+
+
+def test_a_period_may_begin_and_end_anywhere_in_an_hour(tmp_path, database_url):
+    with closing(StillClock(tmp_path, database_url, {}, workers=False).start()) as service:
+        began, world = service.now(), World(service, "prod")
+        for seconds in (1_000, 2_600, 9_000, 200, 7_000, 50_000, 4_000):
+            world.launch("gpu", 0)
+            world.wait(seconds)
+            for number in (0, 1):
+                world.move_on(number, 0)
+        with closing(world.client):
+            for start, end in itertools.combinations((500, 3_600, 5_000, 12_700, 15_000, 57_600, 71_000), 2):
+                world.check(began + start, began + end)
