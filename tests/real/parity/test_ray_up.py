@@ -139,6 +139,28 @@ class TestByAgent:
         install = attached.client.get_operation(next(attached.client.list_operations(kind="install"))["id"])
         assert "Ray runtime started" in install["attempts"][0]["output"]
 
+    def test_the_agent_tells_why_a_job_waits_and_what_it_holds(self, cluster, attached):
+        job = cluster.start_job("""
+            needs = [{"resources": {"plain": 1}}, {"num_gpus": 5}]
+            held = [ray.remote(**need)(lambda: time.sleep(600)).remote() for need in needs]
+            while not os.path.exists("charged"): time.sleep(0.2)
+            answer(ray.get_runtime_context().get_job_id())
+        """)
+        client = attached.client
+
+        def owner_of_the_hopeless():
+            return {item["owner"] for item in client.get_waiting()["items"] if item["reason"] == "fits_no_node_type"}
+
+        try:
+            (owner,) = soon(lambda: owner_of_the_hopeless() - {None})
+            soon(lambda: any(item["key"] == owner for item in client.get_costs("owner")["items"]))
+            assert "GPU=5" in cluster.shell(f"nodekeeper why {owner}")
+            assert owner in cluster.shell("nodekeeper costs")
+        finally:
+            (cluster.head.home / "charged").touch()
+        assert finish_job(job) == owner
+        soon(lambda: not client.get_waiting()["items"])
+
     def test_it_does_no_worse_than_plain_ray(self, control, cluster, attached, scenario):
         does_no_worse(control, cluster, attached, scenario)
 
