@@ -1,6 +1,8 @@
 """The service's desk, over HTTP."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -26,8 +28,9 @@ class RemoteDesk:
     def __init__(self, options: dict[str, Any], cluster: str, headers: Callable[[], dict[str, str]]) -> None:
         """`headers` is asked for each call, as the token may be replaced."""
         self._path, self._headers = f"/v1/clusters/{segment(cluster)}/agent/", headers
-        timeout = httpx.Timeout(_CALL_SECONDS, connect=_CONNECT_SECONDS, pool=None)
-        self._http = httpx.AsyncClient(timeout=timeout, limits=httpx.Limits(max_connections=_CALLS_AT_ONCE), **options)
+        self._http = httpx.AsyncClient(timeout=httpx.Timeout(_CALL_SECONDS, connect=_CONNECT_SECONDS), **options)
+        # Calls wait here and not in httpx's pool, which goes through all that wait whenever one ends.
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         # Its own connection, so that a thousand drains do not keep a notice waiting.
         self._polling = httpx.AsyncClient(**options)
 
@@ -70,7 +73,9 @@ class RemoteDesk:
 
     async def _call(self, name: str, message: object, reply: type[Reply]) -> Reply:
         try:
-            response = await self._http.post(**self._request(name, message))
+            # A renewal that waited behind other calls would let their leases run out.
+            async with nullcontext() if name == "renew" else self._turns:
+                response = await self._http.post(**self._request(name, message))
         except httpx.TransportError as error:
             raise TryLater(f"The service does not answer ({type(error).__name__}).") from None
         await self._check(response)
