@@ -133,7 +133,9 @@ def site(needs_prometheus, sqlite_template, tmp_path_factory):
         eventually(lambda: all(cluster["gcs"] for cluster in client.list_clusters()))
         prometheus.await_scrapes(3)
         eventually(lambda: prometheus.query("count(up == 1) == 2"))
-        prometheus.frozen_at = prometheus.query("vector(time())")[0][1]
+        # That drain is running now and then, and pending in between. Both replicas must have seen the same.
+        alike = 'count(nodekeeper_operations{cluster="prod"} offset 1s > 0) by (kind, state) == 2'
+        (prometheus.frozen_at,) = eventually(lambda: prometheus.numbers(f"vector(time() - 1) and on () ({alike})"), 60)
         with closing(Client(replicas[0].url, "sick", "writer")) as sick:
             problems = list(sick.list_problems())
         yield SimpleNamespace(

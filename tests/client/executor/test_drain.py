@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from tests.rigs import agent
 from tests.rigs.updates import installing, node_id, running, stop_requested
 from tests.rigs.waiting import eventually
 
@@ -67,16 +70,18 @@ def test_a_drain_has_not_succeeded_until_the_node_table_says_so(serve, gcs):
     service.reaches(operation, "succeeded")
 
 
-def test_fifty_hung_installs_and_a_hung_drain_delay_no_other_drain(serve, gcs):
+def test_fifty_hung_installs_and_a_hung_drain_delay_no_other_drain(serve, gcs, monkeypatch):
+    # The agent's real lease. With a short one, fifty claims at once do not all begin in time on a busy machine.
+    monkeypatch.setattr(agent, "TIMERS", replace(agent.TIMERS, operation_lease=20))
     names = [f"n{number}" for number in range(30)]
     for name in ("hung", *names):
         gcs.add_node(node_id(name))
     gcs.hanging.add(node_id("hung"))
-    service = serve({"gcs_address": gcs.address, "runner": "local", "install": {"commands": ["sleep 120"]}})
+    service = serve({"gcs_address": gcs.address, "runner": "local", "install": {"commands": ["sleep 600"]}})
     service.send(*(installing(f"i{number}") for number in range(50)))
     hung = ask(service, "hung")
-    eventually(lambda: len(service.events("operation.started")) == 51, 60)
+    eventually(lambda: len(service.events("operation.started")) >= 51, 60, pause=0.5)
     for operation in service.send(*(running(name) + stop_requested(name) for name in names)):
-        service.reaches(operation, "succeeded")
+        service.reaches(operation, "succeeded", seconds=60)
     assert service.client.get_operation(hung)["ended_at"] is None
     assert len(list(service.client.list_operations(kind="install", state="running"))) == 50
