@@ -18,7 +18,7 @@ from service.database.store import Store
 from service.database.tables import clusters
 from service.database.threads import Priority
 from service.dispatch.claims import claim_due
-from service.operations.claiming import clusters_with_work_due, release_unheld
+from service.operations.claiming import clusters_with_work_due, match_leases
 from service.updates.heads import require_head
 from service.updates.heartbeats import record_poll
 
@@ -94,7 +94,7 @@ class Switchboard:
             counters.polls += 1
             record_poll(change, poll.loop_age_seconds)
             if acts:
-                release_unheld(change, poll.holding)
+                match_leases(change, poll.holding, poll.lease_seconds)
         elif line.number != counters.polls:
             # The agent has given this poll up, so a claim would be lost.
             return Parcel(change.now, "", [], None), counters.polls

@@ -46,7 +46,7 @@ _ALL_LANES = (
 _WITH_WORK_DUE = select(operations.c.cluster).where(operations.c.due_at <= _now).distinct()
 _LINGERING = select(func.count()).where(operations.c.cluster == bindparam("cluster"), operations.c.lingers_until > _now)
 _LIVE_HERE = select(operations).where(operations.c.cluster == bindparam("cluster"), _live)
-_LEASED = _LIVE_HERE.where(_leased)
+_RUNNING = _LIVE_HERE.where(operations.c.state == "running")
 _OVERDUE = _LIVE_HERE.where(
     operations.c.give_up_at <= _now, or_(operations.c.state == "pending", operations.c.due_at <= _now)
 )
@@ -106,13 +106,20 @@ def end_overdue(change: Change) -> None:
                 changed.cancel(overdue, "The cluster has ended.")
 
 
-def release_unheld(change: Change, held: Collection[Ticket]) -> None:
-    """A cluster has one agent, so a claim that it does not hold was lost on the way, or with its process."""
+def match_leases(change: Change, held: Collection[Ticket], seconds: float) -> None:
+    """A cluster has one agent, so its word on what it holds counts for more than the leases."""
     numbers = {(ticket.operation_id, ticket.number) for ticket in held}
     with OperationSet(change) as changed:
-        for row in select_rows(change.db, _LEASED, cluster=change.cluster, now=change.now):
-            if ((operation := OperationRecord(*row)).id, operation.claims) not in numbers:
+        for row in select_rows(change.db, _RUNNING, cluster=change.cluster):
+            operation = OperationRecord(*row)
+            holds, leased = (operation.id, operation.claims) in numbers, (operation.due_at or 0) > change.now
+            if leased and not holds:
+                # It was lost on the way, or with the agent's process.
                 operation.due_at = change.now
+                changed.touch(operation)
+            elif holds and not leased and operation.kind == "install":
+                # An outage has kept its result back. Other work is done again, but a node that has joined is not.
+                operation.due_at = change.now + seconds
                 changed.touch(operation)
 
 

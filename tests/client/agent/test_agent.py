@@ -17,7 +17,7 @@ from nodekeeper.agent.desk import RemoteDesk
 from nodekeeper.executor.worker import Worker
 from nodekeeper.seam.wire import Poll
 from tests.rigs.agent import Head, greeting
-from tests.rigs.updates import installing, node_id, requested, running, stop_requested
+from tests.rigs.updates import installing, joined, node_id, requested, running, stop_requested
 from tests.rigs.waiting import eventually
 
 
@@ -159,6 +159,22 @@ def test_a_claim_that_was_lost_on_its_way_is_given_again_at_once_and_the_first_i
         service.http.post("/agent/begin", json={"ticket": c["ticket"], "calling_ray": True}) for c in (lost, second)
     ]
     assert [reply.json().get("code") for reply in replies] == ["claim_lost", None]
+
+
+@pytest.mark.parametrize(("held", "state", "error"), [(True, "succeeded", None), (False, "cancelled", "worker_lost")])
+def test_an_install_that_ended_in_an_outage_keeps_its_result_though_the_poll_comes_first(
+    service, greeted, held, state, error
+):
+    greeted.send_updates(installing("a"))
+    (claim,) = poll(service)["claims"]
+    service.http.post("/agent/begin", json={"ticket": claim["ticket"], "calling_ray": False}).raise_for_status()
+    service.advance(30)
+    greeted.send_updates(joined("a"))
+    assert poll(service, [claim] if held else [])["claims"] == []
+    service.http.post("/agent/finish", json={"ticket": claim["ticket"], "report": {"outcome": {"kind": "done"}}})
+    install = service.client.get_operation("op-1")
+    assert install["state"] == state
+    assert [(attempt["error"] or {}).get("code") for attempt in install["attempts"]] == [error]
 
 
 def test_a_poll_that_its_agent_has_given_up_claims_nothing(service, greeted):

@@ -48,6 +48,10 @@ def warn(cluster, attached, machine, seconds):
     return deadline
 
 
+def installs_done(attached):
+    return len(list(attached.client.list_operations(kind="install", state="succeeded")))
+
+
 def machine_that_has(cluster, name):
     """The machine on which a job has made this file."""
     return soon(
@@ -187,6 +191,7 @@ def request_resources_beside_a_reservation(cluster, attached):
 
 
 def data_across_an_outage(cluster, attached):
+    installs = attached and installs_done(attached)
     job = cluster.start_job("""
         def slow(batch):
             open(os.path.expanduser("~/mapping"), "w").close()
@@ -198,6 +203,8 @@ def data_across_an_outage(cluster, attached):
     machine_that_has(cluster, "mapping")
     soon(cluster.constraint)
     if attached:
+        # A node works before its install has ended, and a slow machine's outage outlasts the tries to report that.
+        soon(lambda: installs_done(attached) > installs)
         attached.kill_service()
     scaled = cluster.job(
         'answer(ray.get(ray.remote(num_cpus=0, resources={"rare": 1})(lambda: True).remote(), timeout=150))'

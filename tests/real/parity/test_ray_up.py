@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.real.parity import scenarios
-from tests.real.parity.scenarios import settle, soon
+from tests.real.parity.scenarios import installs_done, settle, soon
 from tests.rigs import hosts
 from tests.rigs.manual import ByAgent, Direct
 from tests.rigs.ray_cluster import finish_job
@@ -92,12 +92,12 @@ def availability(attached, node_type):
 
 
 def does_no_worse(control, cluster, attached, scenario):
-    plain, installs = control[scenario], len(list(attached.client.list_operations(kind="install", state="succeeded")))
+    plain, installs = control[scenario], installs_done(attached)
     assert {key: plain[key] for key in ON_PLAIN_RAY[scenario]} == ON_PLAIN_RAY[scenario]
     assert scenario(cluster, attached) == {key: BETTER.get(key, value) for key, value in plain.items()}
     if scenario is not scenarios.head_at_a_new_address:
         # Parity must not come from our having left everything to Ray. A short job may end before the install.
-        soon(lambda: len(list(attached.client.list_operations(kind="install", state="succeeded"))) > installs, 30)
+        soon(lambda: installs_done(attached) > installs, 30)
 
 
 def holds_the_heads_token(cluster, machine):
