@@ -15,6 +15,7 @@ from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
 from schemas.heads import HEAD_HEADER
+from service.clusters.peers import refer_to_peers
 from service.config.loading import token_digest
 from service.database.change import Change, View
 from service.database.commit import Reach
@@ -140,6 +141,7 @@ class GuardedRoute(APIRoute):
         if cluster is not None and cluster not in settings.clusters:
             _check_name("cluster", cluster)
             if not settings.serves(cluster):
+                await refer_to_peers(state.runtime.store, [cluster])
                 detail = (
                     f"cluster: {cluster!r} is not in the config file; add it or a pattern, or set open_clusters: true."
                 )

@@ -12,7 +12,9 @@ from schemas.errors import Code
 from service.errors import ServiceError, invalid
 
 MEDIA_TYPE = "application/problem+json"
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "2"}}
+# A balancer of connections would otherwise bring the caller back to this replica.
+_ASK_ANOTHER = {"Retry-After": "2", "Connection": "close"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: _ASK_ANOTHER}
 
 
 def error_response(error: ServiceError, scope: Scope, headers: dict[str, str] | None = None) -> Response:

@@ -84,7 +84,8 @@ def _complete(path: str, method: str, operation: dict[str, Any]) -> None:
             *operation.get("parameters", []),
             *[_IDEMPOTENCY_KEY] * (method != "GET"),
         ]
-        codes += [Code.UNKNOWN_CLUSTER, *[Code.IDEMPOTENCY_KEY_REUSED, Code.CLUSTER_REMOVED] * (method != "GET")]
+        codes += [Code.UNKNOWN_CLUSTER, Code.CONFIG_DIFFERS]
+        codes += [Code.IDEMPOTENCY_KEY_REUSED, Code.CLUSTER_REMOVED] * (method != "GET")
     codes += [Code.NOT_FOUND] * (path.count("{") > 1)
     codes += [Code.INVALID_REQUEST, Code.LIMIT_EXCEEDED] * ("parameters" in operation)
     codes += _ANY_BODY * ("requestBody" in operation)

@@ -30,7 +30,6 @@ log = structlog.get_logger()
 
 _DATABASE_PATIENCE_SECONDS = 10
 _FINISH_REQUESTS_SECONDS = 10
-_MOST_SKEW_SECONDS = 2
 
 
 class HttpServer(uvicorn.Server):
@@ -70,9 +69,7 @@ def run(settings: Settings, *, http: bool) -> None:
     listener = _listen(settings) if http else None
     database = Database(settings.database_url)
     migrate(database, _DATABASE_PATIENCE_SECONDS if database.is_postgres else 0)
-    if abs(skew := database.clock_skew()) > _MOST_SKEW_SECONDS:
-        log.warning("clock_skew", seconds=round(skew, 1), hint="leases need the replicas' clocks to agree; run NTP")
-    runtime = Runtime(Store(database, config), workers=not (http and settings.no_workers))
+    runtime = Runtime(Store(database, config), workers=not (http and settings.no_workers), http=http)
     server = HttpServer(runtime, settings) if http else None
     _tune_process()
     try:
@@ -89,7 +86,7 @@ def _load(settings: Settings, http: bool) -> Config:
             "Add one to the config (`nodekeeper token`), set NODEKEEPER_TOKEN, or pass --allow-unauthenticated"
         )
     if not http and settings.config is None:
-        log.warning("config_note", note="this worker has no --config, so every operation that it takes will fail")
+        log.warning("config_note", note="this worker has no --config, so it can do no install, drain or stop")
     for note in config_notes(config):
         log.warning("config_note", note=note)
     return config

@@ -35,6 +35,7 @@ class Code(Enum):
     TOO_MANY = 429, "A cap on open streams or live demand is reached"
     INTERNAL_ERROR = 500, "The service failed"
     DATABASE_UNAVAILABLE = 503, "The database is unavailable"
+    CONFIG_DIFFERS = 503, "Only another replica's config has this cluster"
 
     def __init__(self, status: int, title: str) -> None:
         self.status = status

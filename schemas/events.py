@@ -42,6 +42,7 @@ EventType = Literal[
     "host_key.forgotten",
     "cluster.attached",
     "cluster.ended",
+    "cluster.restored",
 ]
 
 

@@ -37,6 +37,8 @@ ProblemKind = Literal[
     "demand_withheld",
     "demand_overwritten",
     "webhook_failing",
+    "config_differs",
+    "clock_skew",
 ]
 
 

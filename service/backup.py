@@ -8,9 +8,11 @@ from pathlib import Path
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, select, tuple_
 
-from service.database.bulk import insert_rows
+from service.database.bulk import insert_rows, upsert_rows
 from service.database.engine import Database
+from service.database.lineage import BACKUP, MOVED
 from service.database.migration import migrate
+from service.database.tables import lineage
 from service.errors import SetupError
 from service.tables import metadata
 
@@ -32,6 +34,9 @@ def back_up(database: Database, target: Path) -> None:
         partial.touch(mode=0o600)
         with closing(sqlite3.connect(str(database.url.database), timeout=15)) as source:
             source.execute("VACUUM INTO ?", (str(partial),))
+        with closing(sqlite3.connect(partial, isolation_level=None)) as copy:
+            if copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'lineage'").fetchone():
+                copy.execute("UPDATE lineage SET place = ?", (BACKUP,))
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         partial.rename(target)
@@ -46,7 +51,10 @@ def copy_database(source: Database, target: Database) -> dict[str, int]:
     _require_file(source)
     revision = migrate(target)
     copied = {}
-    with source.transaction(write=False) as reader, target.transaction(write=True) as writer:
+    with (
+        source.transaction(write=False, pace="long") as reader,
+        target.transaction(write=True, pace="long") as writer,
+    ):
         for db in (reader, writer):
             if db.dialect.name == "postgresql":
                 db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -62,4 +70,15 @@ def copy_database(source: Database, target: Database) -> dict[str, int]:
                 page = query.where(tuple_(*key) > tuple_(*rows[-1][: len(key)]))
                 insert_rows(writer, table, rows)
                 copied[table.name] += len(rows)
+        # A copy into a file is a backup. One into PostgreSQL is a move, after which the source is not written to.
+        place = MOVED if target.is_postgres else BACKUP
+        writer.execute(lineage.update().where(lineage.c.place != BACKUP).values(place=place))
     return copied
+
+
+def mark_restored(database: Database) -> None:
+    """For a restore that leaves no trace, such as that of a whole disk."""
+    _require_file(database)
+    migrate(database)
+    with database.transaction(write=True) as db:
+        upsert_rows(db, lineage, [(1, BACKUP, 0)], ("place",))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import compress
 
@@ -16,11 +16,14 @@ from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
 from service.costs.prices import changed_prices, note_prices
 from service.database.change import Change
+from service.database.relay import relay_peers
 from service.database.store import Store
 from service.dispatch.access import AccessBook
 from service.dispatch.claims import Claimer
 from service.dispatch.desk import ServiceDesk
+from service.dispatch.referrals import Referrals
 from service.dispatch.switchboard import Switchboard
+from service.errors import Unavailable
 from service.events.feed import Feed
 from service.events.webhooks import start_cursors
 from service.upkeep.agenda import Agenda
@@ -28,19 +31,24 @@ from service.upkeep.courier import Courier
 from service.upkeep.deadlines import Deadlines
 from service.upkeep.duties import Duties, Offer
 from service.upkeep.outages import Presence
+from service.upkeep.probing import try_again
+from service.upkeep.pulse import Pulse
 
 
 class Runtime:
-    def __init__(self, store: Store, *, workers: bool = True) -> None:
+    def __init__(self, store: Store, *, workers: bool = True, http: bool = True) -> None:
         self.store = store
         self.feed = Feed(store)
         self._with_workers = workers
         self._presence = Presence(store.clock, store.timers.outage_gap)
-        self._duties = Duties(store)
+        self.pulse = Pulse(store, works=workers, http=http)
+        self._duties = Duties(store, lambda: self._kit.pool.cut_off)
+        self._referrals = Referrals(self._duties.only_peers_reach, 4 * store.timers.poll)
+        self._configuring = asyncio.Lock()
         self.switchboard = Switchboard(store)
         # Without workers this process keeps no account of outages. Those that have them give owners their time.
-        self.desk = ServiceDesk(store, self._presence.back_for if workers else lambda: True)
-        self._kit = Kit(self.desk, AccessBook(store), store.clock, store.timers)
+        self.desk = ServiceDesk(store, self._presence.back_for if workers else lambda: True, self._referrals)
+        self._kit: Kit = Kit(self.desk, AccessBook(store), store.clock, store.timers)
 
     def end_waits(self) -> None:
         """An open stream or poll would hold up the server's shutdown."""
@@ -50,17 +58,20 @@ class Runtime:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         store, loops, worker = self.store, Tasks(), Worker(self._kit)
-        claimer = Claimer(store, worker.start)
+        claimer = Claimer(store, worker.start, self._referrals.leaves)
+        await self.pulse.beat()
         await self.configure(store.settings)
+        loops.start(self.pulse.run(after_restore=self.configure))
         loops.start(self.switchboard.run())
         if store.database.is_postgres:
-            loops.start(store.signals.relay_peers(store.database.postgres_arguments()))
+            loops.start(relay_peers(store.signals, store.database.postgres_arguments()))
         with store.signals.listen("cancellations") as cancelled:
             if self._with_workers:
                 deadlines, agenda = Deadlines(store, self._presence), Agenda(store, self._presence)
                 await deadlines.come_back()
                 for loop in (claimer.run(), worker.run(cancelled), deadlines.run(), agenda.run(), self._duties.run()):
                     loops.start(loop)
+                loops.start(try_again(self._kit, self._duties.needs_another_try))
             try:
                 yield
             finally:
@@ -72,8 +83,12 @@ class Runtime:
                 await self._kit.close()
                 await store.close()
 
-    async def configure(self, settings: Config) -> None:
-        """Take up a config, at the start or on a reload. Jobs under way keep the one they began with."""
+    async def configure(self, settings: Config | None = None) -> None:
+        """Take up a config, or the present one again after a restore. Jobs under way keep the one they began with."""
+        async with self._configuring:
+            await self._take_up(settings or self.store.settings)
+
+    async def _take_up(self, settings: Config) -> None:
         store, watched = self.store, [name for name, cluster in settings.clusters.items() if is_direct(cluster)]
         if self._with_workers and watched:
             await asyncio.to_thread(protos)
@@ -95,6 +110,8 @@ class Runtime:
             offers[Duty("webhook", hook.name)] = Offer(partial(self._deliver, hook), hook.model_dump_json())
         self._duties.offer(offers)
         store.signals.publish_everywhere()
+        with suppress(Unavailable):
+            await self.pulse.beat()
 
     async def _watch(self, cluster: str) -> None:
         watch, signals = Watch(self._kit, cluster), self.store.signals

@@ -171,6 +171,18 @@ def backup(target: Annotated[Path, typer.Argument(help="A new file.")], database
 
 
 @app.command()
+def restored(database_url: DatabaseUrl = None) -> None:
+    """Say that the database's whole disk was put back from a snapshot. Other restores are noticed without this."""
+    from api.settings import read_settings
+    from service.backup import mark_restored
+    from service.database.engine import Database
+
+    with _plain_errors():
+        mark_restored(database := Database(read_settings(database_url=database_url).database_url))
+    say(f"{database} will give out new event numbers, and refuse the cursors of events that it has lost.")
+
+
+@app.command()
 def copy(
     target_url: Annotated[str, typer.Argument(help="The URL of an empty database.")], database_url: DatabaseUrl = None
 ) -> None:

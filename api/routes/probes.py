@@ -9,11 +9,9 @@ from api.metrics.clusters import cluster_lines
 from api.metrics.scrape import render
 from schemas.clusters import Probe
 from schemas.errors import Code
-from service.errors import DatabaseUnavailable
 
 router = APIRouter(tags=["service"], generate_unique_id_function=by_name)
 guarded = router_for("service", prefix="")
-_READY_SECONDS = 3
 
 
 @router.get("/healthz", summary="Check that the process is alive")
@@ -22,15 +20,9 @@ async def get_health() -> Probe:
     return Probe()
 
 
-@router.get("/readyz", summary="Check that the database answers", openapi_extra=rules(Code.DATABASE_UNAVAILABLE))
+@router.get("/readyz", summary="Check that this replica can write", openapi_extra=rules(Code.DATABASE_UNAVAILABLE))
 async def get_readiness(request: Request) -> Probe:
-    try:
-        await asyncio.wait_for(
-            request.app.state.runtime.store.query(lambda db: db.exec_driver_sql("SELECT 1").all(), "urgent"),
-            _READY_SECONDS,
-        )
-    except TimeoutError:
-        raise DatabaseUnavailable("no answer") from None
+    await request.app.state.runtime.pulse.require_ready()
     return Probe()
 
 

@@ -313,6 +313,8 @@ class Problem(TypedDict):
         "demand_withheld",
         "demand_overwritten",
         "webhook_failing",
+        "config_differs",
+        "clock_skew",
     ]
     severity: Literal["critical", "warning"]
     detail: str

@@ -11,7 +11,6 @@ from service.availability.tables import failed_launches, node_types, pools
 from service.database.batches import PerCluster
 from service.database.bulk import insert_rows, upsert_rows
 from service.database.change import Change, View, once_per_read
-from service.database.engine import lock
 from service.database.statements import among_keys, select_in, select_rows
 
 PoolKey = tuple[str, str]
@@ -71,8 +70,7 @@ def shared_pools(db: Connection) -> dict[str, str]:
 
 def lock_pools(change: Change, keys: Collection[PoolKey]) -> None:
     """The cluster's own lock does not cover a pool that others share."""
-    if any(not owner for owner, _ in keys):
-        lock(change.db, "shared pools")
+    change.lock_shared({f"pool {name}" for owner, name in keys if not owner})
 
 
 def save_pools(change: Change, states: dict[PoolKey, PoolState]) -> None:

@@ -15,9 +15,12 @@ from service.database.statements import select_rows
 
 
 class Duty(NamedTuple):
-    """Work that one replica at a time should do: watching a cluster's GCS, or delivering to a webhook."""
+    """Work that one replica at a time should do: watching a cluster's GCS, or delivering to a webhook.
 
-    kind: Literal["watch", "webhook"]
+    "cut_off" is no work. With it a replica says that it cannot reach that GCS at present.
+    """
+
+    kind: Literal["watch", "webhook", "cut_off"]
     name: str
 
 
@@ -37,8 +40,10 @@ def join(db: Connection, replica: str, edition: int, duties: Collection[Duty], n
     lock(db, "replicas")
     former = f"{replica}/{now}"
     upsert_rows(db, replicas, [(replica, until, edition), (former, now, 0)])
+    over = select(replicas.c.id).where((replicas.c.until <= now) | (replicas.c.id == replica))
+    db.execute(offers.delete().where(offers.c.kind == "cut_off", offers.c.replica.in_(over)))
     db.execute(offers.update().where(offers.c.replica == replica).values(replica=former))
-    ended = select(offers).where(offers.c.replica.in_(select(replicas.c.id).where(replicas.c.until <= now)))
+    ended = select(offers).where(offers.c.replica.in_(over))
     if replaced := [dict(row._mapping) for row in db.execute(ended) if (row.kind, row.name) in duties]:
         db.execute(offers.delete().where(*(column == bindparam(column.name) for column in offers.c)), replaced)
     insert_rows(db, offers, [(*duty, replica) for duty in duties])

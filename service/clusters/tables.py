@@ -56,6 +56,23 @@ class OfferRow(Stored, table=True):
     replica: str = string(key=True)
 
 
+class ProcessRow(Stored, table=True):
+    """The fields of `Peer`, and its config's `Outline`. Unlike a replica, it need not run workers."""
+
+    __tablename__ = "processes"
+
+    id: str = string(key=True)
+    label: str = string()
+    works: bool
+    seen_at: float = double()
+    skew: float = double()
+    skewed_since: float | None = double()
+    configured_at: float = double()
+    digest: str = string()
+    outline: str = string()
+
+
+processes = ProcessRow.__table__
 replicas = ReplicaRow.__table__
 offers = OfferRow.__table__
 facts = FactRow.__table__

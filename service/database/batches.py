@@ -24,6 +24,7 @@ class Batch:
     def __init__(self, db: Connection, clusters: list[str]) -> None:
         self._db, self._clusters = db, clusters
         self._results: dict[Hashable, dict[str, list[Any]]] = {}
+        self.common: dict[Hashable, Any] = {}
 
     def rows(self, query: PerCluster, cluster: str, values: dict[str, object]) -> Sequence[Any]:
         key = (query, *values.values())

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from schemas.errors import Code
 from schemas.events import EventType
 from service.config.model import ClusterConfig, Config
 from service.database.batches import Batch, PerCluster
+from service.database.engine import lock
 from service.database.signals import Topic
 from service.database.statements import select_rows
 from service.database.tables import clusters
@@ -51,6 +52,8 @@ class Counters:
     ended_at: float | None = None
     # The row outlasts a removal, so that a late write can be told from the first of a new cluster.
     removed_at: float | None = None
+    # That of the database at the cluster's last write. Its events and claims are numbered from there.
+    epoch: int = 0
 
     def by_agent(self, config: ClusterConfig) -> bool:
         return bool(self.agent) and config.gcs_address is None
@@ -74,6 +77,14 @@ class View:
         if self.batch is None:
             return select_rows(self.db, query.for_one, cluster=self.cluster, **values)
         return self.batch.rows(query, self.cluster, values)
+
+    def of_all_clusters(self, load: Callable[["View"], Result]) -> Result:
+        """Something that is the same for each cluster, so that a batch needs it only once."""
+        known = {} if self.batch is None else self.batch.common
+        if load not in known:
+            known[load] = load(self)
+        result: Result = known[load]
+        return result
 
 
 def once_per_read(load: Callable[[View], Result]) -> Callable[[View], Result]:
@@ -103,6 +114,8 @@ class Change(View):
     earlier_tallies: Mapping[tuple[str, str, str], float]
     # Whether the cluster's row was made for this write.
     is_first: bool = False
+    # Whether it holds a lock on rows that other clusters write too.
+    locks_shared_rows: bool = False
     events: list[tuple[Any, ...]] = field(default_factory=list)
     tallies: defaultdict[tuple[str, str, str], float] = field(default_factory=lambda: defaultdict(float))
     topics: set[Topic] = field(default_factory=set)
@@ -140,6 +153,12 @@ class Change(View):
         if not self.config.active:
             detail = f"Nothing is done to nodes in observe mode; set clusters.{self.cluster}.mode: active."
             raise ServiceError(Code.OBSERVE_MODE, detail)
+
+    def lock_shared(self, names: Iterable[str]) -> None:
+        """Always in the same order, so that two clusters do not wait for each other."""
+        for name in sorted(names):
+            self.locks_shared_rows = True
+            lock(self.db, name)
 
     def visit_by(self, time: float) -> None:
         self.counters.due_at = min(self.counters.due_at, time)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Literal
 
+from psycopg.errors import DeadlockDetected
 from sqlalchemy import Connection, bindparam, delete, select
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -15,11 +16,12 @@ from nodekeeper.base.timing import Timers
 from service.config.model import Config
 from service.database.bulk import add_to_rows, insert_rows, upsert_rows
 from service.database.change import Change, Counters
-from service.database.engine import UNAVAILABLE, Database
-from service.database.signals import Topic, notify_peers
+from service.database.engine import Database, driver_error, is_outage
+from service.database.relay import notify_peers
+from service.database.signals import Topic
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
-from service.errors import cluster_removed, unknown_cluster
+from service.errors import DatabaseUnavailable, cluster_removed, unknown_cluster
 
 # A group stops taking writes after this long, so that an urgent one never waits behind several large ones.
 _GROUP_SECONDS = 0.02
@@ -63,14 +65,14 @@ class Write:
 class _ClusterLedger:
     """Holds a cluster's lock, and gathers what its successful writes leave to be stored."""
 
-    def __init__(self, db: Connection, name: str, now: float) -> None:
-        self.db = db
+    def __init__(self, db: Connection, name: str, now: float, epoch: int) -> None:
+        self.db, self._epoch = db, epoch
         self.created = False
         rows = select_rows(db, _LOCK_CLUSTER, name=name)
         if not rows:
             dialect = sqlite if db.dialect.name == "sqlite" else postgresql
             uid = secrets.token_hex(8)
-            fresh = _counter_values(Counters(name, uid, now, pruned_at=now))
+            fresh = _counter_values(Counters(name, uid, now, last_event=epoch, pruned_at=now, epoch=epoch))
             db.execute(dialect.insert(clusters).values(fresh).on_conflict_do_nothing())
             rows = select_rows(db, _LOCK_CLUSTER, name=name)
             self.created = Counters(*rows[0]).uid == uid
@@ -78,11 +80,23 @@ class _ClusterLedger:
         self.changes: list[Change] = []
         self.tallies: defaultdict[tuple[str, str, str], float] = defaultdict(float)
 
+    def change(self, write: Write, settings: Config, now: float) -> Change:
+        counters = Counters(*_counter_values(self.counters))
+        change = Change(self.db, write.cluster, settings, now, counters, write.actor, write.give_way, self.tallies)
+        change.is_first = self.created and not self.changes
+        if counters.epoch < self._epoch:
+            _enter_epoch(change, self._epoch)
+        return change
+
     def accept(self, change: Change) -> None:
         self.counters = change.counters
         self.changes.append(change)
         for key, amount in change.tallies.items():
             self.tallies[key] += amount
+
+    @property
+    def has_new_events(self) -> bool:
+        return self.counters.last_event != self.stored.last_event
 
     def flush(self, settings: Config, now: float, review_seconds: float) -> set[Topic]:
         name = self.counters.name
@@ -104,6 +118,18 @@ class _ClusterLedger:
         return topics - _FOR_AGENT | (set() if "forced" in topics else {"agent"})
 
 
+def _enter_epoch(change: Change, epoch: int) -> None:
+    """With another uid, webhooks get new ids, nodes take our installs for new, and watches tell all they know again."""
+    counters = change.counters
+    counters.uid, counters.epoch = secrets.token_hex(8), epoch
+    if counters.removed_at is None:
+        kept_to, counters.last_event = counters.last_event, max(counters.last_event, epoch)
+        change.emit("cluster.restored", {"last_kept": str(kept_to)})
+        change.wake("demand")
+    else:
+        counters.last_event = counters.pruned_event = max(counters.last_event, epoch)
+
+
 def commit_group(
     database: Database, writes: list[Write], settings: Config, clock: Callable[[], float], timers: Timers
 ) -> tuple[int, list[tuple[Topic, str]]]:
@@ -112,9 +138,15 @@ def commit_group(
     A write that raises is undone alone. If this function raises, none is known to have been stored.
     """
     try:
-        return _commit(database, writes, settings, clock, timers, _run if len(writes) == 1 else _run_hopefully)
-    except _OneFailed:
-        return _commit(database, writes, settings, clock, timers, _run_in_savepoint)
+        try:
+            return _commit(database, writes, settings, clock, timers, _run if len(writes) == 1 else _run_hopefully)
+        except _OneFailed:
+            return _commit(database, writes, settings, clock, timers, _run_in_savepoint)
+    except DatabaseUnavailable as error:
+        # One write locked shared rows in two steps, and met another.
+        if isinstance(driver_error(error.__cause__ or error), DeadlockDetected):
+            raise GaveWay from error
+        raise
 
 
 def _commit(
@@ -128,19 +160,17 @@ def _commit(
     ledgers: dict[str, _ClusterLedger] = {}
     taken = 0
     with database.transaction(write=True) as db:
-        started = time.monotonic()
+        started, epoch = time.monotonic(), database.lineage.epoch(db)
         for write in writes:
             if write.cluster not in ledgers:
-                ledgers[write.cluster] = _ClusterLedger(db, write.cluster, clock())
+                ledgers[write.cluster] = _ClusterLedger(db, write.cluster, clock(), epoch)
             ledger = ledgers[write.cluster]
-            counters = Counters(*_counter_values(ledger.counters))
-            change = Change(db, write.cluster, settings, clock(), counters, write.actor, write.give_way, ledger.tallies)
-            change.is_first = ledger.created and not ledger.changes
-            run(write, change)
+            run(write, change := ledger.change(write, settings, clock()))
             if write.error is None:
                 ledger.accept(change)
             taken += 1
-            if time.monotonic() - started > _GROUP_SECONDS:
+            # Other clusters wait for a shared lock, and the next write might take another out of order.
+            if time.monotonic() - started > _GROUP_SECONDS or (change.locks_shared_rows and database.is_postgres):
                 break
         wakes = [
             (topic, name)
@@ -149,6 +179,8 @@ def _commit(
         ]
         if database.is_postgres:
             notify_peers(db, wakes)
+    if newest := next((each.counters for each in ledgers.values() if each.has_new_events), None):
+        database.lineage.leave_mark(epoch, newest.name, newest.last_event)
     return taken, wakes
 
 
@@ -171,7 +203,7 @@ def _run_hopefully(write: Write, change: Change) -> None:
 
 
 def _ends_the_group(error: Exception, change: Change) -> bool:
-    return isinstance(error, (GaveWay, *UNAVAILABLE)) or change.db.invalidated
+    return isinstance(error, GaveWay) or is_outage(error) or change.db.invalidated
 
 
 def _run_in_savepoint(write: Write, change: Change) -> None:

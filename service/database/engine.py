@@ -1,36 +1,30 @@
 """Connections and transactions."""
 
+import hashlib
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Any
 
 import psycopg
 import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
+from service.database.clock import DatabaseClock
+from service.database.lineage import Lineage
+from service.database.postgres import CALL_SECONDS, CONNECTION_DEFAULTS, Pace, Session, session_of
 from service.database.statements import run_sql
 from service.errors import DatabaseUnavailable, SetupError
 
 log = structlog.get_logger()
 
 POOL_SIZE = 12
-# PostgreSQL keeps a plan that it made for a small table until the next ANALYZE, however the table grows meanwhile.
-_PLAN_SECONDS = 5
-_LOCKS = {"migration": 1, "shared pools": 2, "replicas": 3}
-UNAVAILABLE = (
-    exc.OperationalError,
-    exc.InterfaceError,
-    exc.TimeoutError,
-    psycopg.OperationalError,
-    sqlite3.OperationalError,
-)
-_POSTGRES_SETTINGS = {
-    # A frozen replica must lose its locks well before its peers give up waiting for them.
-    "idle_in_transaction_session_timeout": "8s",
-    "lock_timeout": "15s",
-}
+# Release 1.0.0 takes the first of these too.
+_LOCKS = {"migration": 1, "replicas": 3}
+# A server that has become a standby, or whose tables are being restored. Each connection is then opened anew.
+_OTHER_SERVER = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn)
+_UNAVAILABLE = (exc.InterfaceError, exc.TimeoutError, psycopg.OperationalError, sqlite3.OperationalError)
 _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
@@ -39,13 +33,6 @@ _SQLITE_PRAGMAS = (
     "wal_autocheckpoint=8000",
     "journal_size_limit=67108864",
 )
-_POSTGRES_CONNECTION = {
-    "connect_timeout": 3,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "tcp_user_timeout": 10_000,
-    "application_name": "nodekeeper",
-}
 
 
 def parse_url(text: str) -> URL:
@@ -64,12 +51,27 @@ def parse_url(text: str) -> URL:
     return url.set(drivername="sqlite")
 
 
+def driver_error(error: BaseException) -> BaseException:
+    return getattr(error, "orig", None) or error
+
+
+def is_outage(error: BaseException) -> bool:
+    return isinstance(error, _UNAVAILABLE) or isinstance(driver_error(error), (*_UNAVAILABLE, *_OTHER_SERVER))
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self.url = parse_url(url)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
         # The shortest that was seen, which is the network's own, as load only ever adds to it.
         self.round_trip_seconds: float | None = None
+        self._server_clock = DatabaseClock()
+        self.clock: Callable[[], float] = self._server_clock if self.is_postgres else time.time
+        self.lineage = Lineage(None if self.is_postgres else self.url.database, self.clock)
+        # Whether SQLite's one write lock is ours at the moment.
+        self.is_writing = False
+        # What befell one connection has probably befallen all that were opened before.
+        self._doubted_at = 0.0
         self.engine = self._create_engine(POOL_SIZE)
         # SQLite drops a connection's page cache whenever another has written, so the writer keeps its own.
         self._write_engine = self.engine if self.is_postgres else self._create_engine(1)
@@ -84,86 +86,102 @@ class Database:
             pool_use_lifo=True,
             pool_reset_on_return=None,
             hide_parameters=True,
-            connect_args=self.postgres_arguments() if self.is_postgres else {"timeout": 15, "cached_statements": 512},
+            connect_args={} if self.is_postgres else {"timeout": 15, "cached_statements": 512},
         )
-        event.listen(engine, "connect", self._prepare)
+        if self.is_postgres:
+            event.listen(engine, "do_connect", lambda *call: Session.open({**CONNECTION_DEFAULTS, **call[-1]}))
+        else:
+            event.listen(engine, "connect", _set_pragmas)
         return engine
 
     def __str__(self) -> str:
         return self.url.set(query={}).render_as_string(hide_password=True)
 
     def postgres_arguments(self) -> dict[str, Any]:
-        given = self.url.translate_connect_args(username="user", database="dbname")
-        return {**_POSTGRES_CONNECTION, **given, **self.url.query}
+        return {**CONNECTION_DEFAULTS, **self.engine.dialect.create_connect_args(self.url)[1]}
 
-    def _prepare(self, connection: Any, _record: object) -> None:
+    def synchronize_clock(self, db: Connection) -> None:
         if self.is_postgres:
-            connection.autocommit = True
-            connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in _POSTGRES_SETTINGS.items()))
-            return
-        for pragma in _SQLITE_PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
+            self._server_clock.synchronize(db)
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Connection]:
+    def transaction(self, *, write: bool, pace: Pace = "usual") -> Iterator[Connection]:
         """Commit on a clean exit. A read sees one consistent snapshot."""
+        connection, locks_sqlite = None, write and not self.is_postgres
         try:
-            with self._begin(write) as connection:
-                try:
-                    yield connection
-                    run_sql(connection, "COMMIT")
-                except BaseException as error:
-                    if not connection.invalidated:
-                        # SQLite has already rolled back after some errors, such as a full disk.
-                        with suppress(exc.DBAPIError):
-                            connection.exec_driver_sql("ROLLBACK")
-                    elif isinstance(error, exc.DBAPIError):
-                        raise DatabaseUnavailable(_first_line(error)) from error
-                    raise
-        except UNAVAILABLE as error:
-            log.warning("database_unavailable", cause=_first_line(error))
-            raise DatabaseUnavailable(_first_line(error)) from error
+            connection = self._begin(write, pace)
+            self.is_writing |= locks_sqlite
+            yield connection
+            run_sql(connection, "COMMIT")
+        except BaseException as error:
+            lost = connection is not None and connection.invalidated
+            if lost or isinstance(driver_error(error), _OTHER_SERVER):
+                self._doubted_at = time.monotonic()
+            if connection is not None and not lost:
+                # SQLite has already rolled back after some errors, such as a full disk.
+                with suppress(exc.DBAPIError):
+                    connection.exec_driver_sql("ROLLBACK")
+            if not (is_outage(error) or (lost and isinstance(error, exc.DBAPIError))):
+                raise
+            cause = str(driver_error(error)).strip().partition("\n")[0]
+            log.warning("database_unavailable", cause=cause)
+            raise DatabaseUnavailable(cause) from error
+        finally:
+            if connection is not None:
+                if locks_sqlite:
+                    self.is_writing = False
+                connection.close()
 
-    def _begin(self, write: bool, retries: int = 2) -> Connection:
-        if self.is_postgres:
-            begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if write else "REPEATABLE READ READ ONLY")
-        else:
-            begin = "BEGIN IMMEDIATE" if write else "BEGIN"
+    def _begin(self, write: bool, pace: Pace, retries: int = 2) -> Connection:
         connection = (self._write_engine if write else self.engine).connect()
-        if self.is_postgres and time.monotonic() > connection.info.get("plans_until", 0):
-            connection.info["plans_until"], begin = time.monotonic() + _PLAN_SECONDS, f"{begin}; DISCARD PLANS"
-        started = time.perf_counter()
         try:
-            run_sql(connection, begin)
-        except Exception:
+            if self.is_postgres:
+                self._begin_on_postgres(connection, write, pace)
+            else:
+                self._time(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
+        except Exception as error:
             was_dead = connection.invalidated
             connection.close()
-            # The pool's connections died with a server that has since restarted.
-            if was_dead and retries:
-                return self._begin(write, retries - 1)
-            raise
-        seconds = time.perf_counter() - started
-        self.round_trip_seconds = min(seconds, self.round_trip_seconds or seconds)
+            if not was_dead or isinstance(error, _OTHER_SERVER):
+                raise
+            self._doubted_at = time.monotonic()
+            if not retries:
+                raise
+            return self._begin(write, pace, retries - 1)
         return connection
 
-    def clock_skew(self) -> float:
-        """How far this machine's clock is ahead of the database's."""
-        if not self.is_postgres:
-            return 0
-        with self.transaction(write=False) as db:
-            theirs = db.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one()
-            return time.time() - float(theirs)
+    def _begin_on_postgres(self, connection: Connection, write: bool, pace: Pace) -> None:
+        if session_of(connection).opened_at < self._doubted_at:
+            # It connects again at its next use.
+            connection.invalidate()
+        session = session_of(connection)
+        # A standby would answer with old news. A copy may be taken from one all the same.
+        if session.on_standby and (write or pace != "long"):
+            connection.invalidate()
+            raise psycopg.errors.ReadOnlySqlTransaction("the server is read-only")
+        # Nothing has been done yet, so another connection can be tried soon.
+        session.patience_seconds = CALL_SECONDS["brief"]
+        self._time(connection, session.beginning(write, pace))
+        session.patience_seconds = CALL_SECONDS[pace]
+
+    def _time(self, connection: Connection, begin: str) -> None:
+        started = time.perf_counter()
+        run_sql(connection, begin)
+        seconds = time.perf_counter() - started
+        self.round_trip_seconds = min(seconds, self.round_trip_seconds or seconds)
 
     def close(self) -> None:
         self.engine.dispose()
         self._write_engine.dispose()
 
 
-def lock(connection: Connection, name: Literal["migration", "shared pools", "replicas"]) -> None:
+def _set_pragmas(connection: Any, _record: object) -> None:
+    for pragma in _SQLITE_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def lock(connection: Connection, name: str) -> None:
     """Hold a database-wide lock until the transaction ends. SQLite's single writer has one already."""
     if connection.dialect.name == "postgresql":
-        run_sql(connection, f"SELECT pg_advisory_xact_lock({0x6E6B}, {_LOCKS[name]})")
-
-
-def _first_line(error: Exception) -> str:
-    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        number = _LOCKS.get(name) or int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], signed=True)
+        run_sql(connection, "SELECT pg_advisory_xact_lock(%s::int, %s::int)", (0x6E6B, number))

@@ -28,7 +28,7 @@ def migrate(database: Database, patience_seconds: float = 0) -> str:
     give_up_at = time.monotonic() + max(patience_seconds, 1)
     while True:
         try:
-            with database.transaction(write=True) as db:
+            with database.transaction(write=True, pace="long") as db:
                 return _upgrade(db)
         except DatabaseUnavailable as error:
             if time.monotonic() >= give_up_at:
@@ -41,8 +41,6 @@ def migrate(database: Database, patience_seconds: float = 0) -> str:
 def _upgrade(db: Connection) -> str:
     config = alembic_config()
     scripts = ScriptDirectory.from_config(config)
-    if db.dialect.name == "postgresql":
-        db.exec_driver_sql("SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '60s'")
     lock(db, "migration")
     current = MigrationContext.configure(db).get_current_revision()
     head = str(scripts.get_current_head())

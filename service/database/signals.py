@@ -1,21 +1,11 @@
 """Wake-ups within this process. They only make things faster: every waiter also polls."""
 
-import asyncio
-import os
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, cast
-
-import psycopg
-import structlog
-from sqlalchemy import Connection
+from typing import Literal
 
 from nodekeeper.base.background import Alarm
-from service.database.statements import run_sql
-
-log = structlog.get_logger()
 
 # "stirred" is any news of a cluster. The agenda also finds it by polling, whichever process wrote it.
 # "agent" is whatever a cluster's agent must hear of. Its operations, cancellations and demand go by that name too.
@@ -23,8 +13,6 @@ log = structlog.get_logger()
 Topic = Literal["events", "operations", "cancellations", "demand", "stirred", "agent", "forced"]
 # It is given the cluster, or None if wake-ups may have been missed for any.
 Listener = Callable[[str | None], None]
-_CHANNEL = "nodekeeper"
-_PROCESS = f"{os.getpid()}-{secrets.token_hex(4)}"
 
 
 class Signals:
@@ -57,24 +45,3 @@ class Signals:
         for listeners in self._listeners.values():
             for listener in listeners:
                 listener(None)
-
-    async def relay_peers(self, arguments: dict[str, Any]) -> None:
-        """Pass on the notifications of other replicas, reconnecting for as long as it takes."""
-        while True:
-            try:
-                async with await psycopg.AsyncConnection.connect(autocommit=True, **arguments) as connection:
-                    await connection.execute(f"LISTEN {_CHANNEL}")
-                    self.publish_everywhere()
-                    async for notification in connection.notifies():
-                        sender, topic, cluster = notification.payload.split(" ", 2)
-                        if sender != _PROCESS:
-                            self.publish(cast(Topic, topic), cluster)
-            except (psycopg.Error, ValueError) as error:
-                log.debug("listen_interrupted", cause=type(error).__name__)
-                await asyncio.sleep(1)
-
-
-def notify_peers(db: Connection, wakes: list[tuple[Topic, str]]) -> None:
-    if wakes:
-        payloads = [f"{_PROCESS} {topic} {cluster}" for topic, cluster in wakes]
-        run_sql(db, f"SELECT pg_notify('{_CHANNEL}', p) FROM unnest(%s::text[]) AS p", (payloads,))

@@ -1,7 +1,6 @@
 """The event loop's door to the database. Work is a plain function that runs on a thread."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -50,11 +49,15 @@ class Store:
     """Writes queue in a lane: one for each cluster on PostgreSQL, one in all on SQLite."""
 
     def __init__(
-        self, database: Database, settings: Config, clock: Callable[[], float] = time.time, timers: Timers | None = None
+        self,
+        database: Database,
+        settings: Config,
+        clock: Callable[[], float] | None = None,
+        timers: Timers | None = None,
     ) -> None:
         self.database = database
         self.settings = settings
-        self.clock = clock
+        self.clock = clock or database.clock
         self.timers = timers or Timers()
         self.signals = Signals()
         self._readers = Threads("read", _READERS, lambda: 1 + self._waiting_threads())
@@ -98,10 +101,10 @@ class Store:
         return results
 
     async def write_shared(self, work: Callable[[Connection], Result]) -> Result:
-        """For rows that belong to no cluster."""
+        """For a small write of rows that belong to no cluster."""
 
         def run() -> Result:
-            with self.database.transaction(write=True) as db:
+            with self.database.transaction(write=True, pace="brief") as db:
                 return work(db)
 
         return await self._shared.run(run, "urgent")

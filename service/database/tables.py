@@ -31,6 +31,17 @@ class ClusterRow(Stored, table=True):
     nudges: int = integer(default="0")
     ended_at: float | None = double()
     removed_at: float | None = double()
+    epoch: int = integer(default="0")
+
+
+class LineageRow(Stored, table=True):
+    """One row: where the database was when it was last written, and its epoch."""
+
+    __tablename__ = "lineage"
+
+    id: int = integer(key=True)
+    place: str = string()
+    epoch: int = integer()
 
 
 class TallyRow(Stored, table=True):
@@ -74,6 +85,7 @@ class EventRow(Stored, table=True):
 
 
 clusters = ClusterRow.__table__
+lineage = LineageRow.__table__
 tallies = TallyRow.__table__
 idempotency_keys = IdempotencyKeyRow.__table__
 events = EventRow.__table__

@@ -15,15 +15,15 @@ from service.database.change import Change, View
 from service.database.store import Store
 from service.database.threads import Priority
 from service.instances.rules import InstanceRecord
-from service.operations.claiming import end_overdue, lease_due, survey
+from service.operations.claiming import Leaves, end_overdue, lease_due, survey
 from service.operations.rules import OperationRecord
 from service.worker_groups.work import group_work
 
 
 class Claimer:
-    def __init__(self, store: Store, hand_over: Callable[[Claim, float], None]) -> None:
+    def __init__(self, store: Store, hand_over: Callable[[Claim, float], None], leaves: Leaves) -> None:
         """`hand_over` gets each claim, and when it was asked for on the monotonic clock."""
-        self._store, self._hand_over = store, hand_over
+        self._store, self._hand_over, self._leaves = store, hand_over, leaves
         # Each cluster claims by itself, so that one whose lock is stuck delays no other.
         self._claims = Tasks()
 
@@ -38,7 +38,9 @@ class Claimer:
 
     async def _survey(self) -> float:
         store = self._store
-        next_times = await store.query(lambda db: survey(db, View(db, "", store.settings, store.clock())), "urgent")
+        next_times = await store.query(
+            lambda db: survey(db, View(db, "", store.settings, store.clock()), self._leaves), "urgent"
+        )
         pause, now = store.timers.poll, store.clock()
         for (cluster, forced), next_time in next_times.items():
             if next_time > now:
@@ -48,22 +50,25 @@ class Claimer:
         return pause
 
     async def _claim(self, cluster: str, priority: Priority) -> None:
-        asked_at, work = time.monotonic(), partial(_claim_for_service, seconds=self._store.timers.operation_lease)
+        asked_at = time.monotonic()
+        work = partial(_claim_for_service, seconds=self._store.timers.operation_lease, leaves=self._leaves)
         for claim in await self._store.write(cluster, work, priority=priority):
             self._hand_over(claim, asked_at)
         self._due.set()
 
 
-def _claim_for_service(change: Change, seconds: float) -> list[Claim]:
+def _claim_for_service(change: Change, seconds: float, leaves: Leaves) -> list[Claim]:
     if Capabilities(change).by_agent:
         end_overdue(change)
         return []
-    return claim_due(change, seconds)
+    return claim_due(change, seconds, leaves)
 
 
-def claim_due(change: Change, seconds: float = Timers.operation_lease) -> list[Claim]:
+def claim_due(
+    change: Change, seconds: float = Timers.operation_lease, leaves: Leaves = lambda *_: False
+) -> list[Claim]:
     claims, head = [], cache(lambda: (Heartbeat.load(change).report, Capabilities(change).moved_head))
-    for operation, instance in lease_due(change, seconds):
+    for operation, instance in lease_due(change, seconds, leaves):
         work: Work
         if operation.worker_group is not None:
             work = group_work(change, operation)

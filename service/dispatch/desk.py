@@ -1,10 +1,11 @@
 """The service's answers to an executor, whether that runs in this process or on a head. Each is a read or a write."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
+from nodekeeper.seam.claims import Begun, Failed, Progress, Report, Ticket, Wait
 from nodekeeper.seam.exchange import Orders, Sighting
 from schemas.errors import Code
 from service.database.change import Change
@@ -12,6 +13,7 @@ from service.database.store import Store
 from service.database.threads import Priority
 from service.demand.pusher import Pusher
 from service.dispatch.exchange import exchange
+from service.dispatch.referrals import Referrals
 from service.errors import ServiceError
 from service.operations import progress
 from service.operations.records import require_operation
@@ -22,8 +24,8 @@ _PLANS_KEPT = 4_096
 
 
 class ServiceDesk:
-    def __init__(self, store: Store, owners_had_time: Callable[[], bool]) -> None:
-        self._store, self._owners_had_time = store, owners_had_time
+    def __init__(self, store: Store, owners_had_time: Callable[[], bool], referrals: Referrals) -> None:
+        self._store, self._owners_had_time, self._referrals = store, owners_had_time, referrals
         self._pusher_of = lru_cache(_PLANS_KEPT)(partial(Pusher, store))
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
@@ -42,9 +44,12 @@ class ServiceDesk:
 
     async def finish(self, ticket: Ticket, report: Report) -> bool:
         def finish(change: Change) -> bool:
-            operation = progress.finish(change, ticket, report)
+            outcome, referred_at = report.outcome, None
+            if isinstance(outcome, Failed) and (referred_at := self._referrals.refer(change, ticket, outcome)):
+                outcome = Wait(0, f"One replica has left it to the others. {outcome.message}")
+            operation = progress.finish(change, ticket, replace(report, outcome=outcome), referred_at)
             if operation and operation.worker_group is not None:
-                follow_outcome(change, operation, report.outcome)
+                follow_outcome(change, operation, outcome)
             return operation is not None
 
         return await self._write(ticket, finish)

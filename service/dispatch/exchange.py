@@ -30,18 +30,18 @@ async def exchange(
 ) -> Orders:
     """`session` is that of the head whose agent is calling, or None for the service's own watch."""
 
-    def look(view: View) -> tuple[bool, list[LiveGroup]]:
+    def look(view: View) -> tuple[bool, list[LiveGroup], str]:
         if session is not None:
             require_agent(view, session)
-        return _is_news(view, sighting), live_groups(view)
+        return _is_news(view, sighting), live_groups(view), read_counters(view).uid
 
     cluster, taken = sighting.cluster, []
-    news, groups = await store.read(cluster, look)
+    news, groups, uid = await store.read(cluster, look)
     if sighting.notices:
         taken = await store.write(cluster, partial(take_left_notices, notices=sighting.notices), priority="preemption")
     if news:
         await store.write(cluster, lambda change: _take_in(change, sighting))
-    return replace(await _orders(store, pusher, sighting, groups, owners_had_time), notices_taken=taken)
+    return replace(await _orders(store, pusher, sighting, groups, owners_had_time), notices_taken=taken, record=uid)
 
 
 def require_agent(view: View, session: str) -> None:

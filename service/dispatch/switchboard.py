@@ -1,5 +1,6 @@
 """Agents' long polls. Any replica can hold any, and one that waits costs no query of its own."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import AsyncGenerator
@@ -18,10 +19,12 @@ from service.database.store import Store
 from service.database.tables import clusters
 from service.database.threads import Priority
 from service.dispatch.claims import claim_due
+from service.errors import DatabaseUnavailable
 from service.operations.claiming import clusters_with_work_due, match_leases
 from service.updates.heads import require_head
 from service.updates.heartbeats import record_poll
 
+_DEAF_SECONDS = 4
 # Any news puts a cluster near the head of the queue of upkeep.
 _WITH_NEWS = select(clusters.c.name, clusters.c.nudges).where(clusters.c.agent, clusters.c.due_at <= bindparam("until"))
 
@@ -51,6 +54,8 @@ class Switchboard:
         self._store = store
         self._lines: set[_Line] = set()
         self._closing = False
+        # Whether the database has failed the latest look for news.
+        self._deaf = False
         self._digests: tuple[Config | None, dict[int, str]] = None, {}
 
     def close(self) -> None:
@@ -64,6 +69,8 @@ class Switchboard:
 
     async def answer(self, cluster: str, session: str | None, poll: Poll) -> AsyncGenerator[Parcel | None, None]:
         """Yields None as a sign of life, at once if it has to wait, and last the reply."""
+        if self._deaf:
+            raise DatabaseUnavailable("no answer")
         store, line, settings = self._store, _Line(cluster, session, poll), self._store.settings
         until = time.monotonic() + LONGEST_POLL_SECONDS
         with (
@@ -78,6 +85,8 @@ class Switchboard:
                     # The beats of many polls go out together, which costs less than waking up for each.
                     beat = poll.beat_seconds - time.monotonic() % (poll.beat_seconds / 16)
                     woken = await line.alarm.sleep(min(left, beat))
+                    if self._deaf:
+                        raise DatabaseUnavailable("no answer")
                     # A reload may have revoked the agent's token.
                     if self._closing or store.settings is not settings:
                         break
@@ -123,9 +132,15 @@ class Switchboard:
             nudges = dict(select_rows(db, _WITH_NEWS, until=now + 2 * store.timers.review))
             return clusters_with_work_due(db, now), nudges
 
-        if self._lines:
-            due, nudges = await store.query(look, "urgent")
-            for line in self._lines:
-                if line.cluster in due or nudges.get(line.cluster, 0) > line.nudges:
-                    line.alarm.set()
+        if not (self._lines or self._deaf):
+            return store.timers.poll
+        try:
+            async with asyncio.timeout(_DEAF_SECONDS):
+                (due, nudges), self._deaf = await store.query(look, "urgent"), False
+        except (DatabaseUnavailable, TimeoutError):
+            # A poll that went on showing signs of life would keep its agent from a replica that has its work.
+            due, nudges, self._deaf = set(), {}, True
+        for line in self._lines:
+            if self._deaf or line.cluster in due or nudges.get(line.cluster, 0) > line.nudges:
+                line.alarm.set()
         return store.timers.poll

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select
 
 from schemas.errors import Code
 from schemas.events import Event, EventPage
-from service.database.change import View, read_counters
+from service.database.change import Counters, View, read_counters
 from service.database.statements import select_rows
 from service.database.tables import events
 from service.errors import ServiceError
@@ -20,18 +20,31 @@ _AFTER = (
     .order_by(events.c.position)
     .limit(bindparam("limit"))
 )
+_AT = select(events.c.position).where(
+    events.c.cluster == bindparam("cluster"), events.c.position == bindparam("position")
+)
+
+
+def _expired(cursor: int, why: str) -> ServiceError:
+    detail = f"after: cursor {cursor} {why}; read the current state again and go on from after=latest."
+    return ServiceError(Code.CURSOR_EXPIRED, detail)
+
+
+def _was_lost(view: View, counters: Counters, cursor: int) -> bool:
+    """A new epoch leaves a gap, in which are the numbers of all events that came after the backup."""
+    if not counters.pruned_event < cursor < counters.epoch:
+        return False
+    return not select_rows(view.db, _AT, cluster=view.cluster, position=cursor)
 
 
 def events_after(view: View, cursor: Cursor, limit: int) -> EventPage:
     """Positions are given out under the cluster's lock, so no earlier event can still appear."""
     counters = read_counters(view)
     after = counters.last_event if cursor == "latest" else counters.pruned_event if cursor is None else cursor
-    if not counters.pruned_event <= after <= counters.last_event:
-        why = "is older than retention" if after < counters.pruned_event else "is not from this database"
-        raise ServiceError(
-            Code.CURSOR_EXPIRED,
-            f"after: cursor {after} {why}; read the current state again and go on from after=latest.",
-        )
+    if after < counters.pruned_event:
+        raise _expired(after, "is older than retention")
+    if after > counters.last_event or _was_lost(view, counters, after):
+        raise _expired(after, "is not from this database, or was lost when it was restored")
     rows = select_rows(view.db, _AFTER, cluster=view.cluster, after=after, limit=limit)
     items = [
         Event(

@@ -24,6 +24,7 @@ from service.demand.sums import read_sums
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import CHECK_CLOUD, survey_overdue
+from service.explanations.replicas import survey_replicas
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
 from service.instances.rules import JOINED, LIVE, WITHOUT_MACHINE, InstanceRecord
@@ -59,6 +60,7 @@ def survey_problems(view: View, limit: int) -> Survey:
     _lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
+    survey_replicas(survey)
     if Capabilities(view).watches_ray:
         _gcs(survey)
         _withheld_demand(survey)

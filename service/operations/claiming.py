@@ -1,6 +1,6 @@
 """Hand due operations to a worker. Counting and claiming happen under the cluster's lock, so caps hold."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, case, func, or_, select
@@ -20,6 +20,8 @@ from service.operations.tables import operations
 
 # One claim stays short, and leaves work for other replicas.
 _CLAIM_SIZE = 250
+# Whether a lane of a cluster is left to other replicas.
+Leaves = Callable[[str, Lane], bool]
 
 _now = bindparam("now", type_=operations.c.due_at.type)
 _live = operations.c.due_at.is_not(None)
@@ -74,7 +76,7 @@ def lane_cap(view: View, lane: Lane) -> int:
     return cap - int(select_rows(view.db, _LINGERING, cluster=view.cluster, now=view.now)[0][0])
 
 
-def survey(db: Connection, like: View) -> dict[tuple[str, bool], float]:
+def survey(db: Connection, like: View, leaves: Leaves) -> dict[tuple[str, bool], float]:
     """For each cluster, with its forced drains apart, when a claim by the service could next do something."""
     next_times: dict[tuple[str, bool], float] = {}
     for cluster, lane, running, due_at, give_up_at, abandoned_at, agent in select_rows(db, _ALL_LANES, now=like.now):
@@ -85,7 +87,7 @@ def survey(db: Connection, like: View) -> dict[tuple[str, bool], float]:
         if agent and not is_direct(like.settings.cluster(cluster)):
             # An agent that went while it held a claim leaves it running.
             times.append(abandoned_at)
-        elif running < lane_cap(View(db, cluster, like.settings, like.now), lane):
+        elif not leaves(cluster, lane) and running < lane_cap(View(db, cluster, like.settings, like.now), lane):
             times.append(due_at)
         if known := [time for time in (*times, next_times.get(key)) if time is not None]:
             next_times[key] = min(known)
@@ -123,7 +125,7 @@ def match_leases(change: Change, held: Collection[Ticket], seconds: float) -> No
                 changed.touch(operation)
 
 
-def lease_due(change: Change, seconds: float) -> list[tuple[OperationRecord, InstanceRecord | None]]:
+def lease_due(change: Change, seconds: float, leaves: Leaves) -> list[tuple[OperationRecord, InstanceRecord | None]]:
     here = {"cluster": change.cluster, "now": change.now}
     lanes = {row[1]: _Lane(*row[2:]) for row in select_rows(change.db, _CLUSTER_LANES, **here)}
     claims: list[tuple[OperationRecord, InstanceRecord | None]] = []
@@ -132,7 +134,7 @@ def lease_due(change: Change, seconds: float) -> list[tuple[OperationRecord, Ins
     with OperationSet(change) as changed:
         gate = Gate(changed)
         for lane in LANE_CAPS:
-            if lane not in lanes or lanes[lane].due_at > change.now:
+            if lane not in lanes or lanes[lane].due_at > change.now or leaves(change.cluster, lane):
                 continue
             room = min(lane_cap(change, lane) - lanes[lane].running, _CLAIM_SIZE - len(claims))
             rows = select_rows(change.db, _DUE, **here, lane=lane, room=max(room, 0))
@@ -149,5 +151,6 @@ def lease_due(change: Change, seconds: float) -> list[tuple[OperationRecord, Ins
 
 def _lease(changed: OperationSet, operation: OperationRecord, seconds: float) -> None:
     operation.state, operation.due_at = "running", changed.change.now + seconds
-    operation.claims += 1
+    # A worker may still hold a claim that was lost in a restore, on another operation of this id.
+    operation.claims = max(operation.claims, changed.change.counters.epoch) + 1
     changed.touch(operation)

@@ -46,11 +46,12 @@ def renew(change: Change, tickets: list[Ticket], outputs: dict[str, str], second
     return kept
 
 
-def finish(change: Change, ticket: Ticket, report: Report) -> OperationRecord | None:
+def finish(change: Change, ticket: Ticket, report: Report, referred_at: float | None = None) -> OperationRecord | None:
     """Returns None if the result came too late to count."""
     kept: dict[str, object] = {} if report.output is None else {"output": report.output}
     for operation in load_operations(change, [ticket.operation_id]):
         if still_held(operation, ticket):
+            operation.referred_at = referred_at
             with OperationSet(change) as changed:
                 _record_attempt(changed, operation, report, kept)
                 _apply(changed, operation, ticket, report.outcome)

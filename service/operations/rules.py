@@ -67,6 +67,8 @@ class OperationRecord:
     # For a drain with a deadline: when we stop the node, and the deadline that holds without any notice.
     stop_at: float | None = None
     asked_deadline: float | None = None
+    # Since when each replica that claimed it has only passed it on.
+    referred_at: float | None = None
 
     @property
     def live(self) -> bool:

@@ -47,6 +47,7 @@ class OperationRow(Stored, table=True):
     error_message: str | None = string()
     stop_at: float | None = double()
     asked_deadline: float | None = double()
+    referred_at: float | None = double()
 
 
 class AttemptRow(Stored, table=True):

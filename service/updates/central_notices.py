@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select, union_all
 
 from schemas.interruptions import NoticeOutcome, NoticeResult
+from service.clusters.peers import refer_to_peers
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.instances.rules import FINISHED
@@ -34,8 +35,12 @@ async def route_notice(
 ) -> NoticeResult:
     messages, settings = read_notices(body, store.clock(), sender), store.settings
 
+    unserved: set[str] = set()
+
     def allowed(cluster: str) -> bool:
-        return settings.serves(cluster) and may_reach(cluster)
+        if may_reach(cluster) and not settings.serves(cluster):
+            unserved.add(cluster)
+        return may_reach(cluster) and cluster not in unserved
 
     found = await store.query(lambda db: [_clusters_meant(db, message, allowed) for message in messages], "preemption")
     by_cluster, ignored = defaultdict(list), []
@@ -51,6 +56,9 @@ async def route_notice(
             for cluster, own in by_cluster.items()
         )
     )
+    if unserved:
+        # What was stored above is then a duplicate, which does no harm.
+        await refer_to_peers(store, unserved)
     return NoticeResult(items=[*(item for result in results for item in result.items), *ignored])
 
 

@@ -18,7 +18,7 @@ from service.clusters import replicas
 from service.clusters.replicas import Duty
 from service.database.store import Store
 from service.errors import Unavailable
-from service.upkeep.dealing import deal
+from service.upkeep.dealing import deal, reaching
 
 log = structlog.get_logger()
 
@@ -31,8 +31,11 @@ class Offer:
 
 
 class Duties:
-    def __init__(self, store: Store) -> None:
-        self._store, self._id = store, secrets.token_hex(8)
+    def __init__(self, store: Store, cut_off: Callable[[], set[str]]) -> None:
+        """`cut_off` gives the clusters whose GCS has failed this process's latest call."""
+        self._store, self._id, self._cut_off = store, secrets.token_hex(8), cut_off
+        self._said_cut_off: set[Duty] = set()
+        self._reached_by_peers: set[str] = set()
         self._offers: dict[Duty, Offer] = {}
         self._edition = 0
         # The edition of each live replica's offers, and the share that follows from those.
@@ -48,6 +51,16 @@ class Duties:
         self._offers = offers
         self._alarm.set()
 
+    def only_peers_reach(self, cluster: str) -> bool:
+        if cluster not in self._reached_by_peers:
+            return False
+        return Duty("watch", cluster) not in self._offers or cluster in self._cut_off()
+
+    def needs_another_try(self) -> set[str]:
+        """The clusters that we are cut off from, and do not watch, so that nothing would show us the way open again."""
+        watches = (Duty("watch", name) for name in self._cut_off())
+        return {duty.name for duty in watches if duty in self._offers and duty not in self._doing}
+
     async def run(self) -> None:
         try:
             await repeat("duties", self._beat, self._alarm)
@@ -60,10 +73,12 @@ class Duties:
 
     async def _beat(self) -> float:
         lease = self._store.timers.replica_lease
+        cut_off = {Duty("cut_off", name) for name in self._cut_off() if Duty("watch", name) in self._offers}
+        self._edition, self._said_cut_off = self._edition + (cut_off != self._said_cut_off), cut_off
         try:
             async with asyncio.timeout(lease * 2 / 3):
-                self._dealt_from, self._share = await self._store.write_shared(
-                    partial(self._renew, edition=self._edition, duties=set(self._offers))
+                self._dealt_from, self._share, self._reached_by_peers = await self._store.write_shared(
+                    partial(self._renew, edition=self._edition, duties={*self._offers, *cut_off})
                 )
         except (Unavailable, TimeoutError):
             self._dealt_from, self._share, self._dealt_at = {}, set(), {}
@@ -77,15 +92,18 @@ class Duties:
         self._do(self._share if len(self._dealt_from) == 1 else ripe)
         return beat
 
-    def _renew(self, db: Connection, edition: int, duties: set[Duty]) -> tuple[dict[str, int], set[Duty]]:
+    def _renew(self, db: Connection, edition: int, duties: set[Duty]) -> tuple[dict[str, int], set[Duty], set[str]]:
         now = self._store.clock()
         until = now + self._store.timers.replica_lease
         if self._dealt_from.get(self._id) != edition or not replicas.renew(db, self._id, now, until):
             replicas.join(db, self._id, edition, duties, now, until)
         live = replicas.live_editions(db, now)
         if live == self._dealt_from:
-            return live, self._share
-        return live, {duty for duty, replica in deal(replicas.offers_of(db, live)).items() if replica == self._id}
+            return live, self._share, self._reached_by_peers
+        offered = replicas.offers_of(db, live)
+        share = {duty for duty, replica in deal(offered).items() if replica == self._id}
+        by_peers = {name for (kind, name), able in reaching(offered).items() if kind == "watch" and able - {self._id}}
+        return live, share, by_peers
 
     def _do(self, duties: set[Duty]) -> None:
         wanted = {(duty, offer.settings): offer for duty, offer in self._offers.items() if duty in duties}

@@ -13,6 +13,8 @@ from nodekeeper.executor.ray.gcs import Gcs
 from nodekeeper.seam.claims import Done, Drain, Failed, Outcome, Retry, Wait, refused
 
 _CONFIRM_SECONDS = 2
+# A notice does not wait long for the GCS at first: another connection, or another replica, may get through.
+_HASTY_TRIES, _HASTY_SECONDS = 2, 4
 
 
 async def drain_or_stop(job: Job, drain: Drain) -> Outcome:
@@ -29,7 +31,8 @@ async def drain_or_stop(job: Job, drain: Drain) -> Outcome:
 
 async def _carry_out(job: Job, drain: Drain, gcs: Gcs) -> Outcome:
     node_id, deadline = drain.node_id, drain.deadline
-    node = (await gcs.state()).node(node_id)
+    hasty = job.ticket.urgent and job.claim.failures < _HASTY_TRIES
+    node = (await (gcs.state_within(_HASTY_SECONDS) if hasty else gcs.state())).node(node_id)
     if node is None and not drain.call_sent:
         return Failed("unknown_node", f"The GCS does not know the node {node_id or '(no ray_node_id was given)'}.")
     if node is None or node.status == "DEAD":

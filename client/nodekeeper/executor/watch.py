@@ -168,6 +168,7 @@ class Watch:
         ):
             self._last = last
             return last.orders
+        record = self._orders.record
         try:
             self._orders = await self._kit.desk.exchange(sighting)
         except Exception:
@@ -175,7 +176,7 @@ class Watch:
             self._tell_all_again()
             raise
         self._last = _Exchange(sighting.head, sighting.verdict, self._orders, now)
-        if not self._orders.stored:
+        if not self._orders.stored or record not in ("", self._orders.record):
             self._tell_all_again()
         self._first_look &= not (self._orders.slot and self._orders.slot.accounted_for)
         return self._orders

@@ -133,3 +133,5 @@ class Orders:
     notices_taken: list[str] = field(default_factory=list)
     # False if the service did not store the sighting, as for a cluster that was removed.
     stored: bool = True
+    # It changes when the service may have lost what it was told, as after a restore.
+    record: str = ""

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from service.database import engine
+from service.database import postgres
 from service.database.bulk import insert_rows, save_differences
 from service.database.change import View
 from service.database.engine import Database
@@ -45,7 +45,7 @@ def test_whatever_differs_is_read_back_exactly(database_url):
 
 
 def test_postgresql_plans_freely_and_a_plan_does_not_outlive_the_small_table_that_it_was_for(postgres_url, monkeypatch):
-    monkeypatch.setattr(engine, "_PLAN_SECONDS", 0)
+    monkeypatch.setattr(postgres, "_PLAN_SECONDS", 0)
     database = Database(postgres_url)
 
     def add(numbers):

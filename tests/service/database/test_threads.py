@@ -84,6 +84,7 @@ def test_work_that_fails_or_is_given_up_frees_its_place(endless_turns, stuck):
 def test_a_preemption_is_not_held_up_by_its_own_clusters_wait_for_a_turn(endless_turns, stuck, postgres_url):
     async def scenario():
         store, done = Store(Database(postgres_url), Config()), []
+        await store.write("first", lambda _: None)
         waiting = await started(*(store.write(f"other-{number}", lambda _: stuck.wait()) for number in range(8)))
         waiting += await started(store.write("prod", lambda _: done.append("update")))
         await store.write("prod", lambda _: done.append("notice"), priority="preemption")
@@ -102,7 +103,7 @@ def test_more_writes_run_at_once_when_the_database_is_far(
 ):
     async def scenario():
         store, inside = Store(Database(postgres_url), Config()), []
-        await store.query(lambda _: None)
+        await store.write("first", lambda _: None)
         assert 0 < store.database.round_trip_seconds < 5
         fixed = property(lambda _: round_trip, lambda *_: None)
         monkeypatch.setattr(Database, "round_trip_seconds", fixed, raising=False)

@@ -42,6 +42,8 @@ def protos() -> Any:
 class GcsChannel:
     def __init__(self, access: GcsAccess) -> None:
         self.access = access
+        # After a partition, TCP may take as long again to resume a connection. A new one is made instead.
+        self.stalled = False
         grpc, tls = protos().grpc, access.tls
         if tls is None:
             self.grpc = grpc.aio.insecure_channel(access.address, _OPTIONS)
@@ -49,6 +51,10 @@ class GcsChannel:
         files = [path.read_bytes() if path else None for path in (tls.ca_file, tls.key_file, tls.cert_file)]
         name = (("grpc.ssl_target_name_override", tls.server_name),) if tls.server_name else ()
         self.grpc = grpc.aio.secure_channel(access.address, grpc.ssl_channel_credentials(*files), _OPTIONS + name)
+
+    def silence(self) -> GcsError:
+        self.stalled = True
+        return GcsError("gcs_unreachable", f"The GCS at {self.access.address} does not answer (DEADLINE_EXCEEDED).")
 
     async def call(self, method: Any, request: Any) -> Any:
         grpc, address = protos().grpc, self.access.address
@@ -65,6 +71,8 @@ class GcsChannel:
             status = error.code().name
         if status in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
             raise GcsError("gcs_unauthenticated", f"The GCS at {address} refused our token; check ray_token_file.")
-        if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"):
+        if status == "DEADLINE_EXCEEDED":
+            raise self.silence()
+        if status in ("UNAVAILABLE", "CANCELLED"):
             raise GcsError("gcs_unreachable", f"The GCS at {address} does not answer ({status}).")
         raise GcsError("gcs_error", f"The GCS at {address} answered {status}.")

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+from nodekeeper.base.background import timeout
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.channel import GcsChannel, GcsError, protos
 from nodekeeper.executor.ray.constraint import constraint_message, read_constraints, read_slot
@@ -98,8 +99,9 @@ class ClusterState:
 
 
 class Gcs:
-    def __init__(self, access: GcsAccess) -> None:
-        self.channel = GcsChannel(access)
+    def __init__(self, access: GcsAccess, note_reach: Callable[[bool], None] = lambda _: None) -> None:
+        """`note_reach` is told whether each reading of the state got through."""
+        self.channel, self.note_reach = GcsChannel(access), note_reach
         self._messages = protos().autoscaler_pb2
         self._autoscaler = protos().autoscaler_pb2_grpc.AutoscalerStateServiceStub(self.channel.grpc)
         self._nodes = protos().gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel.grpc)
@@ -110,6 +112,14 @@ class Gcs:
 
     def namespace(self, name: str) -> Namespace:
         return Namespace(self.channel, name)
+
+    async def state_within(self, seconds: float) -> ClusterState:
+        try:
+            async with timeout(seconds):
+                return await self.state()
+        except TimeoutError:
+            self.note_reach(False)
+            raise self.channel.silence() from None
 
     async def state(self) -> ClusterState:
         """A state read after this call began. Callers that arrive together share one read."""
@@ -124,7 +134,12 @@ class Gcs:
             await asyncio.wait([self._current_read], timeout=1)
         self._current_read, self._next_read = self._next_read, None
         request = self._messages.GetClusterResourceStateRequest()
-        reply = await self.channel.call(self._autoscaler.GetClusterResourceState, request)
+        try:
+            reply = await self.channel.call(self._autoscaler.GetClusterResourceState, request)
+        except GcsError:
+            self.note_reach(False)
+            raise
+        self.note_reach(True)
         self.owners.meet_session(reply.cluster_resource_state.cluster_session_name)
         return ClusterState(reply.cluster_resource_state)
 
@@ -217,15 +232,23 @@ class Gcs:
 class GcsPool:
     def __init__(self) -> None:
         self._open: dict[str, Gcs] = {}
+        # The clusters whose GCS has failed its latest reading. It is replaced, not changed, as threads read it.
+        self.cut_off: set[str] = set()
 
     async def get(self, cluster: str, access: GcsAccess) -> Gcs:
         if not self._open:
             await asyncio.to_thread(protos)
         gcs = self._open.get(cluster)
         # After a reload, calls under way finish on the old channel, which closes when it is collected.
-        if gcs is None or gcs.channel.access is not access:
-            gcs = self._open[cluster] = Gcs(access)
+        if gcs is None or gcs.channel.access is not access or gcs.channel.stalled:
+            if gcs is not None:
+                gcs.note_reach = lambda _: None
+            gcs = self._open[cluster] = Gcs(access, partial(self._note_reach, cluster))
         return gcs
+
+    def _note_reach(self, cluster: str, reached: bool) -> None:
+        if reached == (cluster in self.cut_off):
+            self.cut_off = self.cut_off ^ {cluster}
 
     async def close(self) -> None:
         for gcs in self._open.values():

@@ -1,0 +1,49 @@
+"""What this replica leaves to its peers, because its config or its way to a GCS does not let it do the work."""
+
+import time
+from collections.abc import Callable
+
+from nodekeeper.seam.claims import Failed, Ticket
+from service.clusters.capabilities import Capabilities
+from service.clusters.peers import workers_differ_on
+from service.database.change import Change
+from service.operations.records import load_operations
+from service.operations.rules import Lane
+
+# Failures that a replica with another config might not have.
+_OF_THE_CONFIG = (
+    "not_configured",
+    "gcs_unauthenticated",
+    "unknown_node",
+    "head_moved",
+    "left_to_ray",
+    "address_not_allowed",
+    "ssh_login_refused",
+)
+# If every replica has done nothing but pass an operation on for this long, none can do it.
+_REFERRAL_SECONDS = 30
+
+
+class Referrals:
+    def __init__(self, only_peers_reach: Callable[[str], bool], stand_back_seconds: float) -> None:
+        """`only_peers_reach` says of a cluster that another replica can call its GCS, and this one cannot."""
+        self._only_peers_reach, self._stand_back_seconds = only_peers_reach, stand_back_seconds
+        self._standing_back: dict[tuple[str, Lane], float] = {}
+
+    def leaves(self, cluster: str, lane: Lane) -> bool:
+        if time.monotonic() < self._standing_back.get((cluster, lane), 0):
+            return True
+        return lane != "install" and self._only_peers_reach(cluster)
+
+    def refer(self, change: Change, ticket: Ticket, failure: Failed) -> float | None:
+        """If a peer should try in our place, since when the operation has been passed around."""
+        if failure.code not in _OF_THE_CONFIG or Capabilities(change).by_agent:
+            return None
+        refused_only_us = failure.code == "gcs_unauthenticated" and self._only_peers_reach(change.cluster)
+        if not (refused_only_us or workers_differ_on(change.db, change.now, change.cluster)):
+            return None
+        for operation in load_operations(change, [ticket.operation_id]):
+            if change.now - (since := operation.referred_at or change.now) < _REFERRAL_SECONDS:
+                self._standing_back[change.cluster, operation.lane] = time.monotonic() + self._stand_back_seconds
+                return since
+        return None
