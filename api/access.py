@@ -39,9 +39,12 @@ def bearer_token(headers: Headers) -> str | None:
 
 async def identify(headers: Headers, store: Store, any_host: bool) -> Caller:
     settings = store.settings
-    if not settings.tokens:
+    if not settings.needs_token:
         _refuse_web_pages(headers, settings, any_host)
         return _ANYONE
+    if not settings.tokens:
+        detail = "Authorization: the last token was removed; add one to the config and reload, or restart the service."
+        raise ServiceError(Code.UNAUTHENTICATED, detail)
     if (secret := bearer_token(headers)) is None:
         raise ServiceError(Code.UNAUTHENTICATED, "Authorization: send the header `Authorization: Bearer TOKEN`.")
     # Only digests are compared, so the time that this takes says nothing about a token.

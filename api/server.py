@@ -24,6 +24,7 @@ from service.database.engine import Database
 from service.database.migration import migrate
 from service.database.store import Store
 from service.errors import DatabaseUnavailable, SetupError
+from service.events.embargoes import forget_gone
 from service.runtime import Runtime
 
 log = structlog.get_logger()
@@ -65,7 +66,15 @@ def run(settings: Settings, *, http: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     if settings.tls_key_file and not settings.tls_cert_file:
         raise SetupError("--tls-key-file needs --tls-cert-file")
-    config = _load(settings, http)
+    config = settings.load_config()
+    if http and not (config.tokens or is_loopback(settings.host) or settings.allow_unauthenticated):
+        raise SetupError(
+            f"refusing to serve {settings.host} without tokens, as anyone who can reach it could stop your nodes. "
+            "Add one to the config (`nodekeeper token`), set NODEKEEPER_TOKEN, or pass --allow-unauthenticated"
+        )
+    if not http and settings.config is None:
+        log.warning("config_note", note="this worker has no --config, so it can do no install, drain or stop")
+    _log_notes(config)
     listener = _listen(settings) if http else None
     database = Database(settings.database_url)
     migrate(database, _DATABASE_PATIENCE_SECONDS if database.is_postgres else 0)
@@ -78,18 +87,19 @@ def run(settings: Settings, *, http: bool) -> None:
         raise SetupError(f"cannot write to the database {database}: {error.cause}") from None
 
 
-def _load(settings: Settings, http: bool) -> Config:
-    config = settings.load_config()
-    if http and not (config.tokens or is_loopback(settings.host) or settings.allow_unauthenticated):
-        raise SetupError(
-            f"refusing to serve {settings.host} without tokens, as anyone who can reach it could stop your nodes. "
-            "Add one to the config (`nodekeeper token`), set NODEKEEPER_TOKEN, or pass --allow-unauthenticated"
-        )
-    if not http and settings.config is None:
-        log.warning("config_note", note="this worker has no --config, so it can do no install, drain or stop")
+async def reconfigure(runtime: Runtime, config: Config) -> None:
+    """What a reload does, and a start does not."""
+    config.follow(runtime.store.settings)
+    _log_notes(config)
+    # First, so that a reload that fails has changed no settings.
+    if config.webhooks:
+        await runtime.store.write_shared(lambda db: forget_gone(db, config.webhooks))
+    await runtime.configure(config)
+
+
+def _log_notes(config: Config) -> None:
     for note in config_notes(config):
         log.warning("config_note", note=note)
-    return config
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -132,8 +142,8 @@ async def _main(
     async def reload() -> None:
         try:
             async with one_reload:
-                config = await asyncio.to_thread(_load, settings, server is not None)
-                await runtime.configure(config)
+                config = await asyncio.to_thread(settings.load_config)
+                await reconfigure(runtime, config)
         except (SetupError, DatabaseUnavailable) as error:
             log.error("reload_failed", error=str(error), kept="the old config")
         else:

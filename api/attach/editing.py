@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from api.attach.splicing import splice
+from service.config.scalars import DatelessLoader
 from service.config.yaml_text import describe_error, read_text, refuse_repeated_keys
 from service.errors import SetupError
 
@@ -65,4 +66,4 @@ def edit_file(path: Path, edit: Callable[[Any, Changes], bool]) -> tuple[str, Ch
 
 def _documents(text: str) -> list[Any]:
     """Through JSON, which leaves no part shared."""
-    return list(json.loads(json.dumps(list(yaml.safe_load_all(text)), default=str, skipkeys=True)))
+    return list(json.loads(json.dumps(list(yaml.load_all(text, DatelessLoader)), default=str, skipkeys=True)))

@@ -4,6 +4,7 @@ The libraries that load and dump with comments drop some, such as those in Ray's
 """
 
 import json
+import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,13 @@ import yaml
 
 # From where to where, and what goes there.
 _Edit = tuple[int, int, str]
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the words that are text to PyYAML, but a number or a truth value to Kubernetes."""
+
+
+_Dumper.add_implicit_resolver("!not-text", re.compile(r"(?i)(?:[yn]|0o[0-7]+|[-+]?[0-9._]+(?:e[-+]?[0-9]+)?)$"), None)
 
 
 @dataclass
@@ -163,7 +171,7 @@ def _column(text: str, place: int) -> int:
 
 def _block(value: Any, column: int) -> str:
     """Starts with a line break."""
-    written = yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=float("inf"))
+    written = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=float("inf"))
     return "\n" + textwrap.indent(written.rstrip("\n"), " " * column)
 
 

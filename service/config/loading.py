@@ -13,6 +13,8 @@ from pydantic_core import ErrorDetails
 from service.config.exposure import refuse_exposure
 from service.config.model import ClusterConfig, Config, Token
 from service.config.ray_file import load_ray_file
+from service.config.scalars import TextLoader
+from service.config.scope_notes import scope_notes
 from service.config.yaml_text import read_yaml
 from service.errors import SetupError, explain, field_path
 
@@ -60,13 +62,13 @@ def config_notes(config: Config) -> list[str]:
             notes += [f"{key}.ray_config: {note}" for note in cluster.ray_file.notes]
             if cluster.install.commands:
                 notes.append(f"{key}.install.commands replaces the install steps of ray_config")
-    return notes
+    return [*notes, *scope_notes(config)]
 
 
 def _read(path: Path) -> Config:
     folder = path.absolute().parent
     try:
-        config = Config.model_validate(read_yaml(path), context={"folder": folder})
+        config = Config.model_validate(read_yaml(path, TextLoader), context={"folder": folder})
     except ValidationError as error:
         raise SetupError("\n".join(f"{path}: {_describe(item)}" for item in error.errors())) from None
     for key, cluster in config.sections():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -18,8 +18,10 @@ from pydantic import (
     Field,
     HttpUrl,
     IPvAnyNetwork,
+    ModelWrapValidatorHandler,
     PrivateAttr,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -27,6 +29,7 @@ from schemas.clusters import AutoscalerReport, Caller, Mode, NodeCount, Role
 from schemas.events import EventType
 from schemas.fields import NO_NUL, NOT_BOOLEAN, Amount, Name, Seconds
 from schemas.steering import Market
+from service.config.scalars import Blank, read_number
 
 
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
@@ -52,7 +55,7 @@ def _digest(value: str) -> str:
 
 
 def _budget(value: Any) -> str:
-    found = re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(value).strip())
+    found = re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(read_number(value)).strip())
     if not found or float(found[2] or 0) > 100:
         raise ValueError('must be a count, such as 2, or a percentage, such as "10%"')
     return found[0].replace(" ", "")
@@ -67,8 +70,11 @@ def _event_pattern(pattern: str) -> str:
 def _command(value: Any) -> Any:
     if isinstance(value, dict):
         raise ValueError("YAML read this command as a mapping because it contains ': '; put it in quotes")
-    # `true` and `false` are commands as well as YAML booleans.
-    return str(value).lower() if isinstance(value, bool) else value
+    return value
+
+
+def _takes_number(annotation: Any) -> bool:
+    return annotation in (int, float) or any(map(_takes_number, get_args(annotation)))
 
 
 _ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -87,43 +93,57 @@ _PRIVATE_NETWORKS = [
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    # Lists that narrow what is allowed. Commenting out the last entry of one must not allow everything.
+    scopes: ClassVar[tuple[str, ...]] = ()
+    _defaulted: frozenset[str] = PrivateAttr(frozenset())
 
-    @model_validator(mode="before")
+    @property
+    def defaulted(self) -> frozenset[str]:
+        """The keys that the file has with no value, and that got their default."""
+        return self._defaulted
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _empty_means_default(cls, value: Any) -> Any:
-        """YAML reads a key with nothing under it as null. Keys named `x-...` only hold anchors."""
-        if value is None:
-            return {}
+    def _empty_means_default(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Keys named `x-...` only hold anchors."""
         if not isinstance(value, dict):
+            return validate({} if value in (None, Blank.BLANK) else value)
+        given = {key: item for key, item in value.items() if not str(key).startswith("x-")}
+        given |= {key: [] for key in cls.scopes if given.get(key) is Blank.BLANK}
+        empty = frozenset(key for key in given.keys() & cls.model_fields if given[key] in (None, Blank.BLANK))
+        section = validate({key: item for key, item in given.items() if key not in empty})
+        section._defaulted = empty
+        return section
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _numbers_from_text(cls, value: Any, info: ValidationInfo) -> Any:
+        if not _takes_number(cls.model_fields[info.field_name or ""].annotation):
             return value
-        return {
-            key: item
-            for key, item in value.items()
-            if not str(key).startswith("x-") and (item is not None or key not in cls.model_fields)
-        }
+        if isinstance(value, dict):
+            return {name: read_number(amount) for name, amount in value.items()}
+        return read_number(value)
 
 
 class Token(Section):
+    scopes = ("clusters", "cluster_patterns")
+
     name: Name
     role: Role = "read"
     clusters: Names | None = None
     cluster_patterns: Names | None = None
     sha256: Annotated[str, AfterValidator(_digest)]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _no_patterns_match_nothing(cls, value: Any) -> Any:
-        """Commenting out the last pattern must not give the token every cluster."""
-        emptied = isinstance(value, dict) and value.get("cluster_patterns", ...) is None
-        return {**value, "cluster_patterns": []} if emptied else value
-
     @cached_property
     def caller(self) -> Caller:
-        clusters = self.clusters if self.cluster_patterns is None else self.clusters or []
+        by_pattern = self.cluster_patterns is not None or "cluster_patterns" in self.defaulted
+        clusters = self.clusters or [] if by_pattern else self.clusters
         return Caller(name=self.name, role=self.role, clusters=clusters, cluster_patterns=self.cluster_patterns or [])
 
 
 class Ssh(Section):
+    scopes = ("allowed_networks",)
+
     user: Name | None = None
     key_file: File | None = None
     port: Annotated[int, Field(ge=1, le=65535), NOT_BOOLEAN] = 22
@@ -254,6 +274,8 @@ class ClusterConfig(Section):
 
 
 class Webhook(Section):
+    scopes = ("clusters",)
+
     name: Name
     url: HttpUrl
     events: Annotated[list[Annotated[str, AfterValidator(_event_pattern)]], _ONE_OR_MANY] = [
@@ -294,6 +316,7 @@ class Config(Section):
     webhooks: list[Webhook] = []
     clusters: dict[Name, ClusterConfig] = {}
     cluster_patterns: dict[Name, ClusterConfig] = {}
+    _was_closed: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _entries_are_distinct(self) -> Self:
@@ -312,6 +335,14 @@ class Config(Section):
                     "under `clusters`, or let its head run the agent"
                 )
         return self
+
+    @property
+    def needs_token(self) -> bool:
+        return bool(self.tokens) or self._was_closed
+
+    def follow(self, previous: "Config") -> None:
+        """On a reload. Revoking the last token must not make everyone an admin."""
+        self._was_closed = previous.needs_token
 
     def sections(self) -> Iterator[tuple[str, ClusterConfig]]:
         """The clusters and the patterns, each with its key in the file."""

@@ -11,6 +11,7 @@ from typing import Any
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.steering import Market
 from service.config.model import ClusterConfig, RayFile
+from service.config.scalars import RaysLoader
 from service.config.yaml_text import read_yaml
 from service.errors import SetupError
 
@@ -29,7 +30,7 @@ def _quieten_ray() -> None:
 
 
 def load_ray_file(path: Path, cluster: ClusterConfig) -> RayFile:
-    given = read_yaml(path)
+    given = read_yaml(path, RaysLoader)
     if not isinstance(given, dict) or not isinstance(given.get("provider"), dict):
         raise SetupError(f"{path} is not a `ray up` file: it has no `provider` section")
     for key in ("min_workers", "max_workers"):
@@ -44,7 +45,8 @@ def load_ray_file(path: Path, cluster: ClusterConfig) -> RayFile:
     except Exception as error:
         place = ".".join(map(str, getattr(error, "absolute_path", ())))
         what = f"the key {error} is missing" if isinstance(error, KeyError) else getattr(error, "message", error)
-        raise SetupError(f"Ray refuses {path}: {place + ': ' if place else ''}{str(what)[:300]}") from None
+        fix = "; put it in quotes" * (getattr(error, "validator_value", None) == "string")
+        raise SetupError(f"Ray refuses {path}: {place + ': ' if place else ''}{str(what)[:300]}{fix}") from None
     content = autoscaling.get_raw_config_mutable()
     sources = _resolve_sources(content, path.parent)
     notes = [] if cluster.runner == "local" else _resolve_login(content, path.parent, cluster)

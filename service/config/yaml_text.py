@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from service.config.scalars import RaysLoader
 from service.errors import SetupError
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
@@ -25,25 +26,25 @@ def read_text(path: Path) -> str:
         raise SetupError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, loader: type[RaysLoader]) -> Any:
     text = read_text(path)
     # Text pasted from a web page is often indented with no-break spaces.
     text = re.sub(r"(?m)^[ \xa0]+", lambda found: " " * len(found[0]), re.sub(r"\r\n?", "\n", text))
     try:
-        return _parse(text)
+        return _parse(text, loader)
     except yaml.YAMLError as error:
         first_error = error
     # YAML forbids tabs between tokens. They are replaced only now, as a script may need its own.
     # Among spaces, too wide a guess at a tab's width fails to parse, where too narrow a one may misread.
     for width in (8, 4, 2) if "\t" in text else ():
         with suppress(yaml.YAMLError):
-            return _parse(_without_tabs(text, width))
+            return _parse(_without_tabs(text, width), loader)
     raise SetupError(describe_error(path, first_error))
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, loader: type[RaysLoader]) -> Any:
     refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader), set())
-    return yaml.safe_load(text)
+    return yaml.load(text, loader)
 
 
 def _without_tabs(text: str, width: int) -> str:

@@ -21,6 +21,8 @@ class Delivery(Fact):
 
     cursor: int | None = None
     failures: int = 0
+    # Those of the failures that blamed the message.
+    refusals: int = 0
     failing_since: float | None = None
     error: str = ""
 

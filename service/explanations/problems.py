@@ -21,6 +21,7 @@ from service.database.change import View
 from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
 from service.demand.sums import read_sums
+from service.events.embargoes import Embargo
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import CHECK_CLOUD, survey_overdue
@@ -184,10 +185,20 @@ def _stuck_groups(survey: Survey) -> None:
 
 
 def _failing_webhooks(survey: Survey) -> None:
-    for hook in hooks_for(survey.view.settings.webhooks, survey.view.cluster):
-        delivery = Delivery.load(survey.view, hook.name)
-        if delivery.failing_since is not None and delivery.failures >= 3:
+    view = survey.view
+    for hook in hooks_for(view.settings.webhooks, view.cluster):
+        delivery, embargo = Delivery.load(view, hook.name), Embargo.seen_from(view, hook)
+        if embargo.is_gone(hook):
+            detail = f"The webhook {hook.name} answered 410: its address is gone, and is no longer called."
+            remedy = (
+                "Give it a new url and reload the config; a reload alone tries the same one again. "
+                f"Its events wait in order, for {view.settings.retention.days:g} days (retention.days)."
+            )
+            survey.add("webhook_failing", embargo.gone_since, detail, remedy)
+        elif delivery.failing_since is not None and delivery.failures >= _FAILURES:
             detail = f"The webhook {hook.name} has failed {delivery.failures} times in a row: {delivery.error}."
+            if view.now < embargo.paused_until:
+                detail += f" It asked for no calls until {format_time(embargo.paused_until)}."
             survey.add("webhook_failing", delivery.failing_since, detail, "Check its url. Its events wait in order.")
 
 

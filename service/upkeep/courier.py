@@ -17,6 +17,7 @@ from service.database.store import Store
 from service.errors import ServiceError
 from service.events.queries import events_after
 from service.events.webhooks import Delivery, clusters_behind, hooks_for, message
+from service.upkeep.webhook_gate import Gate
 
 log = structlog.get_logger()
 _PAGE = 500
@@ -34,7 +35,7 @@ class Courier:
     """A cluster has a task only while it has events to deliver."""
 
     def __init__(self, store: Store, hook: Webhook) -> None:
-        self._store, self._hook = store, hook
+        self._store, self._hook, self._gate = store, hook, Gate(store, hook)
         # Clusters that have had news since their feed was last read.
         self._news: set[str] = set()
         # When all clusters are next checked, in case a wake-up was missed.
@@ -115,24 +116,34 @@ class Courier:
 
     async def _try(self, cluster: str, delivery: Delivery, event: Event, message_id: str) -> bool:
         """Returns whether we are done with the event."""
-        status = None
-        try:
-            async with self._calls, asyncio.timeout(_TIMEOUT_SECONDS):
-                body, headers = message(self._hook, cluster, event, message_id, self._store.clock())
-                async with self._http.stream("POST", str(self._hook.url), content=body, headers=headers) as response:
-                    if response.is_success:
-                        return True
-                    status = response.status_code
-            delivery.error = f"it answered {status}"
-        except (httpx.HTTPError, OSError) as error:
-            # Only the kind of error: its text may hold the URL, which for Slack is the secret.
-            delivery.error = type(error).__name__
+        async with self._calls:
+            await self._gate.wait_until_open()
+            try:
+                response = await self._post(cluster, event, message_id)
+            except (httpx.HTTPError, OSError) as error:
+                # Only the kind of error: its text may hold the URL, which for Slack is the secret.
+                delivery.error = type(error).__name__
+            else:
+                if response.is_success:
+                    return True
+                await self._gate.heed(response)
+                delivery.error = f"it answered {response.status_code}"
+                delivery.refusals += response.status_code in _REFUSALS
         delivery.failures += 1
         delivery.failing_since = delivery.failing_since or self._store.clock()
-        skip = status in _REFUSALS and delivery.failures >= _TRIES_WHEN_REFUSED
+        skip = delivery.refusals >= _TRIES_WHEN_REFUSED
         log.warning("webhook_failed", webhook=self._hook.name, event_id=event.id, error=delivery.error, skipped=skip)
         await self._save(cluster, delivery)
         return skip
+
+    async def _post(self, cluster: str, event: Event, message_id: str) -> httpx.Response:
+        """The answer's body is not read."""
+        body, headers = message(self._hook, cluster, event, message_id, self._store.clock())
+        async with (
+            asyncio.timeout(_TIMEOUT_SECONDS),
+            self._http.stream("POST", str(self._hook.url), content=body, headers=headers) as response,
+        ):
+            return response
 
     async def _save(self, cluster: str, delivery: Delivery) -> None:
         await self._store.write(cluster, lambda change: delivery.save(change, self._hook.name))

@@ -315,3 +315,10 @@ def test_the_agent_gets_the_environment_of_ray_start_and_a_name_stays_one_word(a
     assert (
         machine("bash", "-c", commands[3]) == f"a b|1000|--agent|--detach|--url|{URL}|--gcs-port|6380|--cluster|{name}|"
     )
+
+
+@pytest.mark.parametrize("name", ["089", "1e3", "y"])
+def test_words_that_only_look_like_numbers_or_dates_stay_text_for_kubernetes(attach, name):
+    labelled = "metadata: {name: a, labels: {reviewed: 2026-25-12, cuda: 12.10}}"
+    text, _ = attach(manifest().replace("metadata: {name: a}", labelled), "--cluster", name)
+    assert labelled in text and f"value: '{name}'" in text

@@ -192,3 +192,19 @@ def test_tls_for_serving_and_for_the_gcs(tmp_path, database_url, request):
     eventually(lambda: gcs.bundles() == [({"GPU": 1}, 1)])
     with Client(service.url, retries=0) as client, pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
         client.get_health()
+
+
+@sqlite_only
+def test_a_reload_that_removes_the_last_token_revokes_it_and_lets_nobody_in(spawn):
+    service = spawn({}, config={"tokens": [token_entry("secret", "read")]}, token="secret")
+
+    def reload(text):
+        before = service.log().count('"reloaded"')
+        service.config_file.write_text(f"clusters: {{prod: }}\n{text}")
+        service.process.send_signal(signal.SIGHUP)
+        eventually(lambda: service.log().count('"reloaded"') > before)
+        return [service.http.get("/demand", headers=own).status_code for own in ({}, {"Authorization": ""})]
+
+    assert reload("tokens:") == reload("") == [401, 401]
+    assert "the last one was removed" in service.log()
+    assert reload(f"tokens: [{json.dumps(token_entry('secret', 'read'))}]") == [200, 401]

@@ -14,7 +14,7 @@ import httpx
 import uvloop
 import yaml
 
-from api.server import HttpServer
+from api.server import HttpServer, reconfigure
 from api.settings import Settings
 from nodekeeper import Client
 from service.config.loading import load_config, token_digest
@@ -121,7 +121,7 @@ class ThreadService(Service):
 
     def reload(self, config):
         self.write_config(config)
-        self.run(self.runtime.configure(load_config(self.config_file)))
+        self.run(reconfigure(self.runtime, load_config(self.config_file)))
 
     def write(self, work, cluster=CLUSTER):
         return self.run(self.store.write(cluster, work))

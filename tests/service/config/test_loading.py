@@ -4,7 +4,7 @@ import pytest
 
 from nodekeeper.base.secret_files import read_secret
 from service.config import model
-from service.config.loading import load_config
+from service.config.loading import config_notes, load_config
 from service.errors import SetupError
 from tests.rigs.service import ROOT
 
@@ -69,6 +69,7 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, form):
         ("webhooks: [{name: a, url: 'http://127.0.0.1/', events: [operation.fail]}]", "matches no event type"),
         ("clusters:\n  a: {}\n  a: {}", "line 3: not valid YAML: the key 'a' appears twice"),
         ("clusters: [hunter2-secret", "not valid YAML"),
+        ("clusters: {prod: {max_workers: yes}}", "max_workers: must be a valid integer"),
         ("- a list", "must be an object"),
     ],
 )
@@ -76,6 +77,80 @@ def test_an_error_names_the_key_and_the_fix_and_repeats_no_value(tmp_path, text,
     with pytest.raises(SetupError, match=re.escape(message)) as raised:
         load(tmp_path, text)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("word", ["12.10", "012345", "1:30", "1_000", "0x1F", "no", "On", "2026-12-25", "2026-25-12"])
+def test_a_name_or_a_label_keeps_its_text(tmp_path, word):
+    text = """
+x-reviewed: WORD
+tokens: [{name: WORD, clusters: WORD, sha256: DIGEST}]
+clusters:
+  WORD:
+    install: {commands: WORD}
+    node_types:
+      WORD: {pool: WORD, labels: {WORD: WORD}, resources: {WORD: 1}}
+"""
+    config = load(tmp_path, text.replace("WORD", word).replace("DIGEST", "0" * 64))
+    (token,), cluster = config.tokens, config.clusters[word]
+    kind = cluster.node_types[word]
+    assert (token.name, token.clusters, token.sha256, cluster.install.commands) == (word, [word], "0" * 64, [word])
+    assert (kind.pool, kind.labels, kind.resources) == (word, {word: word}, {word: 1})
+
+
+@pytest.mark.parametrize(("word", "number"), [("010", 10), ("1_000", 1000), ("0x10", 16), ("1:30", 90), ("2.0", 2)])
+def test_a_number_may_be_written_in_any_of_yamls_ways_but_is_never_octal(tmp_path, word, number):
+    text = "clusters: {a: {max_workers: N, steering: {enabled: off, spare: {GPU: N}, fallback_after_seconds: N}}}"
+    cluster = load(tmp_path, text.replace("N", word)).clusters["a"]
+    assert (cluster.max_workers, cluster.steering.fallback_after_seconds) == (number, number)
+    assert (cluster.steering.spare, cluster.steering.enabled) == ({"GPU": number}, False)
+
+
+SCOPED = f"""
+tokens:
+  - name: team
+    sha256: {"a" * 64}
+    clusters: VALUE
+      # - prod
+webhooks:
+  - name: chat
+    url: http://127.0.0.1/
+    clusters: VALUE
+      # - prod
+clusters:
+  prod:
+    ssh:
+      allowed_networks: VALUE
+        # - 10.1.0.0/16
+"""
+
+
+def test_a_list_whose_last_entry_is_commented_out_allows_nothing_and_says_so(tmp_path):
+    config = load(tmp_path, SCOPED.replace("VALUE", ""))
+    assert config.tokens[0].caller.clusters == config.webhooks[0].clusters == []
+    assert config.clusters["prod"].ssh.allowed_networks == []
+    token, hook, ssh = config_notes(config)
+    assert "'team' reaches no cluster" in token and "'chat' is sent nothing" in hook and "no node can be" in ssh
+
+
+def test_a_written_null_still_means_the_default_and_is_warned_of(tmp_path):
+    config = load(tmp_path, SCOPED.replace("VALUE", "null"))
+    assert config.tokens[0].caller.clusters is config.webhooks[0].clusters is None
+    assert ["every" in note for note in config_notes(config)] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("tokens:", "every caller is an admin"),
+        ("clusters: {a: {mode: }}", "clusters.a has no value for `mode`, so it is active"),
+        ("clusters: {a: {drains: {budget: }}}", "any number of nodes may leave"),
+        ("clusters: {'a ': {}}", "'a ' is not 'a'"),
+        ("webhooks: [{name: a, url: 'http://127.0.0.1/', secret_file: }]", "not signed"),
+        ("webhooks: [{name: a, url: 'http://127.0.0.1/', clusters: 'a, b'}]", "'a, b', which is not the name"),
+    ],
+)
+def test_a_slip_that_changes_what_is_allowed_is_warned_of(tmp_path, text, note):
+    assert note in "\n".join(config_notes(load(tmp_path, text)))
 
 
 def test_paths_are_relative_to_the_file_and_an_empty_file_is_the_defaults(tmp_path):

@@ -244,3 +244,12 @@ def test_a_type_whose_steps_on_the_head_differ_from_our_copy_is_left_to_ray(serv
         summary = service.client.get_cluster()
         assert list(summary["installs_left_to_ray"]) == expected
         assert ("ray_config_differs" in summary["problems"]) == bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [("12.10", "12.1 is not of type 'string'; put it in quotes"), ("2026-25-12", r"line \d+: .* put it in quotes")],
+)
+def test_a_label_that_ray_would_not_read_as_text_is_refused_with_the_fix(tmp_path, word, message):
+    with pytest.raises(SetupError, match=message):
+        configure(tmp_path, yaml.safe_dump(FILE).replace("market: spot", f"market: {word}").encode())

@@ -2,33 +2,44 @@ import hashlib
 import hmac
 import json
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from service.events.embargoes import pause_asked
+from service.events.webhooks import Delivery
 from tests.rigs.updates import allocated, installing
 from tests.rigs.waiting import eventually
 
 
-@pytest.fixture
-def receiver():
+@contextmanager
+def receiving():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
             (server.accepted if status == 200 else server.refused).append((self.path, self.headers, body))
             self.send_response(status)
+            if server.retry_after:
+                self.send_header("Retry-After", server.retry_after)
             self.end_headers()
 
         def log_message(self, *_):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.status, server.accepted, server.refused = 200, [], []
+    server.status, server.retry_after, server.accepted, server.refused = 200, None, [], []
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as server:
+        yield server
 
 
 def test_webhooks_are_signed_retried_in_order_and_survive_a_restart(serve, receiver, tmp_path):
@@ -74,3 +85,100 @@ def test_events_that_another_process_writes_are_delivered_for_a_cluster_that_is_
     eventually(lambda: receiver.accepted)
     door.http.post(f"{door.url}/v1/clusters/new/instance-updates", json={"updates": allocated("second")})
     eventually(lambda: [json.loads(body)["cluster"] for _, _, body in receiver.accepted] == ["prod", "new"])
+
+
+class Hooked:
+    """Two clusters, and beside the webhook under test a witness at another address, to show that time has passed."""
+
+    def __init__(self, serve, receiver, witness):
+        self.receiver, self.witness = receiver, witness
+        self.hook = {"name": "pager", "url": receiver.url, "events": "instance.*"}
+        hooks = [self.hook, {**self.hook, "name": "witness", "url": witness.url}]
+        self.config, witness.status = {"clusters": {"prod": {}, "other": {}}, "webhooks": hooks}, 500
+        self.service = serve(config=self.config)
+
+    def send(self, name, cluster="prod"):
+        url = f"{self.service.url}/v1/clusters/{cluster}/instance-updates"
+        self.service.http.post(url, json={"updates": allocated(name)}).raise_for_status()
+
+    def assert_no_more_calls(self):
+        calls, witnessed = len(self.receiver.refused), len(self.witness.refused)
+        eventually(lambda: len(self.witness.refused) >= witnessed + 3)
+        assert (len(self.receiver.refused), self.receiver.accepted) == (calls, [])
+
+    def delivered(self):
+        return [json.loads(body)["instance_id"] for _, _, body in self.receiver.accepted]
+
+    def problems(self, cluster="prod"):
+        items = self.service.http.get(f"{self.service.url}/v1/clusters/{cluster}/problems").json()["items"]
+        return [item for item in items if "pager" in item["detail"]]
+
+
+@pytest.fixture
+def hooked(serve, receiver):
+    with receiving() as witness:
+        yield Hooked(serve, receiver, witness)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_retry_after_pauses_every_cluster_through_a_reload_and_a_restart(hooked, receiver, status):
+    receiver.status, receiver.retry_after = status, "600"
+    hooked.send("a")
+    eventually(lambda: hooked.service.write(lambda change: Delivery.load(change, "pager").failures))
+    receiver.status = 200
+    hooked.send("b", "other")
+    hooked.assert_no_more_calls()
+    hooked.service.reload(hooked.config)
+    hooked.service.stop()
+    hooked.service.start()
+    hooked.assert_no_more_calls()
+    hooked.service.advance(600)
+    eventually(lambda: sorted(hooked.delivered()) == ["a", "b"])
+
+
+@pytest.mark.parametrize("remedy", ["reload", "new url", "new events"])
+def test_an_address_that_is_gone_is_left_alone_until_the_operator_acts_and_no_event_is_lost(hooked, receiver, remedy):
+    receiver.status, service = 410, hooked.service
+    hooked.send("a")
+    (problem,) = eventually(lambda: hooked.problems("other"))
+    assert problem["kind"] == "webhook_failing" and "410" in problem["detail"] and "reload" in problem["remedy"]
+    assert all("webhook_failing" in cluster["problems"] for cluster in service.client.list_clusters())
+    receiver.status = 200
+    hooked.send("b")
+    service.stop()
+    service.start()
+    hooked.assert_no_more_calls()
+    assert len(receiver.refused) == 1
+    if remedy == "reload":
+        service.reload(hooked.config)
+    else:
+        hooked.hook.update({"url": f"{receiver.url}/new"} if remedy == "new url" else {"events": "instance.updated"})
+        service.stop()
+        service.write_config(hooked.config)
+        service.start()
+    eventually(lambda: hooked.delivered() == ["a", "b"])
+    assert hooked.problems() == []
+
+
+def test_other_failures_do_not_count_toward_skipping_a_message(serve, receiver):
+    service = serve({}, config={"webhooks": [{"name": "pager", "url": receiver.url, "events": "instance.*"}]})
+    service.write(lambda change: Delivery(cursor=0, failures=4).save(change, "pager"))
+    receiver.status = 400
+    service.send(allocated("a"))
+    eventually(lambda: receiver.refused)
+    receiver.status = 200
+    eventually(lambda: receiver.accepted)
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "date", "seconds"),
+    [
+        ("1.5", "", 1.5),
+        ("999999", "", 3600),
+        ("Thu, 01 Jan 1970 00:20:00 GMT", "", 200),
+        ("Thu, 01 Jan 1970 00:20:00 GMT", "Thu, 01 Jan 1970 00:19:30 GMT", 30),
+        *((useless, "", 0) for useless in ("", "soon", "-5", "nan", "Thu, 01 Jan 1970 00:01:00 GMT")),
+    ],
+)
+def test_retry_after_is_seconds_or_a_date_by_the_receivers_clock(retry_after, date, seconds):
+    assert pause_asked(retry_after, date, now=1000) == seconds

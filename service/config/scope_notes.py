@@ -1,0 +1,67 @@
+"""Warn where an empty key or a stray space makes a config allow more, or less, than it seems to."""
+
+from collections.abc import Iterator
+
+from service.config.model import Config, Section
+
+
+def scope_notes(config: Config) -> Iterator[str]:
+    if config.needs_token and not config.tokens:
+        yield "tokens: the last one was removed, so every caller is refused until one is added or the service restarts"
+    elif not config.tokens and "tokens" in config.defaulted:
+        yield "tokens: has no entry, so every caller is an admin unless NODEKEEPER_TOKEN is set"
+    yield from _tokens(config)
+    yield from _webhooks(config)
+    yield from _clusters(config)
+
+
+def _tokens(config: Config) -> Iterator[str]:
+    for token in config.tokens:
+        place, caller = f"tokens: {token.name!r}", token.caller
+        if caller.clusters is None:
+            yield from _defaults(place, token, clusters="it reaches every cluster")
+        elif not (caller.clusters or caller.cluster_patterns):
+            yield f"{place} reaches no cluster, as its list is empty; for all clusters, take the key out"
+        yield from _defaults(place, token, role="it may read")
+        yield from _stray_spaces(place, [*(caller.clusters or []), *caller.cluster_patterns])
+
+
+def _webhooks(config: Config) -> Iterator[str]:
+    for hook in config.webhooks:
+        place = f"webhooks: {hook.name!r}"
+        if hook.clusters == []:
+            yield f"{place} is sent nothing, as `clusters` is empty; for all clusters, take the key out"
+        for name in hook.clusters or []:
+            if "*" in name or not config.serves(name):
+                yield f"{place} is for {name!r}, which is not the name of a cluster here"
+        yield from _defaults(
+            place,
+            hook,
+            clusters="it is sent the events of every cluster",
+            events="it is sent the default events",
+            secret_file="its messages are not signed",
+        )
+        yield from _stray_spaces(place, hook.clusters or [])
+
+
+def _clusters(config: Config) -> Iterator[str]:
+    yield from _stray_spaces("clusters:", list(config.clusters))
+    yield from _stray_spaces("cluster_patterns:", list(config.cluster_patterns))
+    for key, cluster in config.sections():
+        if not cluster.ssh.allowed_networks:
+            yield f"{key}.ssh.allowed_networks: is empty, so no node can be reached; list the workers' subnet"
+        yield from _defaults(key, cluster, mode="it is active", gcs_tls="the GCS is reached without TLS")
+        yield from _defaults(f"{key}.ssh", cluster.ssh, allowed_networks="every private address is allowed")
+        yield from _defaults(f"{key}.drains", cluster.drains, budget="any number of nodes may leave at once")
+
+
+def _defaults(place: str, section: Section, **effects: str) -> Iterator[str]:
+    for key, effect in effects.items():
+        if key in section.defaulted:
+            yield f"{place} has no value for `{key}`, so {effect}; give it one, or take the key out"
+
+
+def _stray_spaces(place: str, names: list[str]) -> Iterator[str]:
+    for name in names:
+        if name != name.strip():
+            yield f"{place} {name!r} is not {name.strip()!r}; take the space out"
