@@ -19,6 +19,9 @@ from schemas import limits
 
 NO_NUL = r"^[^\x00]*$"
 _YEAR_2200 = 7_258_118_400
+# In 1973. Every span of time that a caller may give is below it, and so is every date written like 20270304.
+_LEAST_UNIX_TIME = 100_000_000
+_TIME_FORMS = "a time like 2026-01-31T12:00:00Z, or Unix seconds like 1769860800"
 # A "+" typed into a query string arrives as a space.
 _LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$")
 
@@ -27,8 +30,15 @@ def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
+def is_too_small_for_time(value: Any) -> bool:
+    try:
+        return 0 < float(value) < _LEAST_UNIX_TIME
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
 def parse_time(value: Any) -> float:
-    """Read an RFC 3339 time, or Unix seconds, as Unix seconds."""
+    """Read an RFC 3339 time, or Unix seconds, as Unix seconds. 0 is let through, as "since always" or "over"."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError("must be a time like 2026-01-31T12:00:00Z")
     seconds: float
@@ -36,8 +46,11 @@ def parse_time(value: Any) -> float:
         seconds = float(value) if isinstance(value, str) else value
     except ValueError:
         seconds = _parse_rfc3339(str(value))
+    else:
+        if is_too_small_for_time(seconds):
+            raise ValueError(f"must be {_TIME_FORMS}; not seconds from now, or a date without dashes")
     if not 0 <= seconds < _YEAR_2200:
-        raise ValueError("must be a time between the years 1970 and 2200")
+        raise ValueError(f"must be between the years 1970 and 2200: {_TIME_FORMS}, not milliseconds")
     return float(seconds)
 
 
@@ -67,6 +80,8 @@ NOT_BOOLEAN = BeforeValidator(_refuse_boolean)
 # Times are Unix seconds everywhere inside the service, and RFC 3339 on the wire.
 Time = Annotated[float, PlainSerializer(format_time, when_used="json"), _DATE_TIME]
 TimeInput = Annotated[float, BeforeValidator(parse_time), _DATE_TIME]
+# Languages that have no null for a number send 0 for one that was not set.
+OccurredAt = Annotated[TimeInput | None, AfterValidator(lambda seconds: seconds or None)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=limits.NAME_LENGTH, pattern=NO_NUL)]
 Reason = Annotated[str, StringConstraints(max_length=limits.REASON_LENGTH, pattern=NO_NUL)]
 Seconds = Annotated[float, Field(gt=0, le=limits.TTL_SECONDS, allow_inf_nan=False), NOT_BOOLEAN]

@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from schemas import limits
-from schemas.fields import NO_NUL, NOT_BOOLEAN, Name, Page, Reply, Time, TimeInput, example
+from schemas.fields import NO_NUL, NOT_BOOLEAN, Name, OccurredAt, Page, Reply, Time, example
 
 # Each is in the order of Ray's enum numbers.
 Status = Literal[
@@ -117,7 +117,7 @@ class InstanceUpdate(_ProtobufMessage):
     host_provider_id: Annotated[str, StringConstraints(max_length=limits.REASON_LENGTH, pattern=NO_NUL)] | None = Field(
         None, description="That machine's `spec.providerID` in Kubernetes."
     )
-    occurred_at: TimeInput | None = Field(None, description="Default: now. At most 300 s ahead.")
+    occurred_at: OccurredAt = Field(None, description="Default: now. At most 300 s ahead.")
     handled: bool | None = Field(None, description="The caller does the install or stop itself.")
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SkipValidation, StrictBool
 
 from schemas import limits
-from schemas.fields import NOT_BOOLEAN, Name, Page, Period, Reason, Reply, Request, Time, TimeInput, example
+from schemas.fields import NOT_BOOLEAN, Name, OccurredAt, Page, Period, Reason, Reply, Request, Time, TimeInput, example
 
 NoticeKind = Literal["preemption", "rebalance", "maintenance"]
 
@@ -16,7 +16,7 @@ class NeutralNotice(Request):
     deadline: TimeInput | None = Field(
         None, description="When the machine goes. Maintenance needs it; a preemption defaults to 120 s."
     )
-    occurred_at: TimeInput | None = None
+    occurred_at: OccurredAt = None
     event_id: Name | None = Field(None, description="Tells several maintenance events of one machine apart.")
     withdrawn: StrictBool = Field(False, description="The cloud has called it off.")
 

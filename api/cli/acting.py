@@ -1,6 +1,5 @@
 """Commands that change something."""
 
-import json
 import re
 import time
 import uuid
@@ -10,6 +9,7 @@ import typer
 
 from api.cli.connection import AsJson, ClusterName, InstanceArgument, Token, Url, connect, find_instance
 from api.cli.output import fail, progress, relative, resources, say, show_json
+from api.cli.pairs import read_bundle, read_selector
 from nodekeeper import Client, Unreachable, types
 
 app = typer.Typer()
@@ -23,18 +23,6 @@ def _duration(text: str) -> float:
     if not found:
         raise typer.BadParameter("give seconds, or a time like 90s, 10m or 2h")
     return float(found[1]) * _SECONDS[found[2]]
-
-
-def _bundle(words: list[str]) -> dict[str, float]:
-    text = " ".join(words).strip()
-    try:
-        if text.startswith("{"):
-            return dict(json.loads(text))
-        pairs = [pair.rpartition("=") for pair in re.sub(r"\s*=\s*", "=", text).replace(",", " ").split()]
-        # Ray's names are case-sensitive, and nobody means a custom resource called "cpu".
-        return {name.upper() if name.lower() in ("cpu", "gpu") else name: float(value) for name, _, value in pairs}
-    except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a bundle like CPU=4 GPU=1") from None
 
 
 @app.command()
@@ -59,11 +47,10 @@ def request(
     if delete:
         client.delete_resource_request(execution_id or fail("--delete needs --id", 2))
         return show_json({"execution_id": execution_id}) if as_json else say(f"Withdrew {execution_id}.")
-    selector = {key: value for key, _, value in (text.partition("=") for text in label or [])}
     shape = {
-        "resources": _bundle(bundle or fail("name a bundle's resources, such as CPU=4 GPU=1", 2)),
+        "resources": read_bundle(bundle or fail("name a bundle's resources, such as CPU=4 GPU=1", 2)),
         "count": count,
-        "label_selector": selector,
+        "label_selector": read_selector(label or []),
     }
     name = execution_id or f"cli-{uuid.uuid4().hex[:8]}"
     stored = client.put_resource_request(name, shapes=[shape], ttl_seconds=ttl, pad=pad, priority=priority, owner=owner)

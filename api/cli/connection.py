@@ -8,7 +8,14 @@ from nodekeeper import ApiError, Client, NodekeeperError
 
 Url = Annotated[str | None, typer.Option(envvar="NODEKEEPER_URL", help="Default: http://127.0.0.1:8600.")]
 ClusterName = Annotated[
-    str | None, typer.Option("--cluster", "-c", envvar="NODEKEEPER_CLUSTER", help="Needed if there are several.")
+    str | None,
+    typer.Option(
+        "--cluster",
+        "-c",
+        envvar="NODEKEEPER_CLUSTER",
+        callback=lambda name: name and name.strip(),
+        help="Needed if there are several.",
+    ),
 ]
 Token = Annotated[str | None, typer.Option(envvar="NODEKEEPER_TOKEN", help="Safer in the environment.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]

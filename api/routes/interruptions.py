@@ -14,7 +14,7 @@ from schemas.operations import Operation
 from service.controls import instances as controls
 from service.interruptions import records
 from service.updates.central_notices import route_notice
-from service.updates.notices import receive
+from service.updates.notices import NoSuchCluster, receive
 
 router, central = router_for("interruptions"), router_for("interruptions", prefix="/v1")
 _DEFAULT_DRAIN, _DEFAULT_PROTECTION = DrainInput.model_validate({}), ProtectionInput.model_validate({})
@@ -34,7 +34,10 @@ async def send_interruption(call: Call, notice: NoticeInput, machine: _Machine =
     """Takes the neutral form, or a notice from AWS, Azure or GCP unchanged. A notice that is late, repeated
     or about someone else's machine is no error: its `outcome` says so.
     """
-    return await call.commit(lambda change: receive(change, notice.root, machine), priority="preemption")
+    try:
+        return await call.commit(lambda change: receive(change, notice.root, machine), priority="preemption")
+    except NoSuchCluster as ignored:
+        return Response(ignored.result.model_dump_json(), call.status, media_type="application/json")
 
 
 @central.post(

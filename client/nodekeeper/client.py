@@ -32,7 +32,9 @@ class Client(Routes):
     ) -> None:
         setting = os.environ.get
         url, token = url or setting("NODEKEEPER_URL"), token or setting("NODEKEEPER_TOKEN")
-        cluster, ca_file = cluster or setting("NODEKEEPER_CLUSTER") or None, ca_file or setting("NODEKEEPER_CA_FILE")
+        # A name that is passed stays exact, so that every cluster that the service lists can be reached.
+        cluster = cluster or setting("NODEKEEPER_CLUSTER", "").strip() or None
+        ca_file = ca_file or setting("NODEKEEPER_CA_FILE")
         # A token that was given is never sent to an address that was only found.
         found = None if url or token else discover()
         if found is None or cluster not in (None, found["cluster"]):

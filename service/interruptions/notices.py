@@ -9,14 +9,16 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Any
 
+import structlog
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from schemas import limits
 from schemas.errors import Code
-from schemas.fields import NO_NUL, Name, parse_time
+from schemas.fields import NO_NUL, Name, is_too_small_for_time, parse_time
 from schemas.interruptions import NeutralNotice, NoticeKind
 from service.errors import invalid, invalid_field
 
+log = structlog.get_logger()
 _AWS_WARNING_SECONDS = 120
 _GCP_WARNING_SECONDS = 30
 _AWS_KINDS: dict[str, NoticeKind] = {
@@ -150,7 +152,7 @@ def read_notices(body: Any, now: float, sender: str | None = None) -> list[Messa
         elif "protoPayload" in body:
             notices = _read_gcp(_GcpEntry.model_validate(body), now)
         else:
-            notices = [_read_neutral(NeutralNotice.model_validate(body), now)]
+            notices = [_read_neutral(NeutralNotice.model_validate(_without_harmless_mistakes(body)), now)]
     except ValidationError as error:
         raise invalid(error.errors()) from None
     if len(notices) > limits.NOTICES_PER_MESSAGE:
@@ -168,12 +170,28 @@ def _open_envelope(message: dict[str, Any]) -> dict[str, Any]:
     raise invalid_field("message.data", "must be a JSON log entry in base64")
 
 
+def _without_harmless_mistakes(body: dict[str, Any]) -> dict[str, Any]:
+    """A notice is not refused for a wrong time if that does not decide when the node goes."""
+    if body.get("withdrawn") or body.get("kind") == "rebalance":
+        spare = "deadline"
+    elif body.get("deadline") is not None:
+        spare = "occurred_at"
+    else:
+        return body
+    if not is_too_small_for_time(body.get(spare)):
+        return body
+    log.warning("notice_time_ignored", field=spare, hint="give a time like 2026-01-31T12:00:00Z, or Unix seconds")
+    return {**body, spare: None}
+
+
 def _read_neutral(notice: NeutralNotice, now: float) -> Message:
     at, deadline = min(notice.occurred_at or now, now), notice.deadline
     if notice.withdrawn:
         return Withdrawal(notice.cloud_instance_id, notice.kind, "neutral", at, notice.event_id)
     if notice.kind == "rebalance":
         deadline = None
+    elif deadline == 0:
+        raise invalid_field("deadline", "must be a time like 2026-01-31T12:00:00Z, not seconds from now")
     elif deadline is None:
         if notice.kind == "maintenance":
             raise invalid_field("deadline", "is required for maintenance: give the time at which it starts")

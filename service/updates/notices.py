@@ -26,8 +26,18 @@ from service.steering.advice import announce_changes
 _Outcome = Literal["accepted", "duplicate", "ignored"]
 
 
+class NoSuchCluster(Exception):
+    """Raised to undo the write, which would create the cluster. The sender still gets its answer."""
+
+    def __init__(self, result: NoticeResult) -> None:
+        self.result = result
+
+
 def receive(change: Change, body: Any, sender: str | None = None) -> NoticeResult:
-    return take_in(change, read_notices(body, change.now, sender))
+    result = take_in(change, read_notices(body, change.now, sender))
+    if change.is_first:
+        raise NoSuchCluster(result)
+    return result
 
 
 def take_in(change: Change, messages: Iterable[Message]) -> NoticeResult:
@@ -73,12 +83,14 @@ def _instances_meant(view: View, message: Notice | Withdrawal) -> list[InstanceR
     return live
 
 
-def _stranger(view: View) -> str:
+def _stranger(change: Change) -> str:
+    if change.is_first:
+        return f"There is no cluster {change.cluster!r} yet, and a notice creates none. Check its name."
     reason = "No instance of this cluster has that cloud instance id or host id."
     latest = select(instances.c.host_id, instances.c.host_instance_id).where(
-        instances.c.cluster == view.cluster, instances.c.status == "RAY_RUNNING"
+        instances.c.cluster == change.cluster, instances.c.status == "RAY_RUNNING"
     )
-    pod = view.db.execute(latest.order_by(instances.c.position.desc()).limit(1)).first()
+    pod = change.db.execute(latest.order_by(instances.c.position.desc()).limit(1)).first()
     if pod and (pod.host_id or "").startswith("ip-") and pod.host_instance_id is None:
         reason += " Its pods' machines are known only by their node names; let the adapter read Kubernetes Nodes."
     return reason

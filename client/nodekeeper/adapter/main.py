@@ -23,6 +23,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--url", help="the service (NODEKEEPER_URL; default: http://127.0.0.1:8600)")
     add(
         "--cluster",
+        type=str.strip,
         default=setting("NODEKEEPER_CLUSTER"),
         help="its name for this cluster (NODEKEEPER_CLUSTER; default: Ray's cluster_name)",
     )

@@ -274,3 +274,29 @@ def test_a_notice_finds_pods_by_the_clouds_name_for_their_node_as_by_its_own(rec
     for name in (machine, node):
         (item,) = recorder.client.send_interruption({"cloud_instance_id": name, "kind": "preemption"})["items"]
         assert item["instance_id"] == "pod"
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"deadline": 120}, {"deadline": "20270304"}, {"deadline": 0}, {"deadline": 1.8e12}, {"occurred_at": 20270304}],
+)
+def test_a_span_or_a_compact_date_is_refused_with_the_form_that_is_wanted(service, mistake):
+    service.send(running("a"))
+    reply = service.http.post("/interruptions", json={"cloud_instance_id": "vm-a", "kind": "preemption", **mistake})
+    (error,) = reply.json()["errors"]
+    assert {error["field"]} == set(mistake) and "2026-01-31T12:00:00Z" in error["message"]
+
+
+def test_a_wrong_time_that_decides_nothing_does_not_cost_the_notice(service):
+    service.send(running("a"), running("b"))
+    assert neutral(service, "preemption", 60, occurred_at=120)["outcome"] == "accepted"
+    assert neutral(service, "rebalance", name="b", deadline=120)["outcome"] == "accepted"
+    times = [parse_time(event["occurred_at"]) for event in service.events("interruption.")]
+    assert times == [pytest.approx(service.now(), abs=600)] * 2
+
+
+def test_a_notice_for_a_cluster_that_does_not_exist_is_ignored_and_creates_none(serve):
+    service = serve(workers=False)
+    answer = neutral(service, "preemption")
+    assert list(service.client.list_clusters()) == []
+    assert answer["outcome"] == "ignored" and "no cluster 'prod'" in answer["reason"]
