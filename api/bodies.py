@@ -4,20 +4,23 @@ import asyncio
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, Request
 
+from api.outlines import check_outline, too_deep
+from api.validation import validate, validate_large
 from schemas import limits
 from schemas.errors import Code
-from service.errors import ServiceError, invalid, invalid_field
+from service.errors import ServiceError, invalid_field
 
 _SMALL_BYTES = 16 * 1024
 _LARGE_BYTES = 1024 * 1024
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
+_FEW_VALUES = 20_000
+_DIGESTED_AT_ONCE = 1_000
 # One thread, so that only one large body at a time is spread out in memory.
 _PARSER = ThreadPoolExecutor(1, "parse")
 
@@ -54,12 +57,31 @@ async def parse_body(raw: bytes, model: type[BaseModel], fingerprint: bool) -> t
 
 
 def _parse(raw: bytes, model: type[BaseModel], fingerprint: bool) -> tuple[BaseModel, str]:
-    value = _decode(raw)
-    try:
-        parsed = model.model_validate(value)
-    except ValidationError as error:
-        raise invalid(error.errors(include_input=False, include_url=False)) from None
-    return parsed, hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest() if fingerprint else ""
+    value, large = _decode(raw), raw.count(b",") > _FEW_VALUES
+    parsed = (validate_large if large else validate)(model, value)
+    if not fingerprint:
+        return parsed, ""
+    digest = hashlib.sha256()
+    for piece in _sorted_json(value) if large else [json.dumps(value, sort_keys=True)]:
+        digest.update(piece.encode())
+    return parsed, digest.hexdigest()
+
+
+def _sorted_json(value: Any) -> Iterator[str]:
+    """What `json.dumps` writes with `sort_keys`, in pieces, so that other threads get to run."""
+    if not (isinstance(value, dict) and value):
+        yield json.dumps(value, sort_keys=True)
+        return
+    for number, (key, member) in enumerate(sorted(value.items())):
+        yield f"{', ' if number else '{'}{json.dumps(key)}: "
+        if isinstance(member, list) and member:
+            for start in range(0, len(member), _DIGESTED_AT_ONCE):
+                yield ", " if start else "["
+                yield json.dumps(member[start : start + _DIGESTED_AT_ONCE], sort_keys=True)[1:-1]
+            yield "]"
+        else:
+            yield json.dumps(member, sort_keys=True)
+    yield "}"
 
 
 def _decode(raw: bytes) -> Any:
@@ -67,7 +89,7 @@ def _decode(raw: bytes) -> Any:
         # Windows tools write a BOM, or UTF-16.
         encoding = json.detect_encoding(raw)
         text = raw.decode(encoding)
-        _check_depth(raw if encoding.startswith("utf-8") else text.encode())
+        check_outline(raw if encoding.startswith("utf-8") else text.encode())
         # This parser lets NaN and lone surrogates through, so that validation can name their field.
         return json.loads(text, object_hook=Interner() if len(raw) > _LARGE_BYTES else None)
     except json.JSONDecodeError as error:
@@ -77,24 +99,8 @@ def _decode(raw: bytes) -> Any:
     except ValueError:
         problem = "a number in it has too many digits"
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     raise invalid_field("body", problem, Code.INVALID_JSON)
-
-
-def _check_depth(raw: bytes) -> None:
-    if raw.count(b"[") + raw.count(b"{") <= limits.JSON_DEPTH:
-        return
-    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
-    brackets = re.sub(rb'"[^"]*"', b"", structure.replace(b'""', b""))
-    # Each pass peels off the innermost level.
-    for _ in range(limits.JSON_DEPTH):
-        brackets = brackets.replace(b"[]", b"")
-    if b"[]" in brackets:
-        raise _too_deep()
-
-
-def _too_deep() -> ServiceError:
-    return invalid_field("body", f"the limit is {limits.JSON_DEPTH} levels of nesting", Code.LIMIT_EXCEEDED)
 
 
 class Interner:
@@ -104,6 +110,8 @@ class Interner:
         self._seen: dict[str, dict[str, Any]] = {}
 
     def __call__(self, value: dict[str, Any]) -> dict[str, Any]:
+        if len(value) > limits.KEYS_PER_SHAPE:
+            return value
         for item in value.values():
             if type(item) not in (int, float):
                 return value

@@ -78,6 +78,10 @@ def _complete(path: str, method: str, operation: dict[str, Any]) -> None:
         roles = " or ".join(f"`{name}`" for name in (role, operation.get("x-also-role")) if name)
         operation["description"] = f"{operation.get('description', '')}\n\nRole: {roles}.".strip()
         codes += _ANY_ROUTE
+    for parameter in operation.get("parameters", []):
+        if (many := parameter["schema"]).get("type") == "array":
+            # A client that was generated for one value goes on sending one.
+            parameter["schema"] = {"anyOf": [many["items"], {"type": "null"}, many]}
     if "{cluster}" in path:
         operation["parameters"] = [
             _CLUSTER,

@@ -1,6 +1,6 @@
 """Path and query parameters that several routes share."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Path, Query
 from pydantic import BeforeValidator
@@ -12,6 +12,11 @@ from service.database.paging import Paging
 CURSOR = r"^[0-9]{1,18}$"
 LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]
+Value = TypeVar("Value")
+AnyOf = Annotated[
+    list[Value],
+    Query(default_factory=list, max_length=limits.FILTER_VALUES, description="Repeat it for any of several."),
+]
 
 
 def path_name(example: str) -> Any:

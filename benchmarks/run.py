@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks import clusters, costs, demand, operations, scale, updates
+from benchmarks import clusters, costs, demand, neighbours, operations, scale, updates
 from benchmarks.agents.fleet import agents
 from benchmarks.measuring import Bench
 from tests.rigs.postgres import Postgres, find_binaries
@@ -25,6 +25,7 @@ ROWS = {
         scale.stalls,
         scale.snapshots,
         scale.bodies,
+        neighbours.neighbours,
         clusters.idle,
         clusters.attached,
         clusters.watches,

@@ -200,7 +200,12 @@ class HistoryEntry(Reply):
 
 
 class InstanceDetail(Instance):
-    history: list[HistoryEntry] = Field(description="Oldest first; the latest 10,000 entries.")
+    history: list[HistoryEntry] = Field(description="Oldest first; the latest 10,000 entries, or about 4 MiB of them.")
+    history_cursor: str | None = Field(
+        None,
+        exclude_if=lambda cursor: cursor is None,
+        description="Only if there are earlier entries. Pass it as `history_cursor` to get those.",
+    )
 
 
 class InstancePage(Page[Instance]):

@@ -2,10 +2,15 @@
 
 BODY_BYTES = 16 * 1024 * 1024
 JSON_DEPTH = 32
+JSON_KEYS = 100_000
+# Each has room for the largest list of bundles.
+JSON_CONTAINERS = 1_100_000
+JSON_ITEMS = 1_500_000
 NAME_LENGTH = 255
 DETAILS_LENGTH = 65_536
 REASON_LENGTH = 1_000
 PAGE_SIZE = 1_000
+FILTER_VALUES = 100
 UPDATES_PER_BATCH = 10_000
 INSTANCES_PER_SNAPSHOT = 50_000
 BUNDLES_PER_REQUEST = 1_000_000
@@ -18,3 +23,9 @@ NODE_TYPES_PER_REPORT = 1_000
 NOTICES_PER_MESSAGE = 1_000
 CLOCK_SKEW_SECONDS = 300
 LONG_POLL_SECONDS = 300
+
+# A page ends with the item that takes it past this much stored text.
+PAGE_BYTES = 4 * 1024 * 1024
+# Each shape of a request becomes several objects, so these pages take far more memory than their text.
+REQUEST_PAGE_BYTES = 512 * 1024
+OWNERS_BYTES = 48 * 1024 * 1024

@@ -41,6 +41,9 @@ def _client_types(document: dict[str, Any]) -> str:
         use_closed_typed_dict=False,
         formatters=[],
     )
+    # Python 3.10 has no NotRequired, and the client does not depend on the package that has.
+    guarded = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    \\g<0>"
+    source = re.sub("from typing_extensions import .*", guarded, re.sub(r"NotRequired\[.*", r'"\g<0>"', source))
     for step in (["check", "--fix-only", "--quiet"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *step, "--stdin-filename", "client/nodekeeper/types.py"]
         source = subprocess.run(ruff, input=source, cwd=ROOT, capture_output=True, text=True, check=True).stdout

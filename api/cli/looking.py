@@ -29,6 +29,7 @@ from nodekeeper import ApiError, Client, NodekeeperError, Unreachable, types
 app = typer.Typer()
 
 _WAITS_SHOWN = 5
+_STEPS_SHOWN = 50
 
 
 @app.command()
@@ -135,8 +136,10 @@ def _show_operations(operations: list[types.Operation], empty: str, title: str) 
 
 @app.command()
 def instances(
-    status: Annotated[str | None, typer.Option(help="Only this status.")] = None,
-    instance_type: Annotated[str | None, typer.Option("--type", help="Only this node type.")] = None,
+    status: Annotated[list[str] | None, typer.Option(help="Only this status; repeat it for several.")] = None,
+    instance_type: Annotated[
+        list[str] | None, typer.Option("--type", help="Only this node type; repeat it for several.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Include those that have ended.")] = False,
     cluster: ClusterName = None,
     url: Url = None,
@@ -167,12 +170,12 @@ def describe(
     """One instance: what holds it, its timeline and its operations."""
     client = connect(url, cluster, token)
     instance_id = find_instance(client, instance)
-    detail, holds = client.get_instance(instance_id), client.get_holds(instance_id)
+    detail, holds = client.get_instance(instance_id, whole_history=as_json), client.get_holds(instance_id)
     operations = list(islice(client.list_operations(instance_id=instance_id, order="newest"), 20))[::-1]
     if as_json:
         return show_json({**detail, "holds": holds["items"], "operations": operations})
     for name, value in detail.items():
-        if name != "history" and value is not None:
+        if name not in ("history", "history_cursor") and value is not None:
             say(f"{name + ':':<23}{value}")
     rows = [(hold["kind"], relative(hold["since"]), relative(hold["until"]), hold["detail"]) for hold in holds["items"]]
     table(("KIND", "SINCE", "UNTIL", "WHAT"), rows, holds["summary"], "Holds")
@@ -182,7 +185,9 @@ def describe(
         (entry["at"][:19] + "Z", entry["status"], span(max(0, end - epoch(entry["at"]))), entry["details"])
         for entry, end in zip(history, ends, strict=False)
     ]
-    table(("AT", "STATUS", "FOR", "DETAILS"), timeline[-50:], "", "Timeline")
+    table(("AT", "STATUS", "FOR", "DETAILS"), timeline[-_STEPS_SHOWN:], "", "Timeline")
+    if len(timeline) > _STEPS_SHOWN or "history_cursor" in detail:
+        say("Earlier steps are left out; --json has them all.")
     return _show_operations(operations, "None.", "Operations")
 
 

@@ -1,5 +1,6 @@
 import asyncio
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from typing import Annotated
 
 import orjson
@@ -19,14 +20,17 @@ from schemas.demand import (
 from schemas.errors import Code
 from schemas.fields import Name
 from service.clusters.facts import Totals
+from service.database.change import View
 from service.demand import requests, sums
-from service.explanations.demand import read_demand
+from service.explanations.demand import read_demand, read_owners
 
 router = router_for("demand")
 ExecutionId = Annotated[Name, path_name("training-job")]
 _REQUEST = "/resource-requests/{execution_id}"
 _COUNTED_INLINE = 200
 _CHUNK_BYTES = 2**18
+# By the name of a flat list: each distinct item, and how often it is there.
+_Repeats = dict[str, list[tuple[bytes, int]]]
 
 
 @router.put(
@@ -80,27 +84,48 @@ async def get_demand(
     owners: Annotated[bool, Query(description="Add who asked for each shape. This reads every request.")] = False,
 ) -> Response:
     """Expiry is exact at every read, and sums are exact to Ray's 0.0001."""
-    if not expand:
-        return await call.reply(lambda view: read_demand(view, owners=owners))
-    demand = await call.read(lambda view: read_demand(view, expand=True, owners=owners))
-    return StreamingResponse(_expanded(demand), media_type="application/json")
+    if expand:
+        start, repeats = await call.read(lambda view: _to_expand(view, owners))
+        return StreamingResponse(_expanded(start, repeats), media_type="application/json")
+    if owners:
+        return Response(
+            await call.read(lambda view: _encoded(view, read_demand(view), owners)), media_type="application/json"
+        )
+    return await call.reply(read_demand)
 
 
-def _expanded(demand: Demand) -> Iterator[bytes]:
-    """Written in pieces, so that a million bundles are never in memory."""
-    shapes = [shape.model_dump(mode="json") for shape in demand.shapes]
-    lists = {"bundles": "resources"}
+def _encoded(view: View, demand: Demand, owners: bool, without: Collection[str] = ()) -> memoryview:
+    if not owners:
+        return memoryview(demand.model_dump_json(exclude={*without}).encode())
+    text, members = bytearray(b'{"shapes":['), deque(read_owners(view))
+    for shape in demand.shapes:
+        fields = shape.model_dump_json(exclude={"owners"}).encode()[:-1]
+        text += b'%b,"owners":{%b}}%b' % (fields, bytes(members.popleft()), b"," if members else b"")
+    text += b"]," + demand.model_dump_json(exclude={"shapes", *without}).encode()[1:]
+    return memoryview(text)
+
+
+def _to_expand(view: View, owners: bool) -> tuple[memoryview, _Repeats]:
+    demand, lists = read_demand(view, expand=True), {"bundles": "resources"}
     if any(shape.label_selector for shape in demand.shapes):
         lists["bundle_label_selectors"] = "label_selector"
-    yield demand.model_dump_json(exclude=set(lists)).encode()[:-1]
-    for name, field in lists.items():
+    shapes = [shape.model_dump(mode="json") for shape in demand.shapes]
+    repeats = {
+        name: [(b"," + orjson.dumps(shape[field]), shape["count"]) for shape in shapes] for name, field in lists.items()
+    }
+    return _encoded(view, demand, owners, without=lists)[:-1], repeats
+
+
+def _expanded(start: memoryview, repeats: _Repeats) -> Iterator[bytes | memoryview]:
+    """Written in pieces, so that a million bundles are never in memory."""
+    yield start
+    for name, items in repeats.items():
         yield f',"{name}":['.encode()
         skip = 1
-        for shape in shapes:
-            item = b"," + orjson.dumps(shape[field])
+        for item, count in items:
             step = max(1, _CHUNK_BYTES // len(item))
-            for done in range(0, shape["count"], step):
-                yield (item * min(step, shape["count"] - done))[skip:]
+            for done in range(0, count, step):
+                yield (item * min(step, count - done))[skip:]
                 skip = 0
         yield b"]"
     yield b"}"

@@ -44,7 +44,8 @@ class Message(RootModel[Body], Generic[Body]):
             raise ValueError(str(error)) from None
         if b"\\u0000" not in text:
             return value
-        return orjson.loads(b"\\\\".join(piece.replace(b"\\u0000", b"\\ufffd") for piece in text.split(b"\\\\")))
+        # An escaped backslash gets another spelling first, as it may stand before the letters u0000.
+        return orjson.loads(text.replace(b"\\\\", b"\\u005c").replace(b"\\u0000", b"\\ufffd"))
 
 
 def _json(content: bytes) -> Response:

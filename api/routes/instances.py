@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from api.calls import Call, router_for, rules
-from api.parameters import InstanceId, Paged
+from api.parameters import CURSOR, AnyOf, InstanceId, Paged
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.instances import BatchResult, InstanceDetail, InstancePage, Snapshot, StatusInput, UpdateBatch
@@ -51,9 +51,9 @@ async def send_snapshot(call: Call, snapshot: Snapshot) -> Response:
 async def list_instances(
     call: Call,
     paging: Paged,
-    status: StatusInput | None = None,
-    instance_type: Name | None = None,
-    cloud_instance_id: Name | None = None,
+    status: AnyOf[StatusInput],
+    instance_type: AnyOf[Name],
+    cloud_instance_id: AnyOf[Name],
     live: Annotated[bool, Query(description="Leave out `TERMINATED` and `ALLOCATION_FAILED`.")] = False,
     include_superseded: bool = False,
 ) -> Response:
@@ -62,5 +62,10 @@ async def list_instances(
 
 
 @router.get("/instances/{instance_id}", response_model=InstanceDetail, summary="Get an instance and its history")
-async def get_instance(call: Call, instance_id: InstanceId) -> Response:
-    return await call.reply(lambda view: queries.describe_instance(view, instance_id))
+async def get_instance(
+    call: Call,
+    instance_id: InstanceId,
+    history_cursor: Annotated[str | None, Query(pattern=CURSOR, description="That of an earlier reply.")] = None,
+) -> Response:
+    cursor = int(history_cursor) if history_cursor else None
+    return await call.reply(lambda view: queries.describe_instance(view, instance_id, cursor))

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Response
 
 from api.calls import Call, router_for, rules
-from api.parameters import LOWER_CASE, Paged, path_name
+from api.parameters import LOWER_CASE, AnyOf, Paged, path_name
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.operations import Kind, Operation, OperationDetail, OperationPage, Origin, State
@@ -19,10 +19,10 @@ OperationId = Annotated[Name, path_name("op-1")]
 async def list_operations(
     call: Call,
     paging: Paged,
-    instance_id: Name | None = None,
-    kind: Annotated[Kind, LOWER_CASE] | None = None,
-    state: Annotated[State, LOWER_CASE] | None = None,
-    origin: Annotated[Origin, LOWER_CASE] | None = None,
+    instance_id: AnyOf[Name],
+    kind: AnyOf[Annotated[Kind, LOWER_CASE]],
+    state: AnyOf[Annotated[State, LOWER_CASE]],
+    origin: AnyOf[Annotated[Origin, LOWER_CASE]],
 ) -> Response:
     wanted = queries.OperationFilter(instance_id, kind, state, origin)
     return await call.reply(lambda view: queries.list_operations(view, wanted, paging))

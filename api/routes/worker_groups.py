@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from api.calls import Call, router_for, rules
-from api.parameters import LOWER_CASE, Paged, path_name
+from api.parameters import LOWER_CASE, AnyOf, Paged, path_name
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.worker_groups import GroupState, WorkerGroup, WorkerGroupInput, WorkerGroupPage
@@ -64,7 +64,5 @@ async def renew_worker_group(call: Call, name: GroupName, group_id: GroupId = No
 
 
 @router.get("/worker-groups", response_model=WorkerGroupPage, summary="List worker groups")
-async def list_worker_groups(
-    call: Call, paging: Paged, state: Annotated[GroupState, LOWER_CASE] | None = None
-) -> Response:
+async def list_worker_groups(call: Call, paging: Paged, state: AnyOf[Annotated[GroupState, LOWER_CASE]]) -> Response:
     return await call.reply(lambda view: records.list_groups(view, state, paging))

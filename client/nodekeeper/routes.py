@@ -11,6 +11,8 @@ from nodekeeper.transport import Transport, segment
 Json = Mapping[str, Any]
 Resources = Mapping[str, float]
 When = datetime | str | float
+# A filter: one value, or any of several.
+AnyOf = str | list[str] | tuple[str, ...] | None
 
 
 def _given(**fields: object) -> dict[str, object]:
@@ -72,9 +74,9 @@ class Routes:
     def list_instances(
         self,
         *,
-        status: str | None = None,
-        instance_type: str | None = None,
-        cloud_instance_id: str | None = None,
+        status: AnyOf = None,
+        instance_type: AnyOf = None,
+        cloud_instance_id: AnyOf = None,
         live: bool = False,
         include_superseded: bool = False,
         order: str = "oldest",
@@ -89,8 +91,15 @@ class Routes:
             order=order,
         )
 
-    def get_instance(self, instance_id: str) -> types.InstanceDetail:
-        return cast(types.InstanceDetail, self._call("GET", self._path("/instances/{}", instance_id)))
+    def get_instance(self, instance_id: str, *, whole_history: bool = True) -> types.InstanceDetail:
+        """Without `whole_history`, the reply has a `history_cursor` if earlier entries were left out."""
+        path = self._path("/instances/{}", instance_id)
+        reply = cast(types.InstanceDetail, self._call("GET", path))
+        cursor = reply.pop("history_cursor", None) if whole_history else None
+        while cursor:
+            earlier = self._call("GET", path, query={"history_cursor": cursor})
+            reply["history"][:0], cursor = earlier["history"], earlier.get("history_cursor")
+        return reply
 
     # Interruptions
 
@@ -124,10 +133,10 @@ class Routes:
     def list_operations(
         self,
         *,
-        instance_id: str | None = None,
-        kind: str | None = None,
-        state: str | None = None,
-        origin: str | None = None,
+        instance_id: AnyOf = None,
+        kind: AnyOf = None,
+        state: AnyOf = None,
+        origin: AnyOf = None,
         order: str = "oldest",
     ) -> Iterator[types.Operation]:
         path = self._path("/operations")
@@ -257,7 +266,7 @@ class Routes:
         query = {"patience_seconds": patience_seconds, "group_id": group_id}
         return cast(types.WorkerGroup, self._call("DELETE", self._path("/worker-groups/{}", name), query=query))
 
-    def list_worker_groups(self, *, state: str | None = None) -> Iterator[types.WorkerGroup]:
+    def list_worker_groups(self, *, state: AnyOf = None) -> Iterator[types.WorkerGroup]:
         return self._pages(self._path("/worker-groups"), state=state)
 
     # Explanations and events

@@ -1,6 +1,9 @@
 """The service's replies. `make generate` writes this file from the OpenAPI document."""
 
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 
 class Caller(TypedDict):
@@ -222,6 +225,7 @@ class InstanceDetail(TypedDict):
     interruption_deadline: str | None
     stand_in: bool
     history: list[HistoryEntry]
+    history_cursor: "NotRequired[str | None]"
 
 
 class InstancePage(TypedDict):

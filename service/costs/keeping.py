@@ -8,6 +8,7 @@ import orjson
 from sqlalchemy import bindparam, select
 
 from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, SeenNode
+from schemas import limits
 from service.clusters.nodes import KnownNode
 from service.clusters.state import ended_since
 from service.costs.book import Book
@@ -15,6 +16,7 @@ from service.costs.records import IS_LIVE
 from service.costs.rules import DAY, Activity, Machine, day_of
 from service.costs.tables import machines
 from service.database.change import Change
+from service.database.paging import rows_within
 from service.database.statements import among_keys, select_in, select_rows
 from service.database.tables import events
 from service.instances.queries import load_instances
@@ -23,11 +25,8 @@ from service.instances.tables import instances
 AT_ONCE = 2_000
 _SEEN_GRAIN_SECONDS = 60
 _ACTIVITIES: dict[str, Activity] = {"RUNNING": "busy", "IDLE": "idle", "DRAINING": "draining"}
-_NEXT_EVENTS = (
-    select(events.c.position, events.c.type, events.c.instance_id, events.c.at, events.c.occurred_at, events.c.data)
-    .where(events.c.cluster == bindparam("cluster"), events.c.position > bindparam("after"))
-    .order_by(events.c.position)
-    .limit(bindparam("limit"))
+_EVENTS = select(
+    events.c.position, events.c.type, events.c.instance_id, events.c.at, events.c.occurred_at, events.c.data
 )
 _MACHINES_OF = select(instances.c.instance_id, instances.c.cloud_instance_id, instances.c.instance_type).where(
     instances.c.cluster == bindparam("cluster"), among_keys(instances.c.instance_id)
@@ -107,7 +106,10 @@ def _reopen(change: Change, book: Book, ended_at: float | None) -> None:
 
 def _enter_updates(change: Change, book: Book) -> bool:
     mark, earliest = book.mark, book.mark.settled_to
-    rows = select_rows(change.db, _NEXT_EVENTS, cluster=change.cluster, after=mark.event, limit=AT_ONCE)
+    following = _EVENTS.where(events.c.cluster == change.cluster, events.c.position > mark.event)
+    query = following.order_by(events.c.position).limit(AT_ONCE)
+    rows, cut = rows_within(change.db, query, events.c.data, limits.PAGE_BYTES)
+    more = cut or len(rows) == AT_ONCE
     news = [row for row in rows if row[1] in ("instance.updated", "instance.superseded")]
     found = select_in(change.db, _MACHINES_OF, change.cluster, {row[2] for row in news})
     known = {instance_id: (name, node_type) for instance_id, name, node_type in found if name}
@@ -136,12 +138,9 @@ def _enter_updates(change: Change, book: Book) -> bool:
     mark.settled_to = day_of(earliest)
     mark.event = rows[-1][0] if rows else mark.event
     # The events of earlier writes in this commit are not in the table yet. Retention may have taken any others.
-    if (
-        max(mark.event, change.counters.pruned_event) >= change.counters.last_event - len(change.events)
-        and len(rows) < AT_ONCE
-    ):
+    if max(mark.event, change.counters.pruned_event) >= change.counters.last_event - len(change.events) and not more:
         mark.version = change.counters.version
-    return len(rows) == AT_ONCE
+    return more
 
 
 def _settle(change: Change) -> bool:

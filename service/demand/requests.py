@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -17,7 +17,7 @@ from schemas.events import EventType
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
-from service.database.paging import Paging
+from service.database.paging import Paging, runs_within, text_size
 from service.database.statements import among_keys, select_in, select_rows
 from service.demand.rules import count_shapes, parse_shape, sum_amounts
 from service.demand.tables import demand_shapes
@@ -30,9 +30,7 @@ _EXPIRY_BATCH = 500
 _SHORTEST_GRACE_SECONDS, LONGEST_GRACE_SECONDS = 15, 60
 _IN_CLUSTER = select(requests).where(requests.c.cluster == bindparam("cluster"))
 _ONE = _IN_CLUSTER.where(requests.c.execution_id == bindparam("execution_id"))
-_LIVE = _IN_CLUSTER.where(requests.c.expires_at > bindparam("now")).order_by(
-    requests.c.priority.desc(), requests.c.position
-)
+_NAMED = _IN_CLUSTER.where(among_keys(requests.c.execution_id))
 _EXPIRED = _IN_CLUSTER.where(requests.c.expires_at <= bindparam("now"))
 _SOME_EXPIRED = _EXPIRED.limit(_EXPIRY_BATCH)
 _ANY_EXPIRED = select(requests.c.cluster).where(requests.c.expires_at <= bindparam("now"))
@@ -145,13 +143,21 @@ def delete_request(change: Change, execution_id: str) -> None:
 
 def list_requests(view: View, paging: Paging) -> ResourceRequestPage:
     query = select(requests).where(requests.c.cluster == view.cluster, requests.c.expires_at + 0 > view.now)
-    rows, cursor = paging.fetch(view.db, query, requests.c.position)
+    rows, cursor = paging.fetch(view.db, query, requests.c.position, requests.c.shapes, limits.REQUEST_PAGE_BYTES)
     return ResourceRequestPage(items=[_present(StoredRequest(*row)) for row in rows], next_cursor=cursor)
 
 
-def live_requests(view: View) -> list[StoredRequest]:
-    """In the order in which they are served: by priority, and then oldest first."""
-    return _load(view, _LIVE, now=view.now)
+def live_requests(view: View, last_first: bool = False) -> Iterator[StoredRequest]:
+    """In the order in which they are served: by priority, and then oldest first. Few are in memory at a time."""
+    query = (
+        select(requests.c.execution_id, text_size(view.db, requests.c.shapes))
+        .where(requests.c.cluster == view.cluster, requests.c.expires_at > view.now)
+        .order_by(requests.c.priority.desc(), requests.c.position)
+    )
+    sized = view.db.execute(query).all()[:: -1 if last_first else 1]
+    for ids in runs_within(sized, limits.PAGE_BYTES):
+        rows = {row[1]: row for row in select_in(view.db, _NAMED, view.cluster, ids)}
+        yield from (StoredRequest(*rows[execution_id]) for execution_id in ids)
 
 
 def expired_requests(view: View) -> list[StoredRequest]:

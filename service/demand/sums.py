@@ -9,7 +9,7 @@ from nodekeeper.seam.shapes import Shape
 from schemas.demand import ClusterResources
 from service.clusters.facts import Totals
 from service.database.batches import PerCluster
-from service.database.change import Change, View
+from service.database.change import Change, View, once_per_read
 from service.demand.requests import expired_requests, shapes_of
 from service.demand.rules import ONE_CPU, padding_cpus, parse_shape, sum_units
 from service.demand.tables import demand_shapes
@@ -30,6 +30,7 @@ class Sums:
         return self.counts + Counter({ONE_CPU: self.padding})
 
 
+@once_per_read
 def read_sums(view: View) -> Sums:
     if not (rows := view.rows(_SUMS)):
         return Sums(Counter(), 0, Totals.load(view))

@@ -2,29 +2,26 @@
 
 from collections import defaultdict
 
-from nodekeeper.seam.shapes import Shape
+import orjson
+
 from schemas import limits
 from schemas.demand import Demand, DemandShape
 from schemas.errors import Code
 from service.database.change import View
 from service.demand.plans import read_withheld
-from service.demand.requests import live_requests, shape_reply, shapes_of
+from service.demand.requests import live_requests, shape_reply
 from service.demand.rules import sum_amounts
 from service.demand.sums import read_sums
 from service.errors import invalid_field
 from service.worker_groups.records import pending_demand
 
 
-def read_demand(view: View, *, expand: bool = False, owners: bool = False) -> Demand:
+def read_demand(view: View, *, expand: bool = False) -> Demand:
     sums = read_sums(view)
     counts = dict(sorted(sums.with_padding.items()))
-    owned = _owners(view) if owners else None
     withheld, withheld_count = read_withheld(view, sums)
     demand = Demand(
-        shapes=[
-            DemandShape(**shape_reply(shape, count), owners=None if owned is None else owned[shape])
-            for shape, count in counts.items()
-        ],
+        shapes=[DemandShape(**shape_reply(shape, count)) for shape, count in counts.items()],
         requested=sum_amounts(sums.counts),
         padding_cpus=sums.padding,
         total=sums.totals.resources,
@@ -38,9 +35,17 @@ def read_demand(view: View, *, expand: bool = False, owners: bool = False) -> De
     return demand
 
 
-def _owners(view: View) -> defaultdict[Shape, dict[str, int]]:
-    owned: defaultdict[Shape, dict[str, int]] = defaultdict(dict)
+def read_owners(view: View) -> list[bytearray]:
+    """For each shape of the demand, the members of its `owners` as JSON. Objects would take ten times the memory."""
+    members: defaultdict[str, bytearray] = defaultdict(bytearray)
+    size = 0
     for row in live_requests(view):
-        for shape, count in shapes_of(row).items():
-            owned[shape][row.execution_id] = count
-    return owned
+        name, counts = orjson.dumps(row.execution_id), orjson.loads(row.shapes)
+        if (size := size + len(counts) * (len(name) + len(":1,"))) > limits.OWNERS_BYTES:
+            message = f"the limit is {limits.OWNERS_BYTES // 2**20} MiB of them; page through `resource-requests`"
+            raise invalid_field("owners", message, Code.LIMIT_EXCEEDED)
+        for text, count in counts.items():
+            members[text] += b"%b:%d," % (name, count)
+    for listed in members.values():
+        del listed[-1]
+    return [members[shape.text] for shape in sorted(read_sums(view).with_padding)]

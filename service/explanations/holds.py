@@ -106,7 +106,7 @@ def _by_operators(view: View, instance: InstanceRecord) -> Iterator[Hold]:
 
 
 def _by_drains(view: View, instance: InstanceRecord) -> Iterator[Hold]:
-    recent = list_operations(view, OperationFilter(instance.instance_id), Paging(20, newest_first=True)).items
+    recent = list_operations(view, OperationFilter([instance.instance_id]), Paging(20, newest_first=True)).items
     drains = [operation for operation in recent if operation.kind != "install"]
     for drain in drains:
         if drain.state not in ("pending", "running"):

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from schemas.clusters import InstanceCount
 from schemas.errors import Code
@@ -79,51 +79,46 @@ def live_counts(view: View) -> list[InstanceCount]:
 
 @dataclass(frozen=True)
 class InstanceFilter:
-    status: Status | None = None
-    instance_type: str | None = None
-    cloud_instance_id: str | None = None
+    """An instance must have one of the values of each filter that has any."""
+
+    statuses: Collection[Status] = ()
+    instance_types: Collection[str] = ()
+    cloud_instance_ids: Collection[str] = ()
     live: bool = False
     include_superseded: bool = False
 
 
 def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> InstancePage:
     query, position = select(instances).where(instances.c.cluster == view.cluster), instances.c.position
-    for column in ("status", "instance_type", "cloud_instance_id"):
-        if (value := getattr(wanted, column)) is not None:
-            query = query.where(instances.c[column] == value)
     if wanted.live or not wanted.include_superseded:
         query = query.where(instances.c.superseded_by.is_(None))
-    if wanted.live and wanted.status in FINISHED:
-        return InstancePage(items=[], next_cursor=None)
-    if wanted.live and (wanted.status or wanted.cloud_instance_id):
-        query = query.where(instances.c.status.not_in(FINISHED))
-    elif wanted.live:
-        # Most rows have ended. The next page of each live status is found in its index, and those are merged.
-        candidates = [
-            place
-            for status in {row.status for row in live_counts(view)}
-            for (place,) in paging.window(
-                view.db, query.with_only_columns(position).where(instances.c.status == status), position
-            )
-        ]
-        query = query.where(position.in_(sorted(candidates, reverse=paging.newest_first)[: paging.limit + 1]))
+    if wanted.instance_types:
+        query = query.where(instances.c.instance_type.in_(wanted.instance_types))
+    if wanted.cloud_instance_ids:
+        query = query.where(instances.c.cloud_instance_id.in_(wanted.cloud_instance_ids))
+    if wanted.live:
+        # Most rows have ended, so the live ones are found by their statuses.
+        statuses = set(wanted.statuses or (row.status for row in live_counts(view))).difference(FINISHED)
+        query = paging.narrow(view.db, query, position, instances.c.status, statuses)
+    elif wanted.statuses:
+        query = paging.narrow(view.db, query, position, instances.c.status, wanted.statuses)
     rows, cursor = paging.fetch(view.db, query, position)
     items = [Instance.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
     return InstancePage(items=items, next_cursor=cursor)
 
 
-def describe_instance(view: View, instance_id: str) -> InstanceDetail:
+def describe_instance(view: View, instance_id: str, history_cursor: int | None = None) -> InstanceDetail:
     record = require_instance(view, instance_id)
-    query = (
-        select(events.c.occurred_at, events.c.data)
+    query: Select[Any] = (
+        select(events.c.position, events.c.occurred_at, events.c.data)
         .where(events.c.cluster == view.cluster, events.c.instance_id == instance_id)
         # Retention may have removed an earlier instance with this id before its events.
         .where(events.c.position >= record.position, events.c.type == "instance.updated")
-        .order_by(events.c.position.desc())
-        .limit(_HISTORY_LENGTH)
     )
-    history = [_history_entry(at, orjson.loads(data)) for at, data in reversed(view.db.execute(query).all())]
-    return InstanceDetail(**dict(Instance.model_validate(record)), history=history)
+    paging = Paging(_HISTORY_LENGTH, history_cursor, newest_first=True)
+    rows, cursor = paging.fetch(view.db, query, events.c.position, events.c.data)
+    history = [_history_entry(at, orjson.loads(data)) for _, at, data in reversed(rows)]
+    return InstanceDetail(**dict(Instance.model_validate(record)), history=history, history_cursor=cursor)
 
 
 def _history_entry(at: float, data: dict[str, Any]) -> HistoryEntry:

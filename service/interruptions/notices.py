@@ -81,7 +81,9 @@ def _cloud_time(value: Any) -> float | None:
 
 _CloudTime = Annotated[float | None, BeforeValidator(_cloud_time)]
 _EventId = Annotated[str, Field(max_length=limits.REASON_LENGTH, pattern=NO_NUL)] | None
-_FEW = Field(max_length=limits.NOTICES_PER_MESSAGE)
+_FEW = Field(max_length=limits.NOTICES_PER_MESSAGE, fail_fast=True)
+# In base64, which leaves room for the largest of Google's log entries.
+_ENVELOPE_LENGTH = 1024 * 1024
 
 
 class _AwsEntity(BaseModel):
@@ -155,17 +157,23 @@ def read_notices(body: Any, now: float, sender: str | None = None) -> list[Messa
             notices = [_read_neutral(NeutralNotice.model_validate(_without_harmless_mistakes(body)), now)]
     except ValidationError as error:
         raise invalid(error.errors()) from None
-    if len(notices) > limits.NOTICES_PER_MESSAGE:
+    _check_count(len(notices))
+    return notices
+
+
+def _check_count(machines: int) -> None:
+    if machines > limits.NOTICES_PER_MESSAGE:
         raise invalid_field(
             "body", f"the limit is {limits.NOTICES_PER_MESSAGE:,} machines in one notice", Code.LIMIT_EXCEEDED
         )
-    return notices
 
 
 def _open_envelope(message: dict[str, Any]) -> dict[str, Any]:
     """A Pub/Sub push subscription wraps the log entry."""
     with suppress(ValueError, TypeError, RecursionError):
-        if isinstance(entry := json.loads(base64.urlsafe_b64decode(message.get("data", ""))), dict):
+        if len(data := message.get("data", "")) > _ENVELOPE_LENGTH:
+            raise invalid_field("message.data", f"the limit is {_ENVELOPE_LENGTH:,} characters", Code.LIMIT_EXCEEDED)
+        if isinstance(entry := json.loads(base64.urlsafe_b64decode(data)), dict):
             return entry
     raise invalid_field("message.data", "must be a JSON log entry in base64")
 
@@ -231,6 +239,7 @@ def _read_aws_health(detail: _AwsDetail, at: float) -> list[Message]:
 
 
 def _read_azure(document: _AzureDocument, now: float, sender: str | None) -> list[Message]:
+    _check_count(sum(len(event.Resources) for event in document.Events))
     messages: list[Message] = []
     for event in document.Events:
         kind = _AZURE_KINDS.get(event.EventType)

@@ -1,6 +1,6 @@
 """Operations as callers see them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import bindparam, case, func, select
@@ -32,10 +32,12 @@ _COPIED = [name for name in Operation.model_fields if name != "error"]
 
 @dataclass(frozen=True)
 class OperationFilter:
-    instance_id: str | None = None
-    kind: Kind | None = None
-    state: State | None = None
-    origin: Origin | None = None
+    """An operation must have one of the values of each filter that has any."""
+
+    instance_id: list[str] = field(default_factory=list)
+    kind: list[Kind] = field(default_factory=list)
+    state: list[State] = field(default_factory=list)
+    origin: list[Origin] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,15 @@ def present(record: OperationRecord) -> Operation:
 
 def list_operations(view: View, wanted: OperationFilter, paging: Paging) -> OperationPage:
     query = select(operations).where(operations.c.cluster == view.cluster)
-    for column, value in asdict(wanted).items():
-        if value is not None:
-            # An expression keeps the planner on the index by instance, which is the narrower one.
-            unindexed = column == "state" and wanted.instance_id is not None
-            query = query.where((operations.c.state.concat("") if unindexed else operations.c[column]) == value)
-    rows, cursor = paging.fetch(view.db, query, operations.c.position)
+    for column in ("instance_id", "kind", "origin"):
+        if values := getattr(wanted, column):
+            query = query.where(operations.c[column].in_(values))
+    if wanted.state and wanted.instance_id:
+        # An expression keeps the planner on the index by instance, which is the narrower one.
+        query = query.where(operations.c.state.concat("").in_(wanted.state))
+    elif wanted.state:
+        query = paging.narrow(view.db, query, operations.c.position, operations.c.state, wanted.state)
+    rows, cursor = paging.fetch(view.db, query, operations.c.position, operations.c.error_message)
     return OperationPage(items=[present(OperationRecord(*row)) for row in rows], next_cursor=cursor)
 
 

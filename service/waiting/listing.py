@@ -95,7 +95,7 @@ class Waits:
         withheld = {(item.execution_id, _shape_of(item)) for item in self._withheld_items}
         # A shortfall is noted a few seconds after the news that caused it.
         noted, latest_news = Shortfall.load(view).since, min(view.now, read_counters(view).stirred_at)
-        for row in reversed(live_requests(view)):
+        for row in live_requests(view, last_first=True):
             for shape, asked in shapes_of(row).items():
                 if (count := min(asked, unmet[shape])) and (row.execution_id, shape) not in withheld:
                     unmet[shape] -= count

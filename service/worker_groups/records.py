@@ -67,15 +67,15 @@ def present_group(view: View, group: Group) -> WorkerGroup:
     return WorkerGroup.model_validate({**dict(group.spec), **dict(group), **names})
 
 
-def list_groups(view: View, state: GroupState | None, paging: Paging) -> WorkerGroupPage:
+def list_groups(view: View, states: list[GroupState], paging: Paging) -> WorkerGroupPage:
     query, former = (
         select(table.c.position, table.c.record).where(table.c.cluster == view.cluster)
         for table in (worker_groups, former_groups)
     )
-    if state is not None:
-        query = query.where(worker_groups.c.state == state)
-    listed = (query.union_all(former) if state in (None, "failed") else query).subquery()
-    rows, cursor = paging.fetch(view.db, select(listed), listed.c.position)
+    if states:
+        query = query.where(worker_groups.c.state.in_(states))
+    listed = (query.union_all(former) if not states or "failed" in states else query).subquery()
+    rows, cursor = paging.fetch(view.db, select(listed), listed.c.position, listed.c.record)
     items = [present_group(view, Group.model_validate_json(row.record)) for row in rows]
     return WorkerGroupPage(items=items, next_cursor=cursor)
 

@@ -54,6 +54,12 @@ def test_each_reading_command_has_a_table_and_json_and_prints_no_control_code(se
     assert service.client.get_demand()["shapes"] == []
 
 
+def test_instances_takes_several_statuses(service):
+    service.send(running("a"), allocated("b"), launch_failed("c"))
+    listed = run(service, "instances", "--status", "ray_running", "--status", "allocated", "--json").stdout
+    assert [item["instance_id"] for item in json.loads(listed)] == ["a", "b"]
+
+
 def test_drain_shows_progress_and_its_exit_code_tells_the_outcome(serve, gcs):
     gcs.add_node(node_id("a"), busy=True)
     service = serve({"gcs_address": gcs.address})

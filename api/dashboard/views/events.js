@@ -25,8 +25,15 @@ export async function load({ api, cluster, query }) {
   const last = Math.min(latest, Math.floor(Number(query.cursor)) || latest);
   const after = Math.max(0, last - PAGE_SIZE);
   const read = async (from) => {
-    const page = await api.get(["events"], { after: from, limit: PAGE_SIZE });
-    return page.items.filter((event) => Number(event.id) <= last).reverse();
+    const events = [];
+    // A page of long events ends early.
+    do {
+      const page = await api.get(["events"], { after: from, limit: PAGE_SIZE });
+      if (!page.items.length) break;
+      events.push(...page.items);
+      from = Number(page.next_cursor);
+    } while (from < last);
+    return events.filter((event) => Number(event.id) <= last).reverse();
   };
   try {
     return { events: await read(after), next: after > 0 && String(after) };

@@ -11,7 +11,7 @@ import { FINAL_STATUSES, statusTone } from "../parts/tones.js";
 
 const STEPS_SHOWN = 200;
 
-export function timeline({ history, superseded_by: superseded }) {
+export function timeline({ history, history_cursor: cut, superseded_by: superseded }) {
   const steps = history.map((entry, index) => {
     const next = history[index + 1];
     const over = !next && (superseded || FINAL_STATUSES.includes(entry.status));
@@ -35,8 +35,7 @@ export function timeline({ history, superseded_by: superseded }) {
         legend(totals),
       ),
     ),
-    shown.length < steps.length &&
-      h("p.lead.muted", `The latest ${STEPS_SHOWN} of ${number(steps.length)} steps. The totals count them all.`),
+    (cut || shown.length < steps.length) && h("p.lead.muted", leftOut(shown.length, steps.length, cut)),
     table("Timeline", shown, (step) => step.index, [
       ["Status", (step) => statusBadge(step.status), "tight"],
       ["From", (step) => absolute(step.at), "tight"],
@@ -44,6 +43,12 @@ export function timeline({ history, superseded_by: superseded }) {
       ["Details", details, "prose"],
     ]),
   ];
+}
+
+function leftOut(shown, loaded, cut) {
+  return cut
+    ? `The latest ${shown} steps of a longer history. The totals count the latest ${number(loaded)}; nodekeeper describe --json has them all.`
+    : `The latest ${shown} of ${number(loaded)} steps. The totals count them all.`;
 }
 
 function details(step) {

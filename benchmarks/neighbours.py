@@ -1,0 +1,195 @@
+"""What one cluster's load does to another's drain, and the memory that the largest bodies and replies take."""
+
+import http.client
+import itertools
+import json
+import os
+import socket
+import statistics
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from benchmarks.measuring import PREFIX, Bench, Wire, batch, lives, peak_megabytes
+from tests.rigs.fake_gcs import FakeGcs
+from tests.rigs.updates import joined, node_id, running, stop_requested
+from tests.rigs.waiting import eventually
+
+_NOISY = "/v1/clusters/noisy"
+_SECONDS = float(os.environ.get("BENCH_SECONDS", 60))
+# Words, of which a load's name must have one.
+_ONLY = os.environ.get("BENCH_LOADS", "").split(",")
+_NOTICE_PAUSE = 0.5
+
+
+class Ask(NamedTuple):
+    method: str
+    path: str
+    body: bytes | None = None
+
+
+# Given a service's port, it stores what the load needs, and returns what each client sends in a loop.
+Load = Callable[[int], list[list[Ask]]]
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _store_requests(port: int, cluster: str, count: int) -> None:
+    body = _json({"bundles": [{"CPU": number + 1} for number in range(1_000)], "ttl_seconds": 3_600})
+    wire = Wire(port)
+    for number in range(count):
+        wire.call("PUT", f"{cluster}/resource-requests/job-{number}", body)
+
+
+def _store_details(port: int, count: int) -> None:
+    wire, details = Wire(port), "x" * 65_536
+    wire.call("POST", f"{_NOISY}/instance-updates", batch(running("long")))
+    body = batch((stop_requested("long", details=details, handled=True) + joined("long", details=details)) * 50)
+    for _ in range(count // 100):
+        wire.call("POST", f"{_NOISY}/instance-updates", body)
+
+
+def _owners(port: int) -> list[list[Ask]]:
+    _store_requests(port, _NOISY, 300)
+    return [[Ask("GET", f"{_NOISY}/demand?owners=true")]] * 32
+
+
+def _lists(port: int) -> list[list[Ask]]:
+    clusters = [f"{_NOISY}-{number}" for number in range(4)]
+    for cluster in clusters:
+        _store_requests(port, cluster, 50)
+    return [[Ask("GET", f"{cluster}/resource-requests?limit=1000")] for cluster in clusters] * 8
+
+
+def _batches(_port: int) -> list[list[Ask]]:
+    return [
+        [
+            Ask("POST", f"{_NOISY}/instance-updates", batch(step))
+            for life in range(max(1, int(_SECONDS / 10)))
+            for step in lives(f"big{client}-{life}", 10_000)
+        ]
+        for client in range(2)
+    ]
+
+
+def _snapshots(_port: int) -> list[list[Ask]]:
+    steps = lives("s", 50_000)
+    views = [[{**a, **b, "details": ""} for a, b in zip(steps[2], step, strict=True)] for step in steps[3:5]]
+    return [[Ask("PUT", f"{_NOISY}/instances", _json({"instances": view})) for view in views]]
+
+
+def _bundles(_port: int) -> list[list[Ask]]:
+    return [[Ask("PUT", f"{_NOISY}/resource-requests/job", _json({"bundles": [{"CPU": 1}] * 1_000_000}))]] * 32
+
+
+def _bad_keys(_port: int) -> list[list[Ask]]:
+    return [[Ask("PUT", f"{_NOISY}/resource-requests/job", _json({f"{n:x}": 0 for n in range(1_400_000)}))]]
+
+
+def _bad_bodies(_port: int) -> list[list[Ask]]:
+    fields = ("instance_id", "status", "upsert", "node_kind", "ray_node_id", "address", "occurred_at", "host_id")
+    bodies = (
+        ("PUT", "instances", {"instances": [dict.fromkeys(fields, -1)] * 50_000}),
+        ("PUT", "resource-requests/job", {"shapes": [{f"{n:x}": 0 for n in range(190)}] * 10_000}),
+        ("PUT", "resource-requests/job", {"bundles": [[[[[]]]]] * 1_500_000}),
+        ("PUT", "resource-requests/job", {"bundles": [{"": {"": {"": "a"}}}] * 360_000}),
+        ("PUT", "resource-requests/job", {"bundles": ["["] * 4_000_000}),
+        ("PUT", "autoscaler", {"node_types": {n: {"labels": dict.fromkeys(range(1_400), 0)} for n in range(1_000)}}),
+        ("POST", "interruptions", {"Events": [{"EventType": "Preempt", "Resources": [0] * 1_000}] * 1_000}),
+        ("POST", "agent/renew", {"tickets": [{}] * 1_000_000}),
+    )
+    return [[Ask(method, f"{_NOISY}/{path}", _json(body)) for method, path, body in bodies]]
+
+
+def _history(port: int) -> list[list[Ask]]:
+    _store_details(port, 8_000)
+    return [[Ask("GET", f"{_NOISY}/{path}") for path in ("instances/long", "events?limit=1000", "costs")]] * 2
+
+
+_LOADS: dict[str, Load] = {
+    "32 readers of `demand?owners=true`, with 300 requests of 1,000 shapes": _owners,
+    "32 readers of lists of such requests, in four clusters": _lists,
+    "two senders of batches of 10,000": _batches,
+    "snapshots of 50,000 instances": _snapshots,
+    "32 senders of a million bundles": _bundles,
+    "bodies of 1.4 million bad keys": _bad_keys,
+    "eight other kinds of bad body": _bad_bodies,
+    "readers of the history, feed and costs of an instance with 8,000 long `details`": _history,
+}
+
+
+@contextmanager
+def _asking(port: int, clients: list[list[Ask]], pause: float = 0) -> Iterator[Counter[int]]:
+    """Yields the count of replies by status, so far. At the end the clients hang up."""
+    statuses: Counter[int] = Counter()
+    done = threading.Event()
+
+    def ask(connection: http.client.HTTPConnection, asks: list[Ask]) -> None:
+        with suppress(OSError, http.client.HTTPException):
+            for method, path, body in itertools.cycle(asks):
+                key = {"Idempotency-Key": os.urandom(8).hex()}
+                connection.request(method, path, body, {"Content-Type": "application/json", **key})
+                (reply := connection.getresponse()).read()
+                statuses[reply.status] += 1
+                if done.wait(pause):
+                    return
+
+    connections = [http.client.HTTPConnection("127.0.0.1", port) for _ in clients]
+    for pair in zip(connections, clients, strict=True):
+        threading.Thread(target=ask, args=pair, daemon=True).start()
+    try:
+        yield statuses
+    finally:
+        done.set()
+        for connection in connections:
+            with suppress(OSError, AttributeError):
+                connection.sock.shutdown(socket.SHUT_RDWR)
+
+
+def _drain_seconds(port: int, gcs: FakeGcs, names: Iterator[str], duration: float) -> list[float]:
+    """From sending a notice until its drain reaches the GCS."""
+    wire, delays, until = Wire(port), [], time.monotonic() + duration
+    while time.monotonic() < until:
+        time.sleep(_NOTICE_PAUSE)
+        name, sent_at = next(names), time.time()
+        wire.call("POST", f"{PREFIX}/interruptions", _json({"cloud_instance_id": f"vm-{name}", "kind": "preemption"}))
+        node = node_id(name)
+        reached_at = eventually(lambda node=node: [call[3] for call in gcs.calls if call[1] == node], 300)[0]
+        delays.append(reached_at - sent_at)
+    return delays
+
+
+def _spread(delays: list[float]) -> str:
+    p99 = sorted(delays)[int(0.99 * len(delays))]
+    return f"p50 {statistics.median(delays) * 1e3:,.0f} ms, p99 {p99 * 1e3:,.0f} ms of {len(delays)}"
+
+
+def neighbours(bench: Bench) -> None:
+    for name, load in _LOADS.items():
+        if any(word in name for word in _ONLY):
+            _beside(bench, name, load)
+
+
+def _beside(bench: Bench, name: str, load: Load) -> None:
+    names = [f"n{number}" for number in range(int(1.2 * _SECONDS / _NOTICE_PAUSE) + 4)]
+    with ExitStack() as stack:
+        gcs = stack.enter_context(closing(FakeGcs()))
+        service = stack.enter_context(bench.serve({"gcs_address": gcs.address}))
+        # It may have a long queue of work that nobody waits for.
+        stack.callback(service.kill)
+        for node in names:
+            gcs.add_node(node_id(node))
+        service.send(*map(running, names))
+        eventually(lambda: service.client.get_resources()["total"])
+        port, unused = service.port, iter(names)
+        calm = _drain_seconds(port, gcs, unused, _SECONDS / 5)
+        with _asking(port, load(port)) as replies, _asking(port, [[Ask("GET", "/readyz")]], pause=0.25) as probes:
+            loaded = _drain_seconds(port, gcs, unused, _SECONDS)
+        memory = peak_megabytes(service.process.pid)
+    ours = f"{_spread(loaded)}; {memory:,.0f} MB; replies {dict(replies)}; /readyz {dict(probes)}"
+    bench.report(f"another cluster's drain, beside {name}", ours, f"with no load: {_spread(calm)}")
