@@ -6,10 +6,12 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from api import client_wheel, pages
+from api.bodies import Intake
 from api.errors import handle_errors
 from api.metrics.process import ProcessMetrics
 from api.middleware import Observed, ReloadableCors
 from api.openapi import build_document
+from api.replies import Unsent
 from api.routes import (
     availability,
     clusters,
@@ -55,6 +57,7 @@ def create_app(runtime: Runtime, *, any_host: bool = False) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.runtime, app.state.any_host, app.state.metrics = runtime, any_host, ProcessMetrics()
+    app.state.intake, app.state.unsent = Intake(), Unsent()
     others = (interruptions.central, probes.router, probes.guarded, pages.router, client_wheel.router)
     for router in (*(feature.router for feature in _FEATURES), *others):
         app.router.routes.extend(router.routes)

@@ -1,11 +1,11 @@
-"""Read a JSON body within the limits, and validate it without holding up the event loop."""
+"""Read a JSON body within the limits, and validate it without holding up the event loop or filling the memory."""
 
 import asyncio
 import hashlib
 import json
 import re
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import AsyncExitStack
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,33 +15,87 @@ from api.outlines import check_outline, too_deep
 from api.validation import validate, validate_large
 from schemas import limits
 from schemas.errors import Code
+from service.database.shares import Shares
+from service.database.threads import Threads
 from service.errors import ServiceError, invalid_field
 
 _SMALL_BYTES = 16 * 1024
+_SLIGHT_BYTES = 512 * 1024
 _LARGE_BYTES = 1024 * 1024
 _FEW_VALUES = 20_000
 _DIGESTED_AT_ONCE = 1_000
-# One thread, so that only one large body at a time is spread out in memory.
-_PARSER = ThreadPoolExecutor(1, "parse")
 
 
-async def read_body(request: Request) -> bytes:
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limits.BODY_BYTES:
-        raise _too_large()
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limits.BODY_BYTES:
+class Intake:
+    """A body takes many times its size until its write is committed. So all but small ones wait their turn, unread."""
+
+    def __init__(self) -> None:
+        largest = limits.BODY_BYTES
+        # Apart from the other, so that a slow sender keeps nobody from being parsed.
+        self._arriving = Shares("large bodies", 3 * largest, each=largest, slight=_SLIGHT_BYTES)
+        self._in_use = Shares("large bodies", largest, each=largest // 2, slight=_SLIGHT_BYTES)
+        self._parsers = Threads("parse", 3, lambda: 1)
+
+    async def take(
+        self,
+        request: Request,
+        model: type[BaseModel],
+        owner: Hashable,
+        held: AsyncExitStack,
+        *,
+        vital: bool,
+        fingerprint: bool,
+    ) -> tuple[BaseModel | None, str]:
+        """Returns the model and, if asked, a digest that ignores spacing and the order of keys.
+
+        Close `held` when the model is no longer needed. A `vital` body is never refused for its wait.
+        """
+        declared = request.headers.get("content-length", "")
+        size = int(declared) if declared.isdecimal() else limits.BODY_BYTES
+        if size > limits.BODY_BYTES:
+            raise _too_large()
+        chunks, raw = request.stream(), bytearray()
+        if await _receive(chunks, raw, _SMALL_BYTES):
+            _check_type(request, raw)
+            return _parse(bytes(raw), model, fingerprint) if raw else (None, "")
+        async with self._arriving.take(owner, size, patient=vital):
+            if not await _receive(chunks, raw, limits.BODY_BYTES):
                 raise _too_large()
+            _check_type(request, raw)
+            await held.enter_async_context(self._in_use.take(owner, len(raw), patient=vital))
+            first = vital and len(raw) <= _SLIGHT_BYTES
+            parsed = await self._parsers.run(
+                lambda: _parse_apart(raw, model, fingerprint), "preemption" if first else "ordinary"
+            )
+        if isinstance(parsed, ServiceError):
+            raise parsed
+        return parsed
+
+
+async def _receive(chunks: AsyncIterator[bytes], raw: bytearray, most: int) -> bool:
+    """Returns whether the body has ended within `most` bytes."""
+    try:
+        while len(raw) <= most:
+            coming = anext(chunks, None)
+            # A small body holds no share, so most requests are spared the timer.
+            chunk = await (coming if most == _SMALL_BYTES else asyncio.wait_for(coming, limits.STALL_SECONDS))
+            if chunk is None:
+                return True
+            raw += chunk
     except ClientDisconnect:
         raise ServiceError(Code.INVALID_JSON, "body: the connection closed before all of it had arrived.") from None
+    except TimeoutError:
+        raise ServiceError(
+            Code.INVALID_JSON, f"body: no more of it came for {limits.STALL_SECONDS} s; send it again."
+        ) from None
+    return False
+
+
+def _check_type(request: Request, raw: bytearray) -> None:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     # A web page can post a form to any site, but not this type.
-    if size and media_type != "application/json" and not re.fullmatch(r"application/\S+\+json", media_type):
+    if raw and media_type != "application/json" and not re.fullmatch(r"application/\S+\+json", media_type):
         raise ServiceError(Code.UNSUPPORTED_MEDIA_TYPE, "Content-Type: send `Content-Type: application/json`.")
-    return b"".join(chunks)
 
 
 def _too_large() -> ServiceError:
@@ -49,11 +103,14 @@ def _too_large() -> ServiceError:
     return ServiceError(Code.BODY_TOO_LARGE, f"body: the limit is {limit} MiB; send it in several requests.")
 
 
-async def parse_body(raw: bytes, model: type[BaseModel], fingerprint: bool) -> tuple[BaseModel, str]:
-    """Returns the model and, if asked, a digest that ignores spacing and the order of keys."""
-    if len(raw) <= _SMALL_BYTES:
-        return _parse(raw, model, fingerprint)
-    return await asyncio.get_running_loop().run_in_executor(_PARSER, _parse, raw, model, fingerprint)
+def _parse_apart(raw: bytearray, model: type[BaseModel], fingerprint: bool) -> tuple[BaseModel, str] | ServiceError:
+    """Raised through a future, a refusal would keep all that was parsed alive until the next full collection."""
+    whole = bytes(raw)
+    raw.clear()
+    try:
+        return _parse(whole, model, fingerprint)
+    except ServiceError as error:
+        return ServiceError(error.code, error.detail, **error.extra)
 
 
 def _parse(raw: bytes, model: type[BaseModel], fingerprint: bool) -> tuple[BaseModel, str]:

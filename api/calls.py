@@ -1,6 +1,7 @@
 """What every route gets: a caller who has been let in, a body that has been checked, and the store."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
@@ -10,7 +11,8 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from api.access import authorize, identify, may_see
-from api.bodies import parse_body, read_body
+from api.bodies import Intake
+from api.replies import PIECE_BYTES, LargeReply, Unsent
 from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
@@ -35,13 +37,42 @@ class CallContext:
     caller: Caller
     cluster: str
     status: int
+    hung_up: Callable[[], Awaitable[bool]]
+    unsent: Unsent
+    # Whether it is a notice, or comes from a head.
+    vital: bool
     idempotency_key: str | None = None
     # The session of the head that is calling, if it says.
     head: str | None = None
     fingerprint: str = ""
 
+    @property
+    def owner(self) -> Hashable:
+        """Whose share it waits for. What is vital does not wait behind the rest of its cluster's calls."""
+        return self.cluster or ("token", self.caller.name), self.vital
+
+    @asynccontextmanager
+    async def turn_to_read(self) -> AsyncIterator[None]:
+        async with self.runtime.store.callers.take(self.owner, patient=self.vital) as waited:
+            if waited and await self.hung_up():
+                raise ServiceError(Code.BUSY, "The caller left before its turn came.")
+            yield
+
     async def read(self, work: Callable[[View], Result]) -> Result:
-        return await self.runtime.store.read(self.cluster, work)
+        async with self.turn_to_read():
+            return await self.runtime.store.read(self.cluster, work)
+
+    async def read_each(self, names: list[str], work: Callable[[View], Result]) -> list[Result]:
+        async with self.turn_to_read():
+            return await self.runtime.store.read_each(names, work)
+
+    def paced(self, reply: Response, size: int, *, may_refuse: bool = True) -> Response:
+        """For a reply that holds `size` bytes until it has been sent."""
+        if size <= PIECE_BYTES:
+            return reply
+        if may_refuse and not self.vital:
+            self.unsent.require_room(self.owner)
+        return LargeReply(reply, size, self.unsent, self.owner)
 
     async def reply(self, work: Callable[[View], BaseModel]) -> Response:
         """Read, and encode the result on the same thread."""
@@ -117,15 +148,23 @@ class GuardedRoute(APIRoute):
         async def guarded(plain: Request) -> Response:
             request = _CheckedRequest(plain.scope, plain.receive)
             request.call = call = await self._admit(request)
-            digest = ""
-            if model is not None and (raw := await read_body(request)):
-                request.parsed, digest = await parse_body(raw, model, call.idempotency_key is not None)
-                request.raw = b"{}"
-                del raw
-            if call.idempotency_key is not None:
-                query = sorted(request.query_params.multi_items())
-                call.fingerprint = token_digest(ascii((request.method, request.scope["path"], query, digest)))
-            return await handle(request)
+            digest, keyed = "", call.idempotency_key is not None
+            async with AsyncExitStack() as held:
+                if model is not None:
+                    intake: Intake = request.app.state.intake
+                    request.parsed, digest = await intake.take(
+                        request, model, call.owner, held, vital=call.vital, fingerprint=keyed
+                    )
+                    request.raw = b"" if request.parsed is None else b"{}"
+                if keyed:
+                    query = sorted(request.query_params.multi_items())
+                    call.fingerprint = token_digest(ascii((request.method, request.scope["path"], query, digest)))
+                try:
+                    reply = await handle(request)
+                finally:
+                    # The request is in a cycle, and would keep its body until a collection.
+                    request.parsed = None
+            return call.paced(reply, len(getattr(reply, "body", b"")), may_refuse=request.method == "GET")
 
         return guarded
 
@@ -149,8 +188,11 @@ class GuardedRoute(APIRoute):
         key = None if request.method == "GET" else request.headers.get("idempotency-key") or None
         if key is not None:
             _check_name("Idempotency-Key", key)
+        head = request.headers.get(HEAD_HEADER)
+        vital = head is not None or extra.get("x-also-role") == "notify"
+        status = self.status_code or 200
         return CallContext(
-            state.runtime, caller, cluster or "", self.status_code or 200, key, request.headers.get(HEAD_HEADER)
+            state.runtime, caller, cluster or "", status, request.is_disconnected, state.unsent, vital, key, head
         )
 
 

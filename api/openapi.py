@@ -34,7 +34,7 @@ TAGS = {
     "service": "Probes and metrics.",
 }
 _OPEN_PATHS = ("/healthz", "/readyz")
-_ANY_ROUTE = [Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.UNTRUSTED_ORIGIN, Code.DATABASE_UNAVAILABLE]
+_ANY_ROUTE = [Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.UNTRUSTED_ORIGIN, Code.BUSY, Code.DATABASE_UNAVAILABLE]
 _ANY_BODY = [Code.INVALID_JSON, Code.BODY_TOO_LARGE, Code.UNSUPPORTED_MEDIA_TYPE, Code.LIMIT_EXCEEDED]
 _NAME = {"type": "string", "minLength": 1, "maxLength": limits.NAME_LENGTH}
 _CLUSTER = {

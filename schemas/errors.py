@@ -33,6 +33,7 @@ class Code(Enum):
     LIMIT_EXCEEDED = 422, "The request is past a limit"
     IDEMPOTENCY_KEY_REUSED = 422, "The Idempotency-Key was used for a different request"
     TOO_MANY = 429, "A cap on open streams or live demand is reached"
+    BUSY = 429, "The request waited too long behind others, and was not carried out"
     INTERNAL_ERROR = 500, "The service failed"
     DATABASE_UNAVAILABLE = 503, "The database is unavailable"
     CONFIG_DIFFERS = 503, "Only another replica's config has this cluster"

@@ -29,3 +29,10 @@ PAGE_BYTES = 4 * 1024 * 1024
 # Each shape of a request becomes several objects, so these pages take far more memory than their text.
 REQUEST_PAGE_BYTES = 512 * 1024
 OWNERS_BYTES = 48 * 1024 * 1024
+
+# Just short of the 30 s after which our client gives a request up, so that no more is refused than would have failed.
+QUEUE_SECONDS = 25
+# For which a large body or reply may stand still.
+STALL_SECONDS = 30
+# Of one cluster's large replies, which their readers have yet to take.
+UNSENT_BYTES = 48 * 1024 * 1024

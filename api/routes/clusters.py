@@ -27,12 +27,12 @@ async def list_clusters(
         Literal["name", "cost"], Query(description="`cost`: by `problem_cost`, the dearest first.")
     ] = "name",
 ) -> Response:
-    store, names = call.runtime.store, await call.visible_clusters()
+    names = await call.visible_clusters()
     if order == "cost":
-        clusters, cursor = paging.cut(sorted(await store.read_each(names, summarize), key=by_cost))
+        clusters, cursor = paging.cut(sorted(await call.read_each(names, summarize), key=by_cost))
     else:
         names, cursor = paging.cut(names)
-        clusters = await store.read_each(names, summarize)
+        clusters = await call.read_each(names, summarize)
     page = ClusterPage(items=clusters, next_cursor=cursor)
     return Response(page.model_dump_json(), media_type="application/json")
 

@@ -68,14 +68,15 @@ async def get_all_costs(
 ) -> Response:
     """Those that this token may see, including any that were removed."""
     store, stored, asked = call.runtime.store, await call.visible_clusters(), replace(asked, by=by)
-    for name, behind in zip(stored, await store.read_each(stored, _is_behind), strict=True):
+    for name, behind in zip(stored, await call.read_each(stored, _is_behind), strict=True):
         await _catch_up(store, name, behind)
 
     def read(db: Connection) -> Costs:
         gone = [name for name in {*clusters_with_costs(db)} - {*stored} if may_see(call.caller, name)]
         return report(db, store.settings, store.clock(), stored, gone, asked)
 
-    return _reply(await store.query(read), by, accept)
+    async with call.turn_to_read():
+        return _reply(await store.query(read), by, accept)
 
 
 @router.get(f"{CLUSTER_PATH}/waste", response_model=Waste, summary="List idle and leaked machines, the dearest first")

@@ -86,7 +86,8 @@ async def get_demand(
     """Expiry is exact at every read, and sums are exact to Ray's 0.0001."""
     if expand:
         start, repeats = await call.read(lambda view: _to_expand(view, owners))
-        return StreamingResponse(_expanded(start, repeats), media_type="application/json")
+        # The repeats take about as much again.
+        return call.paced(StreamingResponse(_expanded(start, repeats), media_type="application/json"), 2 * len(start))
     if owners:
         return Response(
             await call.read(lambda view: _encoded(view, read_demand(view), owners)), media_type="application/json"

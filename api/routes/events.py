@@ -14,7 +14,7 @@ from schemas import limits
 from schemas.errors import Code
 from schemas.events import EventPage
 from service.errors import ServiceError
-from service.events.queries import Cursor
+from service.events.queries import Cursor, events_after
 
 router = router_for("events")
 _POSITION = r"^([0-9]{1,18}|latest|)$"
@@ -33,14 +33,13 @@ def _cursor(text: str | None) -> Cursor:
 @router.get("/events", response_model=EventPage, summary="Read the feed", openapi_extra=_ERRORS)
 async def poll_events(
     call: Call,
-    request: Request,
     after: After = None,
     wait: Annotated[float, Query(ge=0, le=limits.LONG_POLL_SECONDS, description="Seconds to wait for one.")] = 0,
     limit: Limit = 100,
     cursor: Annotated[str | None, Query(pattern=_POSITION, description="The same as `after`.")] = None,
 ) -> Response:
     """Events come in commit order, and a reader that follows `next_cursor` misses none."""
-    page = await call.runtime.feed.poll(call.cluster, _cursor(after or cursor), limit, wait, request.is_disconnected)
+    page = await call.runtime.feed.poll(call.cluster, call.read, _cursor(after or cursor), limit, wait, call.hung_up)
     return Response(page.model_dump_json(), media_type="application/json")
 
 
@@ -64,7 +63,7 @@ async def stream_events(
     resume without a gap. The reply never ends, so try it with `curl -N` rather than on this page.
     """
     wanted = _cursor(last_event_id or after)
-    start = int((await call.runtime.feed.read(call.cluster, wanted, 0)).next_cursor)
+    start = int((await call.read(lambda view: events_after(view, wanted, 0))).next_cursor)
     # A reader that asked for `latest` needs an id to come back with, even if nothing happens meanwhile.
     greeting = "retry: 1000\n" + (f"id: {start}\n" if wanted == "latest" else "") + "\n"
     response = _EventStream(

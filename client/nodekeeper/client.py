@@ -17,7 +17,7 @@ class Client(Routes):
 
     `url`, `cluster`, `token` and `ca_file` default to NODEKEEPER_URL, NODEKEEPER_CLUSTER, NODEKEEPER_TOKEN and
     NODEKEEPER_CA_FILE. With no URL and no token, a job on an attached cluster gets that cluster, under its job token.
-    A call that gets no answer, or a 502, 503 or 504, is tried `retries` more times.
+    A call that gets no answer, a 502, 503 or 504, or a 429 with the code `busy`, is tried `retries` more times.
     """
 
     def __init__(

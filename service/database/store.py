@@ -16,6 +16,7 @@ from service.database.batches import Batch
 from service.database.change import Change, View, read_counters
 from service.database.commit import GaveWay, Reach, Write, commit_group
 from service.database.engine import POOL_SIZE, Database
+from service.database.shares import Shares
 from service.database.signals import Signals
 from service.database.tables import clusters
 from service.database.threads import Priority, Threads, Turn
@@ -60,7 +61,9 @@ class Store:
         self.clock = clock or database.clock
         self.timers = timers or Timers()
         self.signals = Signals()
-        self._readers = Threads("read", _READERS, lambda: 1 + self._waiting_threads())
+        self._readers = Threads("read", _READERS, lambda: 1 + self._waiting_threads(), spare_for="urgent")
+        # Callers' reads take this first. They then leave a thread for the service's own, besides the spare one.
+        self.callers = Shares("reads", _READERS - 2, each=1)
         self._writers = Threads(
             "write", POOL_SIZE - _READERS - 1 if database.is_postgres else 1, lambda: 2 + self._waiting_threads()
         )

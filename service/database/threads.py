@@ -27,9 +27,10 @@ Turn = asyncio.Future[None]
 
 
 class Threads:
-    def __init__(self, name: str, size: int, at_once: Callable[[], int]) -> None:
+    def __init__(self, name: str, size: int, at_once: Callable[[], int], spare_for: Priority = "preemption") -> None:
+        """One thread is kept for preemptions, and for the work that `spare_for` names."""
         self._pool, self._at_once = ThreadPoolExecutor(size, name), at_once
-        # One is kept for preemptions.
+        self._spare_for = spare_for
         self._most_running = max(1, size - 1)
         self._waiting: list[tuple[float, int, Turn]] = []
         self._arrivals = itertools.count()
@@ -60,7 +61,7 @@ class Threads:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work)
 
     def move_up(self, turn: Turn, priority: Priority) -> None:
-        if priority == "preemption":
+        if priority == "preemption" or (priority == self._spare_for and self._most_running <= len(self._running)):
             self._give(turn)
         elif not turn.done():
             place = time.monotonic() + (_PATIENCE_SECONDS if priority == "ordinary" else 0)

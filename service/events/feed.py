@@ -5,17 +5,23 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from schemas.errors import Code
 from schemas.events import EventPage
+from service.database.change import View
 from service.database.store import Store
 from service.errors import ServiceError
-from service.events.queries import Cursor, events_after
+from service.events.queries import Cursor, events_after, has_more
 
 _POLL_SECONDS = 1.0
 # Streams read on a common beat, so that all those at one cursor share one query and one encoding.
 _BEAT_SECONDS = 0.1
 _STREAM_PAGE = 500
+# Each open stream may hold a page that its reader has not taken.
+_STREAM_BYTES = 96 * 1024
+
+Reader = Callable[[Callable[[View], EventPage]], Awaitable[EventPage]]
 
 
 @dataclass(frozen=True)
@@ -52,11 +58,17 @@ class Feed:
             self._readers -= 1
 
     async def poll(
-        self, cluster: str, after: Cursor, limit: int, wait_seconds: float, hung_up: Callable[[], Awaitable[bool]]
+        self,
+        cluster: str,
+        read: Reader,
+        after: Cursor,
+        limit: int,
+        wait_seconds: float,
+        hung_up: Callable[[], Awaitable[bool]],
     ) -> EventPage:
         until = time.monotonic() + wait_seconds
         with self._store.signals.listen("events", cluster) as alarm:
-            page = await self.read(cluster, after, limit)
+            page = await read(partial(events_after, cursor=after, limit=limit))
             if page.items or not wait_seconds:
                 return page
             with self.seat():
@@ -64,7 +76,7 @@ class Feed:
                     await alarm.sleep(min(left, _POLL_SECONDS))
                     if await hung_up():
                         break
-                    page = await self.read(cluster, int(page.next_cursor), limit)
+                    page = await read(partial(events_after, cursor=int(page.next_cursor), limit=limit))
         return page
 
     async def stream(self, cluster: str, cursor: int) -> AsyncIterator[bytes]:
@@ -78,22 +90,23 @@ class Feed:
                     await alarm.sleep(_POLL_SECONDS - time.monotonic() % _POLL_SECONDS)
                     await asyncio.sleep(_BEAT_SECONDS - time.monotonic() % _BEAT_SECONDS)
 
-    async def read(self, cluster: str, after: Cursor, limit: int) -> EventPage:
-        return await self._store.read(cluster, lambda view: events_after(view, after, limit))
+    async def _read_frames(self, cluster: str, cursor: int) -> Frames:
+        async with self._store.callers.take((cluster, "streams"), patient=True):
+            return await self._store.read(cluster, partial(_frames, cursor=cursor))
 
     async def _shared_frames(self, cluster: str, cursor: int) -> Frames:
         key = (cluster, cursor)
         if key not in self._reads:
-            read = self._store.read(cluster, lambda view: _encode(events_after(view, cursor, _STREAM_PAGE)))
-            self._reads[key] = task = asyncio.create_task(read)
+            self._reads[key] = task = asyncio.create_task(self._read_frames(cluster, cursor))
             loop = asyncio.get_running_loop()
             task.add_done_callback(lambda _: loop.call_later(_BEAT_SECONDS / 2, self._reads.pop, key))
         return await asyncio.shield(self._reads[key])
 
 
-def _encode(page: EventPage) -> Frames:
+def _frames(view: View, cursor: int) -> Frames:
+    page = events_after(view, cursor, _STREAM_PAGE, _STREAM_BYTES)
     text = "".join(f"id: {event.id}\ndata: {event.model_dump_json()}\n\n" for event in page.items)
     # Some clients also split lines at these, which JSON leaves unescaped.
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")
-    return Frames(text.encode(), int(page.next_cursor), len(page.items) == _STREAM_PAGE)
+    return Frames(text.encode(), int(page.next_cursor), has_more(view, page))

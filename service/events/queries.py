@@ -1,13 +1,15 @@
 """Reading the feed."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
 from sqlalchemy import bindparam, select
 
+from schemas import limits
 from schemas.errors import Code
 from schemas.events import Event, EventPage
 from service.database.change import Counters, View, read_counters
+from service.database.paging import rows_within
 from service.database.statements import select_rows
 from service.database.tables import events
 from service.errors import ServiceError
@@ -37,7 +39,7 @@ def _was_lost(view: View, counters: Counters, cursor: int) -> bool:
     return not select_rows(view.db, _AT, cluster=view.cluster, position=cursor)
 
 
-def events_after(view: View, cursor: Cursor, limit: int) -> EventPage:
+def events_after(view: View, cursor: Cursor, limit: int, most_bytes: int = limits.PAGE_BYTES) -> EventPage:
     """Positions are given out under the cluster's lock, so no earlier event can still appear."""
     counters = read_counters(view)
     after = counters.last_event if cursor == "latest" else counters.pruned_event if cursor is None else cursor
@@ -45,7 +47,7 @@ def events_after(view: View, cursor: Cursor, limit: int) -> EventPage:
         raise _expired(after, "is older than retention")
     if after > counters.last_event or _was_lost(view, counters, after):
         raise _expired(after, "is not from this database, or was lost when it was restored")
-    rows = select_rows(view.db, _AFTER, cluster=view.cluster, after=after, limit=limit)
+    rows = _rows(view, after, min(limit, counters.last_event - after), most_bytes)
     items = [
         Event(
             id=str(position),
@@ -59,3 +61,16 @@ def events_after(view: View, cursor: Cursor, limit: int) -> EventPage:
         for _, position, type_, at, occurred_at, actor, instance_id, data in rows
     ]
     return EventPage(items=items, next_cursor=items[-1].id if items else str(after))
+
+
+def has_more(view: View, page: EventPage) -> bool:
+    """A page of long events ends before it is full."""
+    return bool(page.items) and int(page.next_cursor) < read_counters(view).last_event
+
+
+def _rows(view: View, after: int, limit: int, most_bytes: int) -> list[Any]:
+    values = {"cluster": view.cluster, "after": after, "limit": limit}
+    # A reader that keeps up gets a few at a time, and is spared the measuring.
+    if limit * limits.DETAILS_LENGTH <= most_bytes:
+        return select_rows(view.db, _AFTER, **values) if limit else []
+    return rows_within(view.db, _AFTER.params(values), events.c.data, most_bytes)[0]

@@ -15,12 +15,14 @@ from service.config.model import Webhook
 from service.database.change import View, read_counters
 from service.database.store import Store
 from service.errors import ServiceError
-from service.events.queries import events_after
+from service.events.queries import events_after, has_more
 from service.events.webhooks import Delivery, clusters_behind, hooks_for, message
 from service.upkeep.webhook_gate import Gate
 
 log = structlog.get_logger()
 _PAGE = 500
+# Each cluster holds a page for as long as its webhook fails.
+_PAGE_BYTES = 128 * 1024
 _TIMEOUT_SECONDS = 10
 # These say that the one message is at fault. Any other failure is retried for as long as the event is kept.
 _REFUSALS = (400, 413, 422)
@@ -92,19 +94,20 @@ class Courier:
             else:
                 await asyncio.sleep(_GATHER_SECONDS)
 
-    def _next_page(self, view: View) -> tuple[Delivery, EventPage, str]:
+    def _next_page(self, view: View) -> tuple[Delivery, EventPage, str, bool]:
         delivery, uid = Delivery.load(view, self._hook.name), read_counters(view).uid
         try:
-            return delivery, events_after(view, delivery.cursor, _PAGE), uid
+            page = events_after(view, delivery.cursor, _PAGE, _PAGE_BYTES)
         except ServiceError as error:
             if error.code is not Code.CURSOR_EXPIRED:
                 raise
             log.error("webhook_missed_events", webhook=self._hook.name, cluster=view.cluster)
-            return delivery, events_after(view, None, _PAGE), uid
+            page = events_after(view, None, _PAGE, _PAGE_BYTES)
+        return delivery, page, uid, has_more(view, page)
 
     async def _deliver_page(self, cluster: str) -> bool:
         """Returns whether there may be more."""
-        delivery, page, uid = await self._store.read(cluster, self._next_page)
+        delivery, page, uid, more = await self._store.read(cluster, self._next_page)
         for event in page.items:
             if any(fnmatch.fnmatchcase(event.type, pattern) for pattern in self._hook.events):
                 while not await self._try(cluster, delivery, event, f"{uid}-{event.id}"):
@@ -112,7 +115,7 @@ class Courier:
                 await self._save(cluster, delivery := Delivery(cursor=int(event.id)))
         if delivery.cursor != int(page.next_cursor):
             await self._save(cluster, Delivery(cursor=int(page.next_cursor)))
-        return len(page.items) == _PAGE
+        return more
 
     async def _try(self, cluster: str, delivery: Delivery, event: Event, message_id: str) -> bool:
         """Returns whether we are done with the event."""

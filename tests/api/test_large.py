@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from itertools import islice
 
 import pytest
 
@@ -149,3 +150,13 @@ def test_a_filter_that_is_repeated_means_any_of_its_values(service):
         assert found(query, "operations") == "ad"
     service.client.put_worker_group("g", 1)
     assert found("state=failed&state=pending&state=stopped", "worker-groups", "name") == "g"
+
+
+def test_long_events_come_in_short_pages_and_a_stream_misses_none(long_history):
+    service = long_history
+    assert len(service.http.get("/events?limit=1000").json()["items"]) == 66
+    first = service.run(service.runtime.feed._read_frames("prod", 2))
+    assert (first.cursor, first.more) == (4, True)
+    with service.http.stream("GET", "/events/stream") as stream:
+        ids = (int(line[4:]) for line in stream.iter_lines() if line.startswith("id: "))
+        assert list(islice(ids, 72)) == list(range(1, 73))
