@@ -23,7 +23,12 @@ POOL_SIZE = 12
 # Release 1.0.0 takes the first of these too.
 _LOCKS = {"migration": 1, "replicas": 3}
 # A server that has become a standby, or whose tables are being restored. Each connection is then opened anew.
-_OTHER_SERVER = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn)
+_OTHER_SERVER = (
+    psycopg.errors.ReadOnlySqlTransaction,
+    psycopg.errors.ObjectNotInPrerequisiteState,
+    psycopg.errors.UndefinedTable,
+    psycopg.errors.UndefinedColumn,
+)
 _UNAVAILABLE = (exc.InterfaceError, exc.TimeoutError, psycopg.OperationalError, sqlite3.OperationalError)
 _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
@@ -114,10 +119,12 @@ class Database:
             yield connection
             run_sql(connection, "COMMIT")
         except BaseException as error:
-            lost = connection is not None and connection.invalidated
-            if lost or isinstance(driver_error(error), _OTHER_SERVER):
+            if connection is not None and isinstance(driver_error(error), _OTHER_SERVER):
+                # With the transaction left open, a pooler drops its own connection too.
+                connection.invalidate()
+            if lost := connection is not None and connection.invalidated:
                 self._doubted_at = time.monotonic()
-            if connection is not None and not lost:
+            elif connection is not None:
                 # SQLite has already rolled back after some errors, such as a full disk.
                 with suppress(exc.DBAPIError):
                     connection.exec_driver_sql("ROLLBACK")

@@ -95,7 +95,9 @@ class Lineage:
                 run_sql(db, query := f"SELECT {_FILES}, {_TIMELINE}")
             except psycopg.Error:
                 run_sql(db, "ROLLBACK TO timeline")
-                run_sql(db, query := f"SELECT {_FILES}")
+                if run_sql(db, "SELECT pg_is_in_recovery()")[0][0]:
+                    raise
+                query = f"SELECT {_FILES}"
             self._place_query = query
         return " ".join(map(str, run_sql(db, self._place_query)[0]))
 

@@ -56,10 +56,10 @@ class Session(psycopg.Connection[Any]):
         session.opened_at = opened_at
         try:
             ((pid, read_only),) = session.execute("SELECT pg_backend_pid(), current_setting('transaction_read_only')")
-            session.pooled, session.on_standby = pid != session.info.backend_pid, read_only == "on"
-            if session.pooled:
-                session.prepare_threshold = None
+            if pid != session.info.backend_pid:
+                session.pooled, session.prepare_threshold = True, None
             else:
+                session.on_standby = read_only == "on"
                 session.execute(_settings("SESSION", _USUAL))
         except BaseException:
             session.close()

@@ -39,14 +39,19 @@ def _was_lost(view: View, counters: Counters, cursor: int) -> bool:
     return not select_rows(view.db, _AT, cluster=view.cluster, position=cursor)
 
 
+def require_cursor(view: View, cursor: int) -> None:
+    counters = read_counters(view)
+    if cursor < counters.pruned_event:
+        raise _expired(cursor, "is older than retention")
+    if cursor > counters.last_event or _was_lost(view, counters, cursor):
+        raise _expired(cursor, "is not from this database, or was lost when it was restored")
+
+
 def events_after(view: View, cursor: Cursor, limit: int, most_bytes: int = limits.PAGE_BYTES) -> EventPage:
     """Positions are given out under the cluster's lock, so no earlier event can still appear."""
     counters = read_counters(view)
     after = counters.last_event if cursor == "latest" else counters.pruned_event if cursor is None else cursor
-    if after < counters.pruned_event:
-        raise _expired(after, "is older than retention")
-    if after > counters.last_event or _was_lost(view, counters, after):
-        raise _expired(after, "is not from this database, or was lost when it was restored")
+    require_cursor(view, after)
     rows = _rows(view, after, min(limit, counters.last_event - after), most_bytes)
     items = [
         Event(

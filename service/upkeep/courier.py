@@ -12,10 +12,10 @@ from nodekeeper.base.timing import backoff
 from schemas.errors import Code
 from schemas.events import Event, EventPage
 from service.config.model import Webhook
-from service.database.change import View, read_counters
+from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.errors import ServiceError
-from service.events.queries import events_after, has_more
+from service.events.queries import events_after, has_more, require_cursor
 from service.events.webhooks import Delivery, clusters_behind, hooks_for, message
 from service.upkeep.webhook_gate import Gate
 
@@ -88,6 +88,8 @@ class Courier:
                     return
                 await asyncio.sleep(1)
                 self._hear(cluster)
+                if isinstance(error, ServiceError) and error.code is Code.CURSOR_EXPIRED:
+                    return
                 raise
             if more:
                 self._news.add(cluster)
@@ -149,4 +151,10 @@ class Courier:
             return response
 
     async def _save(self, cluster: str, delivery: Delivery) -> None:
-        await self._store.write(cluster, lambda change: delivery.save(change, self._hook.name))
+        def save(change: Change) -> None:
+            # If the page was read before a restore, this fails, and it is read again from the stored cursor.
+            if delivery.cursor is not None and delivery.cursor > change.counters.pruned_event:
+                require_cursor(change, delivery.cursor)
+            delivery.save(change, self._hook.name)
+
+        await self._store.write(cluster, save)

@@ -53,7 +53,7 @@ class Head:
         self.agent.join()
 
 
-class _TestIsTheAutoscaler:
+class PlayedAutoscaler:
     welcomed, loop_age_seconds = True, 0
 
     def __init__(self):
@@ -79,7 +79,7 @@ class AgentService(ThreadService):
             self.client.greet(greeting())
         # The agent stands for the workers: without it, operations stay as they were made.
         if self.agent is None and self._workers:
-            self.agent = start_agent(self.url, CLUSTER, self._own, autoscaler := _TestIsTheAutoscaler(), timers=TIMERS)
+            self.agent = start_agent(self.url, CLUSTER, self._own, autoscaler := PlayedAutoscaler(), timers=TIMERS)
             eventually(autoscaler.polled.is_set)
         return self
 

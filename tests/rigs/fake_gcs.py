@@ -12,13 +12,13 @@ grpc, pb = protos().grpc, protos().autoscaler_pb2
 
 
 class FakeGcs:
-    def __init__(self, token=None, delay=0.0, credentials=None, namespaces=False):
+    def __init__(self, token=None, delay=0.0, credentials=None, namespaces=False, host="127.0.0.1"):
         """With `namespaces` it has tables of jobs and their work, with nothing named. Without, such calls fail."""
         self._namespaces = namespaces
         # The token and the time of every call.
         self.callers = deque(maxlen=100_000)
         self.token, self.delay, self._credentials = token, delay, credentials
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = f"{host}:{free_port()}"
         self.nodes, self.busy, self.hanging = {}, set(), set()
         # (kind, node id, deadline in Unix seconds, when it arrived)
         self.calls = []

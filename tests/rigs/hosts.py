@@ -16,7 +16,7 @@ from tests.rigs import metadata
 from tests.rigs.sshd import find_sshd
 
 USER, HOME = "ubuntu", "/home/ubuntu"
-_BRIDGE = "machines"
+BRIDGE = "machines"
 _CLONE_NEWNET = 0x40000000
 _BOOT = Path(__file__).with_name("boot.bash")
 _PROGRAMS = ("ip", "unshare", "nsenter", "ssh", "rsync", "openssl")
@@ -38,9 +38,9 @@ def private_network(address):
     with Path("/proc/thread-self/ns/net").open() as outside:
         assert libc.unshare(_CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
         try:
-            steps = ["link set lo up", f"link add {_BRIDGE} address 02:00:00:00:00:01 type bridge"]
-            steps += [f"address add {address} dev {_BRIDGE}", f"link set {_BRIDGE} up"]
-            _configure(*steps)
+            steps = ["link set lo up", f"link add {BRIDGE} address 02:00:00:00:00:01 type bridge"]
+            steps += [f"address add {address} dev {BRIDGE}", f"link set {BRIDGE} up"]
+            configure_network(*steps)
             with Path("/proc/thread-self/ns/net").open() as inside:
                 yield inside.fileno()
         finally:
@@ -54,18 +54,18 @@ def answering_only(address, port):
     try:
         holder.stdout.readline()
         enter = ["nsenter", f"--target={holder.pid}", "--net"]
-        _configure(
-            f"link add service type veth peer name eth0 netns {holder.pid}", f"link set service master {_BRIDGE} up"
+        configure_network(
+            f"link add service type veth peer name eth0 netns {holder.pid}", f"link set service master {BRIDGE} up"
         )
         rules = (f"rule add priority 10 sport {port} lookup main", "rule add priority 20 prohibit")
-        _configure("link set lo up", f"address add {address} dev eth0", "link set eth0 up", *rules, enter=enter)
+        configure_network("link set lo up", f"address add {address} dev eth0", "link set eth0 up", *rules, enter=enter)
         yield " ".join(enter)
     finally:
         holder.kill()
         holder.communicate()
 
 
-def _configure(*steps, enter=()):
+def configure_network(*steps, enter=()):
     subprocess.run([*enter, "ip", "-batch", "-"], input="\n".join(steps), text=True, check=True)
 
 
@@ -89,7 +89,7 @@ class Host:
         self._write_files(public_key, environment)
         namespaces = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--mount-proc", "--kill-child"]
         kept = {sys.prefix, sys.base_prefix}
-        arguments = [folder, f"/proc/self/fd/{network}", _BRIDGE, name, address, find_sshd(), metadata.PORT, *kept]
+        arguments = [folder, f"/proc/self/fd/{network}", BRIDGE, name, address, find_sshd(), metadata.PORT, *kept]
         with (folder / "boot.log").open("w") as log:
             self._process = subprocess.Popen(
                 [*namespaces, "bash", _BOOT, *map(str, arguments)],

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -38,10 +39,10 @@ def token_entry(secret, role, clusters=None):
 class Service:
     """`client` is the typed client for the cluster `prod`. `http` is raw, with paths relative to that cluster."""
 
-    def __init__(self, folder, database_url, config, token=None):
+    def __init__(self, folder, database_url, config, token=None, address="127.0.0.1"):
         self.folder, self.database_url = folder, database_url
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{address}:{self.port}"
         self.config_file = None
         if config is not None:
             self.write_config(config)
@@ -137,9 +138,9 @@ class ThreadService(Service):
 
 class ProcessService(Service):
     def __init__(
-        self, folder, database_url, config, token=None, flags=(), environment=None, command=(COMMAND, "serve")
+        self, folder, database_url, config, token=None, flags=(), environment=None, command=(COMMAND, "serve"), **more
     ):
-        super().__init__(folder, database_url, config, token)
+        super().__init__(folder, database_url, config, token, **more)
         self._command, self._environment = [*command, *flags], environment or {}
         self.log_file = folder / f"nodekeeper-{self.port}.log"
         self.process = None
@@ -164,6 +165,9 @@ class ProcessService(Service):
 
     def log(self):
         return self.log_file.read_text()
+
+    def peak_megabytes(self):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
 
     def kill(self):
         self.process.kill()

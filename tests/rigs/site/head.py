@@ -1,0 +1,13 @@
+"""An agent as a process of its own, with the paces that it is shipped with."""
+
+import json
+import sys
+import threading
+
+from nodekeeper.agent.agent import agent_timers
+from tests.rigs.agent import PlayedAutoscaler, start_agent
+
+if __name__ == "__main__":
+    url, cluster, settings = sys.argv[1:]
+    start_agent(url, cluster, json.loads(settings), PlayedAutoscaler(), timers=agent_timers(30))
+    threading.Event().wait()

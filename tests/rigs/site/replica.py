@@ -1,0 +1,60 @@
+"""`nodekeeper serve`, with a clock that can be set wrong and a way to freeze in the middle of a statement.
+
+Both are asked for by files in the folder SITE_ORDERS. SITE_WITHOUT names a fix to take out.
+"""
+
+import os
+import signal
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+from api import server
+from api.cli.main import main
+from service.database import commit
+from service.database.postgres import session_of
+from tests.rigs.site.without import FIXES
+from tests.rigs.timers import QUICK
+
+ORDERS = Path(os.environ["SITE_ORDERS"])
+
+
+def follow_the_skew():
+    true_time, skew = time.time, 0.0
+    time.time = lambda: true_time() + skew
+    while True:
+        skew = float((ORDERS / "skew").read_text() or 0)
+        time.sleep(0.1)
+
+
+def freeze_when_asked():
+    flush = commit._ClusterLedger.flush
+
+    def flush_or_freeze(ledger, *arguments):
+        if any(change.locks_shared_rows for change in ledger.changes) and ledger.counters.name == "direct":
+            try:
+                (ORDERS / "freeze").rename(ORDERS / "frozen")
+            except FileNotFoundError:
+                return flush(ledger, *arguments)
+            session = session_of(ledger.db)
+            if (ORDERS / "frozen").read_text() == "copy":
+                with session.cursor().copy("COPY tallies FROM STDIN"):
+                    os.kill(os.getpid(), signal.SIGSTOP)
+            else:
+                with session.pipeline():
+                    session.execute("SELECT %s::int", [1]).fetchall()
+                    os.kill(os.getpid(), signal.SIGSTOP)
+        return flush(ledger, *arguments)
+
+    commit._ClusterLedger.flush = flush_or_freeze
+
+
+if __name__ == "__main__":
+    if os.environ["SITE_QUICK"]:
+        server.Store = partial(server.Store, timers=QUICK)
+    if fix := os.environ["SITE_WITHOUT"]:
+        FIXES[fix].take_out()
+    threading.Thread(target=follow_the_skew, daemon=True).start()
+    freeze_when_asked()
+    main()

@@ -1,0 +1,88 @@
+"""Each fix taken out of a replica, with the faults that then break an invariant, and how the proof says so."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from service.database import change, engine, postgres
+from service.database.clock import DatabaseClock
+from service.database.lineage import Lineage
+from service.dispatch import switchboard
+from service.dispatch.referrals import Referrals
+from service.operations import progress
+from service.upkeep import pulse
+
+
+@dataclass(frozen=True)
+class Fix:
+    take_out: Callable[[], None]
+    faults: list[list[str]]
+    violation: str
+
+
+FIXES = {}
+
+
+def _shown_by(violation, *faults, times=1):
+    return lambda take_out: FIXES.setdefault(take_out.__name__, Fix(take_out, [list(faults)] * times, violation))
+
+
+@_shown_by("not ended once", "freeze", "freeze", times=12)
+def fencing():
+    progress.still_held = lambda stored, ticket: True
+
+
+@_shown_by("not recovered|late notice", "freeze_in_copy")
+def ending_frozen_sessions():
+    pulse.end_frozen_sessions = lambda db: None
+
+
+@_shown_by("one lock for unrelated pools", "freeze_in_pipeline", times=4)
+def a_lock_for_each_pool():
+    change.lock = lambda db, name: engine.lock(db, "all pools")
+
+
+@_shown_by("not recovered|late notice", "stall", "stall", times=3)
+def deadlines():
+    postgres.CALL_SECONDS.update(brief=3_600, usual=3_600)
+
+
+@_shown_by("not recovered|500", "read_only")
+def leaving_a_standby():
+    engine._OTHER_SERVER = ()
+    postgres.Session.on_standby = property(lambda _: False, lambda *_: None)
+
+
+@_shown_by("not recovered|500|late notice", "database_crash", times=3)
+def knowing_a_pooler():
+    postgres.Session.prepare_threshold = property(lambda _: 5, lambda *_: None)
+
+
+@_shown_by("ready though it cannot write", "cut_from_database")
+def readiness():
+    async def always(_):
+        pass
+
+    pulse.Pulse.require_ready = always
+
+
+@_shown_by("late notice", "cut_from_database", "cut_from_database", times=10)
+def ending_deaf_polls():
+    switchboard.Switchboard._deaf = property(lambda _: False, lambda *_: None)
+
+
+@_shown_by("failed for good|late notice", "old_config", "old_config", times=2)
+def referrals():
+    Referrals.leaves = lambda *_: False
+    Referrals.refer = lambda *_: None
+
+
+@_shown_by("events missed|webhook id repeated", "restore", times=2)
+def epochs():
+    Lineage.epoch = lambda *_: 0
+
+
+@_shown_by("stopped with no drain", "skew", "skew", times=6)
+def the_databases_clock():
+    DatabaseClock.__call__ = lambda _: time.time()
+    pulse._MOST_SKEW_SECONDS = -1
