@@ -22,6 +22,8 @@ from service.errors import ServiceError, invalid_field
 _SMALL_BYTES = 16 * 1024
 _SLIGHT_BYTES = 512 * 1024
 _LARGE_BYTES = 1024 * 1024
+# An update takes as much memory as one of this length, however few fields it gives.
+_OBJECT_BYTES = 300
 _FEW_VALUES = 20_000
 _DIGESTED_AT_ONCE = 1_000
 
@@ -62,7 +64,8 @@ class Intake:
             if not await _receive(chunks, raw, limits.BODY_BYTES):
                 raise _too_large()
             _check_type(request, raw)
-            await held.enter_async_context(self._in_use.take(owner, len(raw), patient=vital))
+            weight = len(raw) if vital else min(max(len(raw), _OBJECT_BYTES * raw.count(b"{")), limits.BODY_BYTES)
+            await held.enter_async_context(self._in_use.take(owner, weight, patient=vital))
             first = vital and len(raw) <= _SLIGHT_BYTES
             parsed = await self._parsers.run(
                 lambda: _parse_apart(raw, model, fingerprint), "preemption" if first else "ordinary"

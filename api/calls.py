@@ -20,8 +20,8 @@ from schemas.heads import HEAD_HEADER
 from service.clusters.peers import refer_to_peers
 from service.config.loading import token_digest
 from service.database.change import Change, View
-from service.database.commit import Reach
 from service.database.idempotency import once
+from service.database.lanes import Reach
 from service.database.threads import Priority
 from service.errors import ServiceError, invalid_field
 from service.runtime import Runtime

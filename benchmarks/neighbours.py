@@ -22,7 +22,7 @@ _NOISY = "/v1/clusters/noisy"
 _SECONDS = float(os.environ.get("BENCH_SECONDS", 60))
 # Words, of which a load's name must have one.
 _ONLY = os.environ.get("BENCH_LOADS", "").split(",")
-_NOTICE_PAUSE = 0.5
+_NOTICE_PAUSE = float(os.environ.get("BENCH_NOTICE_PAUSE", 0.5))
 
 
 class Ask(NamedTuple):
@@ -186,6 +186,7 @@ def _beside(bench: Bench, name: str, load: Load) -> None:
             gcs.add_node(node_id(node))
         service.send(*map(running, names))
         eventually(lambda: service.client.get_resources()["total"])
+        Wire(service.port).call("POST", f"{_NOISY}/instance-updates", batch(running("first")))
         port, unused = service.port, iter(names)
         calm = _drain_seconds(port, gcs, unused, _SECONDS / 5)
         with _asking(port, load(port)) as replies, _asking(port, [[Ask("GET", "/readyz")]], pause=0.25) as probes:

@@ -5,8 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from operator import attrgetter
-from typing import Any, Literal
+from typing import get_args
 
 from psycopg.errors import DeadlockDetected
 from sqlalchemy import Connection, bindparam, delete, select
@@ -17,23 +18,25 @@ from service.config.model import Config
 from service.database.bulk import add_to_rows, insert_rows, upsert_rows
 from service.database.change import Change, Counters
 from service.database.engine import Database, driver_error, is_outage
+from service.database.lanes import GROUP_SIZE, Lane, Wakes, Write
+from service.database.lending import Lender, Overtaken
 from service.database.relay import notify_peers
 from service.database.signals import Topic
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
+from service.database.threads import Priority
 from service.errors import DatabaseUnavailable, cluster_removed, unknown_cluster
 
 # A group stops taking writes after this long, so that an urgent one never waits behind several large ones.
 _GROUP_SECONDS = 0.02
 # After this long a large write goes ahead, so that a storm of notices cannot starve it.
 _GIVE_WAY_SECONDS = 3
+# A write that has run this long is large.
+_LARGE_SECONDS = 0.05
+_EVENTS_AT_ONCE = 4_096
 _FOR_AGENT: set[Topic] = {"operations", "cancellations", "demand", "agent"}
 _LOCK_CLUSTER = select(clusters).where(clusters.c.name == bindparam("name")).with_for_update()
 _counter_values = attrgetter(*(field.name for field in fields(Counters)))
-
-
-# Which clusters a write is for. "present" creates one, and refuses one that was removed; "stored" does neither.
-Reach = Literal["present", "stored", "any"]
 
 
 class GaveWay(Exception):
@@ -44,22 +47,8 @@ class _OneFailed(Exception):
     pass
 
 
-@dataclass
-class Write:
-    cluster: str
-    work: Callable[[Change], Any]
-    actor: str | None
-    must_give_way: Callable[[], bool]
-    reach: Reach = "present"
-    result: Any = None
-    error: Exception | None = None
-    first_tried_at: float | None = None
-
-    def give_way(self) -> None:
-        now = time.monotonic()
-        self.first_tried_at = self.first_tried_at or now
-        if self.must_give_way() and now - self.first_tried_at < _GIVE_WAY_SECONDS:
-            raise GaveWay
+class _TooLargeToPass(GaveWay):
+    pass
 
 
 class _ClusterLedger:
@@ -80,9 +69,9 @@ class _ClusterLedger:
         self.changes: list[Change] = []
         self.tallies: defaultdict[tuple[str, str, str], float] = defaultdict(float)
 
-    def change(self, write: Write, settings: Config, now: float) -> Change:
+    def change(self, write: Write, settings: Config, now: float, give_way: Callable[[], None]) -> Change:
         counters = Counters(*_counter_values(self.counters))
-        change = Change(self.db, write.cluster, settings, now, counters, write.actor, write.give_way, self.tallies)
+        change = Change(self.db, write.cluster, settings, now, counters, write.actor, give_way, self.tallies)
         change.is_first = self.created and not self.changes
         if counters.epoch < self._epoch:
             _enter_epoch(change, self._epoch)
@@ -104,7 +93,10 @@ class _ClusterLedger:
             self.db.execute(delete(clusters).where(clusters.c.name == name))
         topics = {topic for change in self.changes for topic in change.topics}
         if new_events := [event for change in self.changes for event in change.events]:
-            insert_rows(self.db, events, new_events)
+            for start in range(0, len(new_events), _EVENTS_AT_ONCE):
+                if start:
+                    self.changes[-1].give_way()
+                insert_rows(self.db, events, new_events[start : start + _EVENTS_AT_ONCE])
             topics.add("events")
         add_to_rows(self.db, tallies, [(name, *key, amount) for key, amount in self.tallies.items() if amount], "value")
         for_agent = topics & _FOR_AGENT if self.counters.by_agent(settings.cluster(name)) else set()
@@ -130,58 +122,129 @@ def _enter_epoch(change: Change, epoch: int) -> None:
         counters.last_event = counters.pruned_event = max(counters.last_event, epoch)
 
 
-def commit_group(
-    database: Database, writes: list[Write], settings: Config, clock: Callable[[], float], timers: Timers
-) -> tuple[int, list[tuple[Topic, str]]]:
-    """Commit the first few writes. Returns how many were taken, and whom to wake.
+_Run = Callable[[Write, Change], None]
 
-    A write that raises is undone alone. If this function raises, none is known to have been stored.
-    """
-    try:
+
+@dataclass(frozen=True)
+class _Applied:
+    writes: list[Write]
+    wakes: Wakes
+    after_commit: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Committer:
+    database: Database
+    lane: Lane
+    settings: Config
+    clock: Callable[[], float]
+    timers: Timers
+
+    def commit(self, writes: list[Write]) -> tuple[list[Write], Wakes]:
+        """Commit the first few writes. Returns those, and whom to wake.
+
+        A write that raises is undone alone. If this raises, only those that have `passed` are known to be stored.
+        """
         try:
-            return _commit(database, writes, settings, clock, timers, _run if len(writes) == 1 else _run_hopefully)
-        except _OneFailed:
-            return _commit(database, writes, settings, clock, timers, _run_in_savepoint)
-    except DatabaseUnavailable as error:
-        # One write locked shared rows in two steps, and met another.
-        if isinstance(driver_error(error.__cause__ or error), DeadlockDetected):
-            raise GaveWay from error
-        raise
+            try:
+                return self._commit(writes, _run if len(writes) == 1 else _run_hopefully)
+            except _OneFailed:
+                return self._commit([write for write in writes if not write.passed], _run_in_savepoint)
+        except DatabaseUnavailable as error:
+            # One write locked shared rows in two steps, and met another.
+            if isinstance(driver_error(error.__cause__ or error), DeadlockDetected):
+                raise GaveWay from error
+            raise
 
+    def _commit(self, writes: list[Write], run: _Run) -> tuple[list[Write], Wakes]:
+        with self.database.transaction(write=True) as db:
+            # The commit of those that pass would end a savepoint.
+            lender = None if self.database.is_postgres or run is _run_in_savepoint else Lender(db)
+            applied = self._apply(
+                db,
+                writes,
+                run,
+                lambda write, since: self._give_way(write, since, lender if write is writes[0] else None),
+            )
+        applied.after_commit()
+        return applied.writes, applied.wakes
 
-def _commit(
-    database: Database,
-    writes: list[Write],
-    settings: Config,
-    clock: Callable[[], float],
-    timers: Timers,
-    run: Callable[[Write, Change], None],
-) -> tuple[int, list[tuple[Topic, str]]]:
-    ledgers: dict[str, _ClusterLedger] = {}
-    taken = 0
-    with database.transaction(write=True) as db:
-        started, epoch = time.monotonic(), database.lineage.epoch(db)
+    def _apply(
+        self, db: Connection, writes: list[Write], run: _Run, give_way: Callable[[Write, float], None]
+    ) -> _Applied:
+        ledgers: dict[str, _ClusterLedger] = {}
+        taken: list[Write] = []
+        started, epoch = time.monotonic(), self.database.lineage.epoch(db)
         for write in writes:
+            if write.large and taken:
+                break
             if write.cluster not in ledgers:
-                ledgers[write.cluster] = _ClusterLedger(db, write.cluster, clock(), epoch)
+                ledgers[write.cluster] = _ClusterLedger(db, write.cluster, self.clock(), epoch)
             ledger = ledgers[write.cluster]
-            run(write, change := ledger.change(write, settings, clock()))
+            change = ledger.change(write, self.settings, self.clock(), partial(give_way, write, time.monotonic()))
+            run(write, change)
             if write.error is None:
                 ledger.accept(change)
-            taken += 1
+            taken.append(write)
             # Other clusters wait for a shared lock, and the next write might take another out of order.
-            if time.monotonic() - started > _GROUP_SECONDS or (change.locks_shared_rows and database.is_postgres):
+            shared = change.locks_shared_rows and self.database.is_postgres
+            if write.large or shared or time.monotonic() - started > _GROUP_SECONDS:
                 break
         wakes = [
             (topic, name)
             for name, ledger in ledgers.items()
-            for topic in ledger.flush(settings, clock(), timers.review)
+            for topic in ledger.flush(self.settings, self.clock(), self.timers.review)
         ]
-        if database.is_postgres:
+        if self.database.is_postgres:
             notify_peers(db, wakes)
-    if newest := next((each.counters for each in ledgers.values() if each.has_new_events), None):
-        database.lineage.leave_mark(epoch, newest.name, newest.last_event)
-    return taken, wakes
+
+        def leave_mark() -> None:
+            if newest := next((each.counters for each in ledgers.values() if each.has_new_events), None):
+                self.database.lineage.leave_mark(epoch, newest.name, newest.last_event)
+
+        return _Applied(taken, wakes, leave_mark)
+
+    def _give_way(self, write: Write, since: float, lender: Lender | None) -> None:
+        if write.priority != "ordinary":
+            return
+        now = time.monotonic()
+        write.large |= now - since > _LARGE_SECONDS
+        patient = now - (write.gave_way_at or now) < _GIVE_WAY_SECONDS
+        if write.large and lender and lender.can_lend and (patient or not write.overtaken):
+            self._pause(write, lender)
+            kept_waiting = self.lane.unable_to_pass(write)
+        else:
+            kept_waiting = bool(self.lane.waiting("preemption"))
+        if kept_waiting and patient:
+            write.gave_way_at = write.gave_way_at or now
+            raise GaveWay
+
+    def _pause(self, large: Write, lender: Lender) -> None:
+        for priority in get_args(Priority):
+            if passing := self.lane.able_to_pass(large, priority):
+                try:
+                    lender.lend(partial(self._pass, passing[:GROUP_SIZE]))
+                except Overtaken:
+                    large.overtaken, large.gave_way_at = True, large.gave_way_at or time.monotonic()
+                    raise GaveWay from None
+
+    def _pass(self, writes: list[Write], db: Connection) -> None:
+        try:
+            applied = self._apply(db, writes, _run_in_savepoint, _stay_small)
+            run_sql(db, "COMMIT")
+        except Exception as error:
+            for write in writes:
+                # What went wrong is met again when they are committed by themselves, and is then theirs alone.
+                write.error, write.large = None, write.large or not isinstance(error, _TooLargeToPass)
+            return
+        applied.after_commit()
+        self.lane.settle_passed(applied.writes, applied.wakes)
+
+
+def _stay_small(write: Write, since: float) -> None:
+    if write.priority == "ordinary" and time.monotonic() - since > _LARGE_SECONDS:
+        write.large = True
+        raise _TooLargeToPass
 
 
 def _run(write: Write, change: Change) -> None:

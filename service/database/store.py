@@ -1,11 +1,10 @@
 """The event loop's door to the database. Work is a plain function that runs on a thread."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar, get_args
+from typing import TypeVar
 
 from sqlalchemy import Connection, select
 
@@ -14,8 +13,9 @@ from schemas.errors import Code
 from service.config.model import Config
 from service.database.batches import Batch
 from service.database.change import Change, View, read_counters
-from service.database.commit import GaveWay, Reach, Write, commit_group
+from service.database.commit import Committer, GaveWay
 from service.database.engine import POOL_SIZE, Database
+from service.database.lanes import GROUP_SIZE, Lane, Reach, Write
 from service.database.shares import Shares
 from service.database.signals import Signals
 from service.database.tables import clusters
@@ -23,27 +23,13 @@ from service.database.threads import Priority, Threads, Turn
 from service.errors import DatabaseUnavailable, ServiceError, cluster_removed
 
 Result = TypeVar("Result")
-_Queued = tuple[Write, "asyncio.Future[Any]"]
 
 _NAMES = select(clusters.c.name).where(clusters.c.removed_at.is_(None))
 _READERS = 4
 # About what one statement takes of the interpreter.
 _STATEMENT_SECONDS = 0.0004
-# PostgreSQL slows down for every connection when one transaction has more savepoints than this.
-_GROUP_SIZE = 60
 _QUEUE_LIMIT = 10_000
 _BATCH_SIZE = 1_000
-
-
-class _Lane:
-    def __init__(self) -> None:
-        self.queues: dict[Priority, deque[_Queued]] = {priority: deque() for priority in get_args(Priority)}
-        self.task: asyncio.Task[None] | None = None
-        self.turn: Turn | None = None
-
-    @property
-    def priority(self) -> Priority:
-        return next((priority for priority, queue in self.queues.items() if queue), "ordinary")
 
 
 class Store:
@@ -69,7 +55,7 @@ class Store:
         )
         # A replica's lease must not wait behind reads, or behind writers that wait for some cluster's lock.
         self._shared = Threads("shared", 1, lambda: 1) if database.is_postgres else self._writers
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: dict[str, Lane] = {}
 
     def _waiting_threads(self) -> int:
         """How many more it takes to keep the interpreter busy while statements cross the network."""
@@ -123,49 +109,38 @@ class Store:
     ) -> Result:
         """Return once the work is committed."""
         key = cluster if self.database.is_postgres else ""
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane())
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(self.signals))
         if len(lane.queues[priority]) >= _QUEUE_LIMIT:
             raise DatabaseUnavailable("too many writes are waiting")
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        write = Write(cluster, work, actor, lambda: priority == "ordinary" and bool(lane.queues["preemption"]), reach)
-        lane.queues[priority].append((write, done))
+        lane.queues[priority][Write(cluster, work, actor, priority, reach)] = done
         if lane.task is None:
             lane.task = asyncio.create_task(self._drain(key, lane))
         elif lane.turn is not None and priority != "ordinary":
             self._writers.move_up(lane.turn, priority)
         return await done
 
-    async def _drain(self, key: str, lane: _Lane) -> None:
+    async def _drain(self, key: str, lane: Lane) -> None:
         while any(lane.queues.values()):
             lane.turn = Turn()
             async with self._writers.turn(lane.priority, lane.turn):
-                await self._commit_some(lane.queues[lane.priority])
+                await self._commit_some(lane)
         del self._lanes[key]
 
-    async def _commit_some(self, queue: deque[_Queued]) -> None:
-        writes = [write for write, _ in islice(queue, _GROUP_SIZE)]
+    async def _commit_some(self, lane: Lane) -> None:
+        writes = list(islice(lane.queues[lane.priority], GROUP_SIZE))
+        committer = Committer(self.database, lane, self.settings, self.clock, self.timers)
         try:
-            taken, wakes = await self._writers.call(
-                partial(commit_group, self.database, writes, self.settings, self.clock, self.timers)
-            )
+            taken, wakes = await self._writers.call(partial(committer.commit, writes))
         except GaveWay:
             for write in writes:
                 write.error = None
             return
         except Exception as error:
-            taken, wakes = len(writes), []
-            for write in writes:
+            taken, wakes = [write for write in writes if not write.passed], []
+            for write in taken:
                 write.error = error
-        for _ in range(taken):
-            write, done = queue.popleft()
-            if done.cancelled():
-                continue
-            if write.error is None:
-                done.set_result(write.result)
-            else:
-                done.set_exception(write.error)
-        for topic, cluster in wakes:
-            self.signals.publish(topic, cluster)
+        lane.settle(taken, wakes)
 
     async def cluster_names(self) -> list[str]:
         """The clusters that are served: those that the config lists, matches or is open to."""

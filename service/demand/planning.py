@@ -14,6 +14,7 @@ from nodekeeper.seam.shapes import Shape
 from service.demand.capacity import Capacity
 from service.demand.rules import ONE_CPU
 
+WITHHELD_SHOWN = 100
 REASONS = {
     "fits_no_node_type": "No node type that the autoscaler may launch can hold this bundle.",
     "over_capacity": "With the requests ahead of it, it is more than the cluster can hold at max_workers.",
@@ -49,6 +50,12 @@ class Verdicts:
 class Plan:
     counts: Counter[Shape]
     withheld: list[tuple[Item, str]] = field(default_factory=list)
+    # How many more are withheld. There may be millions.
+    unlisted: int = 0
+
+    @property
+    def withheld_count(self) -> int:
+        return len(self.withheld) + self.unlisted
 
 
 class _Load:
@@ -91,14 +98,18 @@ def all_fits(counts: Counter[Shape], capacity: Capacity, max_bundles: int, verdi
 def make_plan(items: Iterable[Item], padding: int, capacity: Capacity, max_bundles: int, verdicts: Verdicts) -> Plan:
     """`items` are in order of rank. Each goes in whole or not at all, so a huge one takes nobody's room."""
     load, plan, admitted = _Load(capacity, max_bundles), Plan(Counter()), []
+    crowded_out = None
     for item in items:
         room, obstacle = load.room(item.shape)
-        if room < item.bundles:
-            plan.withheld.append((item, obstacle))
-        else:
+        if room >= item.bundles:
             load.add(item.shape, item.bundles)
             admitted.append(item)
-    crowded_out = next((code for _, code in plan.withheld if code != "fits_no_node_type"), None)
+            continue
+        crowded_out = crowded_out or (None if obstacle == "fits_no_node_type" else obstacle)
+        if len(plan.withheld) < WITHHELD_SHOWN:
+            plan.withheld.append((item, obstacle))
+        else:
+            plan.unlisted += 1
     settled = _obey_verdicts(plan, admitted, verdicts)
 
     room, obstacle = load.room(ONE_CPU)

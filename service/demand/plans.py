@@ -9,13 +9,12 @@ from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Fact, cluster_limits
 from service.database.change import View, read_counters
 from service.demand.capacity import Capacity
-from service.demand.planning import REASONS, Item, Plan, Verdicts, all_fits, make_plan
+from service.demand.planning import REASONS, WITHHELD_SHOWN, Item, Plan, Verdicts, all_fits, make_plan
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
 from service.demand.rules import ONE_CPU, parse_shape
 from service.demand.slot import JOB_REQUEST, Claims
 from service.demand.sums import Sums
 
-_WITHHELD_SHOWN = 100
 _VERDICT_SECONDS = 3_600
 # Up to this many requests, a read works out `withheld` itself. Beyond it, it shows the pusher's last plan.
 _PLANNED_ON_READ = 50
@@ -81,7 +80,7 @@ def plan_push(view: View, inputs: PlanInputs) -> Plan:
 def withheld_of(plan: Plan) -> list[Withheld]:
     return [
         Withheld(execution_id=item.execution_id, code=code, reason=REASONS[code], **shape_reply(*item[1:]))
-        for item, code in plan.withheld[:_WITHHELD_SHOWN]
+        for item, code in plan.withheld[:WITHHELD_SHOWN]
     ]
 
 
@@ -90,7 +89,7 @@ def read_withheld(view: View, sums: Sums) -> tuple[list[Withheld], int]:
         return [], 0
     if read_counters(view).stored_requests <= _PLANNED_ON_READ:
         plan = plan_push(view, read_plan_inputs(view, sums))
-        return withheld_of(plan), len(plan.withheld)
+        return withheld_of(plan), plan.withheld_count
     record = PushRecord.load(view)
     return record.withheld, record.withheld_count
 

@@ -82,7 +82,7 @@ class Pusher:
         new = PushRecord(
             **dict(claims_after(slot, old, writing)),
             withheld=withheld,
-            withheld_count=len(position.plan.withheld),
+            withheld_count=position.plan.withheld_count,
             withheld_from={owner: old.withheld_from.get(owner, now) for owner in owners},
         )
 

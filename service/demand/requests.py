@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -195,16 +195,18 @@ def _require_live(view: View, execution_id: str) -> StoredRequest:
 
 
 def _remove(change: Change, rows: Sequence[StoredRequest], event: EventType) -> None:
+    # First, as others can pass only a write that has stored nothing yet.
+    removed = ((orjson.loads(row.shapes), row.pad) for some in change.in_steps(rows, 16) for row in some)
+    _adjust_sums(change, added=[], removed=removed)
     ids = [row.execution_id for row in rows]
     change.db.execute(requests.delete().where(requests.c.cluster == change.cluster, requests.c.execution_id.in_(ids)))
     change.counters.stored_requests -= len(rows)
-    _adjust_sums(change, added=[], removed=[(orjson.loads(row.shapes), row.pad) for row in rows])
     for execution_id in ids:
         change.emit(event, {"execution_id": execution_id})
 
 
 def _adjust_sums(
-    change: Change, added: list[tuple[dict[str, int], bool]], removed: list[tuple[dict[str, int], bool]]
+    change: Change, added: list[tuple[dict[str, int], bool]], removed: Iterable[tuple[dict[str, int], bool]]
 ) -> None:
     bundles: Counter[str] = Counter()
     padded: Counter[str] = Counter()

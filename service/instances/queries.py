@@ -58,6 +58,15 @@ def find_instances(view: View, *conditions: ColumnElement[bool], limit: int | No
     return [InstanceRecord(*row) for row in view.db.execute(query.where(*conditions)).all()]
 
 
+def live_ids(view: View) -> Sequence[str]:
+    live = instances.c.superseded_by.is_(None) & instances.c.status.in_(LIVE)
+    return (
+        view.db.execute(select(instances.c.instance_id).where(instances.c.cluster == view.cluster, live))
+        .scalars()
+        .all()
+    )
+
+
 def require_instance(view: View, instance_id: str) -> InstanceRecord:
     for instance in load_instances(view, [instance_id]):
         return instance

@@ -4,9 +4,8 @@ from schemas.errors import Code
 from schemas.instances import BatchResult, InstanceUpdate, Rejection, Snapshot, UpdateBatch
 from service.database.change import Change
 from service.errors import ServiceError, invalid_field
-from service.instances.queries import find_instances
-from service.instances.rules import LIVE, Refusal, refuse_step, refuse_time
-from service.instances.tables import instances
+from service.instances.queries import live_ids
+from service.instances.rules import Refusal, refuse_step, refuse_time
 from service.updates.steps import Steps
 
 
@@ -14,9 +13,7 @@ def apply_updates(change: Change, batch: UpdateBatch, partial: bool) -> BatchRes
     _check_version(change, batch.expected_version)
     steps = Steps(change, batch.updates)
     rejected = []
-    for index, update in enumerate(batch.updates):
-        if index % 1_024 == 1_023:
-            change.give_way()
+    for index, update in enumerate(change.stepwise(batch.updates)):
         current = steps.records.get(update.instance_id)
         refusal = refuse_step(current, update, change.now)
         if refusal is None:
@@ -40,7 +37,7 @@ def apply_updates(change: Change, batch: UpdateBatch, partial: bool) -> BatchRes
 def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
     _check_version(change, snapshot.expected_version)
     present: set[str] = set()
-    for index, entry in enumerate(snapshot.instances):
+    for index, entry in enumerate(change.stepwise(snapshot.instances)):
         if entry.instance_id in present:
             raise invalid_field(f"instances[{index}].instance_id", "appears twice; give each instance once")
         if refusal := refuse_time(entry.occurred_at, change.now):
@@ -48,14 +45,14 @@ def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
         present.add(entry.instance_id)
     present.update(snapshot.unchanged)
     absent = [
-        InstanceUpdate(instance_id=record.instance_id, new_instance_status="TERMINATED", details="not in snapshot")
-        for record in find_instances(change, instances.c.status.in_(LIVE))
-        if record.instance_id not in present
+        InstanceUpdate(instance_id=instance_id, new_instance_status="TERMINATED", details="not in snapshot")
+        for instance_id in change.stepwise(live_ids(change))
+        if instance_id not in present
     ]
     steps = Steps(change, snapshot.instances + absent)
-    applied = sum(steps.jump(entry) for entry in snapshot.instances)
+    applied = sum(steps.jump(entry) for entry in change.stepwise(snapshot.instances))
     # Only now is it known which of the absent were superseded by a new entry.
-    applied += sum(steps.jump(entry) for entry in absent if steps.records[entry.instance_id].live)
+    applied += sum(steps.jump(entry) for entry in change.stepwise(absent) if steps.records[entry.instance_id].live)
     return _finish(change, steps, applied, [])
 
 

@@ -14,6 +14,9 @@ from schemas.clusters import AutoscalerReport
 from schemas.demand import ResourceRequestInput
 from schemas.instances import Snapshot
 from service.costs import keeping
+from service.demand.capacity import Capacity
+from service.demand.planning import Item, Verdicts, make_plan
+from service.demand.rules import ONE_CPU
 from service.errors import ServiceError
 from service.interruptions.notices import read_notices
 from tests.rigs.updates import allocated, joined, running, stop_requested, update
@@ -160,3 +163,9 @@ def test_long_events_come_in_short_pages_and_a_stream_misses_none(long_history):
     with service.http.stream("GET", "/events/stream") as stream:
         ids = (int(line[4:]) for line in stream.iter_lines() if line.startswith("id: "))
         assert list(islice(ids, 72)) == list(range(1, 73))
+
+
+def test_a_plan_counts_all_that_it_withholds_and_keeps_only_what_is_shown():
+    items = [Item(f"job-{number}", ONE_CPU, 1) for number in range(250)]
+    plan = make_plan(items, 0, Capacity(AutoscalerReport(), {}), 10, Verdicts())
+    assert (len(plan.withheld), plan.withheld_count) == (100, 240)

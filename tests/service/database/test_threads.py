@@ -69,6 +69,20 @@ def test_work_that_is_stuck_lets_others_by_until_only_the_thread_for_preemptions
     run(scenario)
 
 
+def test_the_search_for_due_work_gets_a_reader_while_all_the_others_are_stuck(stuck, sqlite_url):
+    async def scenario():
+        store, inside = Store(Database(sqlite_url), Config()), []
+        waiting = await started(*(store.query(lambda _: (inside.append(1), stuck.wait())) for _ in range(6)))
+        while len(inside) < 3:
+            await asyncio.sleep(0.01)
+        assert await store.query(lambda _: "passed", "urgent") == "passed"
+        stuck.set()
+        await asyncio.gather(*waiting)
+        await store.close()
+
+    run(scenario)
+
+
 def test_work_that_fails_or_is_given_up_frees_its_place(endless_turns, stuck):
     async def scenario():
         threads = Threads("test", 2, lambda: 1)
