@@ -31,12 +31,14 @@ _USUAL = {"idle_in_transaction_session_timeout": f"{_FROZEN_SECONDS}s", "stateme
 _LONG = {"idle_in_transaction_session_timeout": "60s", "statement_timeout": "0", "application_name": "nodekeeper bulk"}
 # PostgreSQL keeps a plan that it made for a small table until the next ANALYZE, however the table grows meanwhile.
 _PLAN_SECONDS = 5
+# It counts from the start of the statement, as one that froze while it waited for a lock is given that later.
 _END_FROZEN = f"""
     SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user
         AND application_name = current_setting('application_name')
         AND xact_start IS NOT NULL AND wait_event_type = 'Client'
-        AND state_change < clock_timestamp() - interval '{_FROZEN_SECONDS} seconds'
+        AND query_start < clock_timestamp() - interval '{_FROZEN_SECONDS} seconds'
+        AND state_change < clock_timestamp() - interval '1 second'
 """
 
 

@@ -38,6 +38,8 @@ def kill(site, replica):
 def freeze(site, replica):
     replica.process.send_signal(signal.SIGSTOP)
     yield
+    # Some outlast its leases.
+    site.hold(site.choices.choice([0, 0, site.timers.operation_lease]))
     replica.process.send_signal(signal.SIGCONT)
 
 

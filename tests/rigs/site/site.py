@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 
 from nodekeeper.adapter.head_client import HeadClient
+from nodekeeper.base.timing import Timers
 from tests.rigs.agent import greeting
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.hosts import private_network
@@ -21,6 +22,7 @@ from tests.rigs.site.network import Network
 from tests.rigs.site.notices import Notices
 from tests.rigs.site.receiver import Receiver
 from tests.rigs.storm import Storm, cluster_config
+from tests.rigs.timers import QUICK
 from tests.rigs.waiting import eventually
 
 CLUSTERS = ("direct", "agent")
@@ -83,6 +85,7 @@ class Site:
             return stack.enter_context(closing(thing))
 
         self.folder, network = folder, keep(Network(_PREFIX))
+        self.timers = QUICK if quick else Timers()
         self.database_host = network.host()
         self.postgres = Postgres(host=self.database_host)
         stack.callback(lambda: self.postgres.close())

@@ -27,7 +27,7 @@ def _shown_by(violation, *faults, times=1):
     return lambda take_out: FIXES.setdefault(take_out.__name__, Fix(take_out, [list(faults)] * times, violation))
 
 
-@_shown_by("not ended once", "freeze", "freeze", times=12)
+@_shown_by("not ended once", "freeze", "freeze", times=6)
 def fencing():
     progress.still_held = lambda stored, ticket: True
 
