@@ -40,11 +40,11 @@ def freeze_when_asked():
             session = session_of(ledger.db)
             if (ORDERS / "frozen").read_text() == "copy":
                 with session.cursor().copy("COPY tallies FROM STDIN"):
-                    os.kill(os.getpid(), signal.SIGSTOP)
+                    signal.raise_signal(signal.SIGSTOP)
             else:
                 with session.pipeline():
                     session.execute("SELECT %s::int", [1]).fetchall()
-                    os.kill(os.getpid(), signal.SIGSTOP)
+                    signal.raise_signal(signal.SIGSTOP)
         return flush(ledger, *arguments)
 
     commit._ClusterLedger.flush = flush_or_freeze
