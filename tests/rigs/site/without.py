@@ -11,6 +11,7 @@ from service.dispatch import switchboard
 from service.dispatch.referrals import Referrals
 from service.operations import progress
 from service.upkeep import pulse
+from service.upkeep.webhook_gate import Gate
 
 
 @dataclass(frozen=True)
@@ -47,23 +48,20 @@ def deadlines():
     postgres.CALL_SECONDS.update(brief=3_600, usual=3_600)
 
 
-@_shown_by("not recovered|500", "read_only")
+@_shown_by("not recovered|internal_error|500", "read_only")
 def leaving_a_standby():
     engine._OTHER_SERVER = ()
     postgres.Session.on_standby = property(lambda _: False, lambda *_: None)
 
 
-@_shown_by("not recovered|500|late notice", "database_crash", times=3)
+@_shown_by("internal_error|500", "database_crash", times=3)
 def knowing_a_pooler():
     postgres.Session.prepare_threshold = property(lambda _: 5, lambda *_: None)
 
 
 @_shown_by("ready though it cannot write", "cut_from_database")
 def readiness():
-    async def always(_):
-        pass
-
-    pulse.Pulse.require_ready = always
+    pulse.Pulse.require_ready = _ignore
 
 
 @_shown_by("late notice", "cut_from_database", "cut_from_database", times=10)
@@ -86,3 +84,17 @@ def epochs():
 def the_databases_clock():
     DatabaseClock.__call__ = lambda _: time.time()
     pulse._MOST_SKEW_SECONDS = -1
+
+
+async def _ignore(*_):
+    pass
+
+
+@_shown_by("webhook not heeded", "webhook_busy", times=2)
+def heeding_retry_after():
+    Gate.heed = _ignore
+
+
+@_shown_by("webhook not heeded", "webhook_gone", times=2)
+def heeding_410():
+    Gate.heed = _ignore
