@@ -111,6 +111,10 @@ def _history(port: int) -> list[list[Ask]]:
     return [[Ask("GET", f"{_NOISY}/{path}") for path in ("instances/long", "events?limit=1000", "costs")]] * 2
 
 
+def _together(port: int) -> list[list[Ask]]:
+    return [client for load in (_owners, _lists, _batches, _bundles) for client in load(port)]
+
+
 _LOADS: dict[str, Load] = {
     "32 readers of `demand?owners=true`, with 300 requests of 1,000 shapes": _owners,
     "32 readers of lists of such requests, in four clusters": _lists,
@@ -120,6 +124,7 @@ _LOADS: dict[str, Load] = {
     "bodies of 1.4 million bad keys": _bad_keys,
     "eight other kinds of bad body": _bad_bodies,
     "readers of the history, feed and costs of an instance with 8,000 long `details`": _history,
+    "those readers, batches and bundles together": _together,
 }
 
 

@@ -15,6 +15,7 @@ from service.database.batches import Batch
 from service.database.change import Change, View, read_counters
 from service.database.commit import Committer, GaveWay
 from service.database.engine import POOL_SIZE, Database
+from service.database.haste import Haste
 from service.database.lanes import GROUP_SIZE, Lane, Reach, Write
 from service.database.shares import Shares
 from service.database.signals import Signals
@@ -47,6 +48,8 @@ class Store:
         self.clock = clock or database.clock
         self.timers = timers or Timers()
         self.signals = Signals()
+        # It acts on the whole process, so it is for whoever owns that to set.
+        self.haste: Haste | None = None
         self._readers = Threads("read", _READERS, lambda: 1 + self._waiting_threads(), spare_for="urgent")
         # Callers' reads take this first. They then leave a thread for the service's own, besides the spare one.
         self.callers = Shares("reads", _READERS - 2, each=1)
@@ -118,6 +121,9 @@ class Store:
             lane.task = asyncio.create_task(self._drain(key, lane))
         elif lane.turn is not None and priority != "ordinary":
             self._writers.move_up(lane.turn, priority)
+        if priority == "preemption" and self.haste:
+            self.haste.renew()
+            done.add_done_callback(self.haste.renew)
         return await done
 
     async def _drain(self, key: str, lane: Lane) -> None:

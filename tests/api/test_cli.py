@@ -7,7 +7,7 @@ import yaml
 
 from service.config.loading import load_config, token_digest
 from tests.rigs.service import COMMAND
-from tests.rigs.updates import allocated, installing, launch_failed, node_id, running, update
+from tests.rigs.updates import allocated, installing, joined, launch_failed, node_id, running, stop_requested, update
 
 
 @pytest.fixture
@@ -117,3 +117,11 @@ def test_the_command_starts_without_importing_the_server():
     heavy = "{'fastapi', 'pydantic', 'sqlalchemy', 'ray', 'rich', 'yaml'}"
     script = f"import sys, api.cli.main; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_describe_says_that_a_history_is_cut_and_its_json_is_whole(service):
+    long = {"details": "x" * 65_536}
+    service.send(running("a"), (stop_requested("a", handled=True, **long) + joined("a", **long)) * 33)
+    assert len(json.loads(run(service, "describe", "a", "--json").stdout)["history"]) == 68
+    service.send((stop_requested("a", handled=True) + joined("a")) * 25)
+    assert "Earlier steps are left out" in run(service, "describe", "a").stdout

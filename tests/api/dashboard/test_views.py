@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from service.explanations.history import take_sample
-from tests.rigs.updates import allocated, installing, joined, launch_failed, requested, running, update
+from tests.rigs.updates import allocated, installing, joined, launch_failed, requested, running, stop_requested, update
 from tests.rigs.waiting import eventually
 
 
@@ -254,3 +254,12 @@ def test_costs_show_yesterday_the_states_and_the_machine_that_wastes_most(serve,
     expect(page.locator("path.area")).to_have_count(3)
     rows(page, "Idle and leaked now").get_by_role("link", name="vm-lost").click()
     expect(page.locator("h1")).to_have_text("lost")
+
+
+def test_long_details_hide_no_event_and_a_timeline_says_that_it_is_cut(service, page, visit):
+    long = {"details": "x " * 16_384 + "\x01" * 32_768}
+    service.send(running("a"), (stop_requested("a", handled=True, **long) + joined("a", **long)) * 26)
+    visit(service, "events")
+    expect(rows(page, "Events")).to_have_count(50)
+    visit(service, "instances", "a")
+    expect(page.get_by_text("of a longer history")).to_be_visible()

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import threading
 from functools import partial
 
@@ -7,6 +8,7 @@ import pytest
 from service.config.model import Config
 from service.database import threads as threads_module
 from service.database.engine import Database
+from service.database.haste import Haste
 from service.database.store import Store
 from service.database.threads import Threads
 
@@ -78,6 +80,20 @@ def test_the_search_for_due_work_gets_a_reader_while_all_the_others_are_stuck(st
         assert await store.query(lambda _: "passed", "urgent") == "passed"
         stuck.set()
         await asyncio.gather(*waiting)
+        await store.close()
+
+    run(scenario)
+
+
+def test_threads_switch_faster_during_a_preemption_and_only_then(sqlite_url):
+    async def scenario():
+        store, usual = Store(Database(sqlite_url), Config()), sys.getswitchinterval()
+        store.haste = Haste()
+        assert await store.write("prod", lambda _: sys.getswitchinterval()) == usual
+        await store.write("prod", lambda _: None, priority="preemption")
+        assert sys.getswitchinterval() < usual / 10
+        while sys.getswitchinterval() < usual / 2:
+            await asyncio.sleep(0.01)
         await store.close()
 
     run(scenario)

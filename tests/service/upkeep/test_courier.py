@@ -9,6 +9,7 @@ import pytest
 
 from service.events.embargoes import pause_asked
 from service.events.webhooks import Delivery
+from service.upkeep import courier
 from tests.rigs.updates import allocated, installing
 from tests.rigs.waiting import eventually
 
@@ -182,3 +183,10 @@ def test_other_failures_do_not_count_toward_skipping_a_message(serve, receiver):
 )
 def test_retry_after_is_seconds_or_a_date_by_the_receivers_clock(retry_after, date, seconds):
     assert pause_asked(retry_after, date, now=1000) == seconds
+
+
+def test_a_webhook_goes_on_at_once_after_a_page_that_long_events_have_cut_short(serve, receiver, monkeypatch):
+    monkeypatch.setattr(courier, "_CHECK_SECONDS", 3_600)
+    service = serve({}, config={"webhooks": [{"name": "all", "url": receiver.url, "events": ["instance.*"]}]})
+    service.send(*(allocated(f"n{number}", details="x" * 65_536) for number in range(12)))
+    eventually(lambda: len(receiver.accepted) == 12)
