@@ -329,15 +329,11 @@ def events(
     """What has happened, in order."""
     client = connect(url, cluster, token)
     latest = client.get_cluster()["event_cursor"]
-    cursor = latest if after == "latest" else after or str(max(0, int(latest) - tail))
-    guessed, away = after is None, False
+    cursor, back, away = latest if after == "latest" else after or latest, 0 if after else min(tail, 10**6), False
     while True:
         try:
-            page = client.poll_events(after=cursor or None, wait=30 if follow and not away else 0)
+            page = client.poll_events(after=cursor, back=back, wait=30 if follow and not away else 0)
         except NodekeeperError as error:
-            if error.code == "cursor_expired" and guessed:
-                cursor = ""
-                continue
             if not (
                 follow and (isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status > 500))
             ):
@@ -349,7 +345,7 @@ def events(
             continue
         for event in page["items"]:
             print(json.dumps(event), flush=True) if as_json else say(_event_line(event))
-        cursor, guessed, away = page["next_cursor"], False, False
+        cursor, back, away = page["next_cursor"], 0, False
         if not (follow or page["items"]):
             return
 

@@ -172,7 +172,7 @@ def backup(target: Annotated[Path, typer.Argument(help="A new file.")], database
 
 @app.command()
 def restored(database_url: DatabaseUrl = None) -> None:
-    """Say that the database's whole disk was put back from a snapshot. Other restores are noticed without this."""
+    """Say that the database was put back in a way that leaves no trace, such as from a snapshot of its disk."""
     from api.settings import read_settings
     from service.backup import mark_restored
     from service.database.engine import Database

@@ -1,6 +1,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from fastapi import Header, Query, Request, Response
@@ -14,7 +15,7 @@ from schemas import limits
 from schemas.errors import Code
 from schemas.events import EventPage
 from service.errors import ServiceError
-from service.events.queries import Cursor, events_after
+from service.events.queries import Cursor, cursor_back, events_after
 
 router = router_for("events")
 _POSITION = r"^([0-9]{1,18}|latest|)$"
@@ -24,6 +25,7 @@ After = Annotated[
 ]
 _ERRORS = rules(Code.CURSOR_EXPIRED, Code.TOO_MANY)
 _KEEPALIVE_SECONDS = 10
+_MOST_BACK = 1_000_000
 
 
 def _cursor(text: str | None) -> Cursor:
@@ -37,9 +39,13 @@ async def poll_events(
     wait: Annotated[float, Query(ge=0, le=limits.LONG_POLL_SECONDS, description="Seconds to wait for one.")] = 0,
     limit: Limit = 100,
     cursor: Annotated[str | None, Query(pattern=_POSITION, description="The same as `after`.")] = None,
+    back: Annotated[int, Query(ge=0, le=_MOST_BACK, description="Start this many events before `after`.")] = 0,
 ) -> Response:
     """Events come in commit order, and a reader that follows `next_cursor` misses none."""
-    page = await call.runtime.feed.poll(call.cluster, call.read, _cursor(after or cursor), limit, wait, call.hung_up)
+    start = _cursor(after or cursor)
+    if back:
+        start = await call.read(partial(cursor_back, cursor=start, count=back))
+    page = await call.runtime.feed.poll(call.cluster, call.read, start, limit, wait, call.hung_up)
     return Response(page.model_dump_json(), media_type="application/json")
 
 

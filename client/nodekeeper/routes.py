@@ -285,8 +285,10 @@ class Routes:
     def list_problems(self) -> Iterator[types.Problem]:
         return self._pages(self._path("/problems"))
 
-    def poll_events(self, *, after: str | None = None, wait: float = 0, limit: int = 1_000) -> types.EventPage:
-        query = {"after": after, "wait": wait, "limit": limit}
+    def poll_events(
+        self, *, after: str | None = None, wait: float = 0, limit: int = 1_000, back: int = 0
+    ) -> types.EventPage:
+        query = {"after": after, "wait": wait, "limit": limit, "back": back or None}
         return cast(types.EventPage, self._call("GET", self._path("/events"), query=query, extra_seconds=wait))
 
     def stream_events(self, *, after: str | None = None, follow: bool = True) -> Iterator[types.Event]:

@@ -1,6 +1,7 @@
 """A config reduced to digests, so that replicas can compare theirs and no secret is stored."""
 
 import hashlib
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
@@ -36,19 +37,20 @@ class Outline(BaseModel):
 
     def differences(self, other: "Outline", cluster: str) -> list[str]:
         """The keys that concern the cluster."""
-        own = [f"clusters.{cluster}"] * (self.cluster(cluster) != other.cluster(cluster))
+        ours, theirs = ((outline.cluster(cluster) or "").partition("/")[0] for outline in (self, other))
+        own = [f"clusters.{cluster}"] * (ours != theirs)
         return own + [key for key, value in self.common.items() if other.common.get(key, value) != value]
 
 
 def cluster_digest(cluster: ClusterConfig) -> str:
-    steps = cluster.ray_file.install_digests if cluster.ray_file else None
-    return digest([cluster.model_dump(exclude_defaults=True), steps])
+    """Its first part leaves out the folders of files, which may well differ from machine to machine."""
+    values = [cluster.model_dump(exclude_defaults=True), cluster.ray_file and cluster.ray_file.install_digests]
+    return f"{digest(values)}/{digest(values, str)}"
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(orjson.dumps(value, _plain, orjson.OPT_SORT_KEYS)).hexdigest()[:16]
-
-
-def _plain(value: object) -> str:
-    # The same file may lie in another folder on each machine.
+def _without_folder(value: object) -> str:
     return value.name if isinstance(value, Path) else str(value)
+
+
+def digest(value: Any, as_text: Callable[[object], str] = _without_folder) -> str:
+    return hashlib.sha256(orjson.dumps(value, as_text, orjson.OPT_SORT_KEYS)).hexdigest()[:16]

@@ -197,6 +197,9 @@ class Committer:
         ]
         if self.database.is_postgres:
             notify_peers(db, wakes)
+        for name, ledger in ledgers.items():
+            if ledger.counters.removed_at is not None and not select_rows(db, _LOCK_CLUSTER, name=name):
+                self.database.lineage.forget(name)
 
         def leave_mark() -> None:
             if newest := next((each.counters for each in ledgers.values() if each.has_new_events), None):

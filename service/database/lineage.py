@@ -42,10 +42,15 @@ class _Mark(NamedTuple):
     event: int = 0
 
 
+def _same_place(one: str, other: str) -> bool:
+    """A replica that cannot see the timeline gives only the start."""
+    return all(ours == theirs for ours, theirs in zip(one.split(), other.split(), strict=False))
+
+
 class Lineage:
     def __init__(self, sqlite_file: str | None, clock: Callable[[], float]) -> None:
         self._mark_file = Path(f"{sqlite_file}-mark") if sqlite_file else None
-        self._clock = clock
+        self._mark_works, self._clock = True, clock
         self._place_query: str | None = None
 
     def epoch(self, db: Connection) -> int:
@@ -55,7 +60,7 @@ class Lineage:
             return int(epoch)
         place = self._place(db)
         for stored_place, epoch in select_rows(db, _STORED):
-            if stored_place == place and not self._is_behind_its_mark(db, epoch):
+            if _same_place(stored_place, place) and not self._is_behind_its_mark(db, epoch):
                 if self._mark_file or not session_of(db).pooled:
                     db.info["epoch"] = epoch, time.monotonic() + _RECHECK_SECONDS
                 return int(epoch)
@@ -64,8 +69,13 @@ class Lineage:
     def leave_mark(self, epoch: int, cluster: str = "", event: int = 0) -> None:
         """A mark that is lost costs only an epoch, so it is not worth a wait for the disk, or a failed write."""
         if self._mark_file:
-            with suppress(OSError), os.fdopen(os.open(self._mark_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            with suppress(OSError), os.fdopen(os.open(self._mark_file, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
                 file.write(orjson.dumps((epoch, cluster, event)) + b"\n")
+
+    def forget(self, cluster: str) -> None:
+        """Its row is being dropped, which must not look like a restore."""
+        if (mark := self._read_mark()) and mark.cluster == cluster:
+            self.leave_mark(mark.epoch)
 
     def _settle_in(self, db: Connection, place: str) -> int:
         if not self._mark_file:
@@ -77,11 +87,16 @@ class Lineage:
             used = db.execute(select(clusters.c.name).limit(1)).first()
             restored = bool(used and self._read_mark()) and self._is_behind_its_mark(db, epoch)
         else:
-            restored = stored_place != MOVED and (stored_place != place or self._is_behind_its_mark(db, epoch))
+            restored = stored_place != MOVED and (
+                not _same_place(stored_place, place) or self._is_behind_its_mark(db, epoch)
+            )
         if restored:
             epoch = max(epoch + 1, int((self._clock() - _YEAR_2026) * _NUMBERS_A_SECOND))
             log.warning("database_restored", hint="or it has failed over; cursors of lost events now get 410")
         self.leave_mark(epoch)
+        if self._mark_file and self._read_mark() != _Mark(epoch):
+            log.warning("mark_unusable", file=str(self._mark_file), hint="after a restore, run `nodekeeper restored`")
+            self._mark_works = False
         upsert_rows(db, lineage, [(1, place, epoch)])
         return epoch
 
@@ -108,7 +123,7 @@ class Lineage:
         return None
 
     def _is_behind_its_mark(self, db: Connection, epoch: int) -> bool:
-        if not self._mark_file:
+        if not (self._mark_file and self._mark_works):
             return False
         if (mark := self._read_mark()) is None:
             # The file was brought here from elsewhere.

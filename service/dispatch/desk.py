@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from nodekeeper.seam.claims import Begun, Failed, Progress, Report, Ticket, Wait
+from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
 from schemas.errors import Code
 from service.database.change import Change
@@ -44,9 +44,7 @@ class ServiceDesk:
 
     async def finish(self, ticket: Ticket, report: Report) -> bool:
         def finish(change: Change) -> bool:
-            outcome, referred_at = report.outcome, None
-            if isinstance(outcome, Failed) and (referred_at := self._referrals.refer(change, ticket, outcome)):
-                outcome = Wait(0, f"One replica has left it to the others. {outcome.message}")
+            outcome, referred_at = self._referrals.refer(change, ticket, report.outcome) or (report.outcome, None)
             operation = progress.finish(change, ticket, replace(report, outcome=outcome), referred_at)
             if operation and operation.worker_group is not None:
                 follow_outcome(change, operation, outcome)

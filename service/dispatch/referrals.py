@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from nodekeeper.seam.claims import Failed, Ticket
+from nodekeeper.seam.claims import Done, Failed, Outcome, Ticket, Wait
 from service.clusters.capabilities import Capabilities
 from service.clusters.peers import workers_differ_on
 from service.database.change import Change
@@ -20,6 +20,7 @@ _OF_THE_CONFIG = (
     "address_not_allowed",
     "ssh_login_refused",
 )
+_UNKNOWN_NODE = Failed("unknown_node", "Its GCS does not know the node.")
 # If every replica has done nothing but pass an operation on for this long, none can do it.
 _REFERRAL_SECONDS = 30
 
@@ -35,9 +36,10 @@ class Referrals:
             return True
         return lane != "install" and self._only_peers_reach(cluster)
 
-    def refer(self, change: Change, ticket: Ticket, failure: Failed) -> float | None:
-        """If a peer should try in our place, since when the operation has been passed around."""
-        if failure.code not in _OF_THE_CONFIG or Capabilities(change).by_agent:
+    def refer(self, change: Change, ticket: Ticket, outcome: Outcome) -> tuple[Wait, float] | None:
+        """If a peer should try in our place: the outcome to store, and since when it has been passed around."""
+        failure = _UNKNOWN_NODE if isinstance(outcome, Done) and outcome.node_unknown else outcome
+        if not isinstance(failure, Failed) or failure.code not in _OF_THE_CONFIG or Capabilities(change).by_agent:
             return None
         refused_only_us = failure.code == "gcs_unauthenticated" and self._only_peers_reach(change.cluster)
         if not (refused_only_us or workers_differ_on(change.db, change.now, change.cluster)):
@@ -45,5 +47,5 @@ class Referrals:
         for operation in load_operations(change, [ticket.operation_id]):
             if change.now - (since := operation.referred_at or change.now) < _REFERRAL_SECONDS:
                 self._standing_back[change.cluster, operation.lane] = time.monotonic() + self._stand_back_seconds
-                return since
+                return Wait(0, f"One replica has left it to the others. {failure.message}"), since
         return None

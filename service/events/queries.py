@@ -22,6 +22,13 @@ _AFTER = (
     .order_by(events.c.position)
     .limit(bindparam("limit"))
 )
+_BACK = (
+    select(events.c.position)
+    .where(events.c.cluster == bindparam("cluster"), events.c.position <= bindparam("start"))
+    .order_by(events.c.position.desc())
+    .limit(1)
+    .offset(bindparam("count"))
+)
 _AT = select(events.c.position).where(
     events.c.cluster == bindparam("cluster"), events.c.position == bindparam("position")
 )
@@ -66,6 +73,13 @@ def events_after(view: View, cursor: Cursor, limit: int, most_bytes: int = limit
         for _, position, type_, at, occurred_at, actor, instance_id, data in rows
     ]
     return EventPage(items=items, next_cursor=items[-1].id if items else str(after))
+
+
+def cursor_back(view: View, cursor: Cursor, count: int) -> int:
+    """The cursor that lies this many events before another, or the oldest that there is."""
+    start, oldest = int(events_after(view, cursor, 0).next_cursor), read_counters(view).pruned_event
+    rows = select_rows(view.db, _BACK, cluster=view.cluster, start=start, count=count)
+    return max([oldest, *(position for (position,) in rows)])
 
 
 def has_more(view: View, page: EventPage) -> bool:

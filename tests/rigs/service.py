@@ -124,8 +124,8 @@ class ThreadService(Service):
         self.write_config(config)
         self.run(reconfigure(self.runtime, load_config(self.config_file)))
 
-    def write(self, work, cluster=CLUSTER):
-        return self.run(self.store.write(cluster, work))
+    def write(self, work, cluster=CLUSTER, reach="present"):
+        return self.run(self.store.write(cluster, work, reach=reach))
 
     def stop(self):
         if self._thread:

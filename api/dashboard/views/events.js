@@ -1,7 +1,7 @@
-// The feed, newest first. The API reads only forward, but ids count up by one, so a page is a range of them.
+// The feed, newest first. The API reads only forward, so a page starts some way back from its newest event.
 
 import { h } from "../dom/elements.js";
-import { number, resources } from "../parts/format.js";
+import { resources } from "../parts/format.js";
 import { badge, groupLink, instanceLink, name, operationLink, statusBadge } from "../parts/labels.js";
 import { empty, heading } from "../parts/panels.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
@@ -23,25 +23,22 @@ const VALUE_LENGTH = 300;
 export async function load({ api, cluster, query }) {
   const latest = Number(cluster.event_cursor);
   const last = Math.min(latest, Math.floor(Number(query.cursor)) || latest);
-  const after = Math.max(0, last - PAGE_SIZE);
-  const read = async (from) => {
-    const events = [];
+  const events = [];
+  // One more than is shown, which is where the next page ends.
+  let start = { after: last, back: PAGE_SIZE + 1 };
+  try {
     // A page of long events ends early.
     do {
-      const page = await api.get(["events"], { after: from, limit: PAGE_SIZE });
+      const page = await api.get(["events"], { ...start, limit: PAGE_SIZE + 1 });
       if (!page.items.length) break;
-      events.push(...page.items);
-      from = Number(page.next_cursor);
-    } while (from < last);
-    return events.filter((event) => Number(event.id) <= last).reverse();
-  };
-  try {
-    return { events: await read(after), next: after > 0 && String(after) };
+      events.push(...page.items.filter((event) => Number(event.id) <= last));
+      start = { after: Number(page.next_cursor) };
+    } while (start.after < last);
   } catch (error) {
     if (error.status !== 410) throw error;
-    // Retention has taken the start of this range, so the oldest that are kept make the last page.
-    return { events: await read(null), next: null };
   }
+  events.reverse();
+  return { events: events.slice(0, PAGE_SIZE), next: events[PAGE_SIZE]?.id };
 }
 
 export function render({ cluster, events, next }) {
@@ -49,7 +46,7 @@ export function render({ cluster, events, next }) {
     ? empty("These events are no longer kept", "retention.days in the config file says how long they stay.")
     : empty("Nothing has happened yet", "Every change to this cluster is recorded here.");
   return [
-    heading("Events", h("p.muted", `${number(Number(cluster.event_cursor))} so far, newest first.`)),
+    heading("Events", h("p.muted", "Newest first.")),
     h("div.panel", events.length ? eventTable(events) : nothing),
     pager(next),
   ];

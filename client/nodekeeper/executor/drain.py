@@ -36,7 +36,7 @@ async def _carry_out(job: Job, drain: Drain, gcs: Gcs) -> Outcome:
     if node is None and not drain.call_sent:
         return Failed("unknown_node", f"The GCS does not know the node {node_id or '(no ray_node_id was given)'}.")
     if node is None or node.status == "DEAD":
-        return Done()
+        return Done(node_unknown=node is None)
     if node.is_head:
         return refused("node_is_head", "That node is the head, which is never drained or stopped.")
 

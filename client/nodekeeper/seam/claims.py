@@ -129,6 +129,8 @@ class GroupStarted:
 class Done:
     started: GroupStarted | None = None
     kind: Literal["done"] = "done"
+    # The GCS does not have the node at all. Either the head has restarted, or it is another head's GCS.
+    node_unknown: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ import pytest
 
 from nodekeeper import ApiError
 from service.backup import back_up, copy_database, mark_restored
+from service.database import lineage
 from service.database.engine import Database
 from service.database.migration import migrate
+from service.database.tables import clusters
 from tests.rigs.service import ROOT, ThreadService
 from tests.rigs.updates import allocated, installing, node_id, running
 from tests.rigs.waiting import eventually
@@ -101,6 +103,9 @@ def test_a_cursor_gets_410_or_misses_nothing(serve, way, request):
     assert fate(service, 2) == ["cluster.restored", "new-1", "new-2"]
     assert (fate(service, 3), fate(service, 1, "later"), fate(service, 0, "later")) == (410, 410, ["new-1", "new-2"])
 
+    tail = service.client.poll_events(after="latest", back=4)["items"]
+    assert [event["instance_id"] for event in tail] == ["kept-2", None, "new-1", "new-2"]
+
     # The same backup again loses the numbers of the first restore too.
     lost_again = service.events()[-2]["id"]
     go_back(service, restore)
@@ -135,6 +140,24 @@ def test_a_backup_of_release_1_0_keeps_its_cursors_and_is_noticed_when_it_is_res
     go_back(service, put_back)
     service.send(allocated("new"), allocated("newer"))
     assert (fate(service, last), fate(service, last + 1)) == (["cluster.restored", "new", "newer"], 410)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_mark_that_cannot_be_kept_or_whose_cluster_is_dropped_is_no_restore(serve, monkeypatch):
+    monkeypatch.setattr(lineage, "_RECHECK_SECONDS", 0)
+    service = serve(config={"open_clusters": True})
+    service.send(allocated("a"))
+    service.http.post(f"{service.url}/v1/clusters/gone/instance-updates", json={"updates": allocated("b")})
+    assert service.http.delete(f"{service.url}/v1/clusters/gone?force=true").is_success
+    service.write(lambda change: change.db.execute(clusters.delete().where(clusters.c.name == "gone")), "gone", "any")
+    service.send(allocated("b"))
+    assert service.events("cluster.restored") == []
+
+    (mark := Path(f"{file_of(service)}-mark")).unlink()
+    mark.mkdir()
+    for name in "cde":
+        service.send(allocated(name))
+    assert len(service.events("cluster.restored")) == 1
 
 
 @ONE_WAY_EACH

@@ -43,6 +43,21 @@ def test_every_drain_is_made_by_the_replica_that_can(serve, lack, tmp_path, requ
     eventually(lambda: "gcs_unreachable" not in problems(old))
 
 
+def test_a_replica_that_looks_at_another_head_does_not_take_a_draining_node_for_gone(serve, gcs, request):
+    request.addfinalizer((other := FakeGcs()).close)
+    new = serve({"gcs_address": gcs.address})
+    gcs.add_node(node_id("a"), busy=True)
+    new.send(running("a"))
+    (notice,) = new.client.send_interruption({"cloud_instance_id": "vm-a", "kind": "preemption"})["items"]
+    eventually(lambda: gcs.calls)
+    old = serve({"gcs_address": other.address})
+    new.runtime._referrals._standing_back["prod", "forced"] = float("inf")
+    eventually(lambda: "left it to" in (old.client.get_operation(notice["operation_id"])["waiting"] or ""))
+    new.runtime._referrals._standing_back.clear()
+    gcs.kill(node_id("a"))
+    old.reaches(notice["operation_id"], "succeeded")
+
+
 def test_an_install_goes_to_the_replica_with_commands_and_fails_in_the_end_if_none_has_any(serve):
     new, old = serve({"runner": "local", "node_types": {"gpu": {"commands": ["true"]}}}), serve({})
     for number in range(4):
