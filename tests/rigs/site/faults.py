@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 import psutil
 
-from nodekeeper import Client
+from nodekeeper import Client, Unreachable
 from tests.rigs.postgres import Postgres
 from tests.rigs.site.network import partition
 from tests.rigs.site.site import CLUSTERS, DATABASE_PORT, Violation
@@ -133,7 +133,7 @@ def skew(site, replica):
 def noisy_neighbour(site, choices):
     replica, calm = choices.choice(site.replicas), threading.Event()
     with Client(replica.url, "loud") as client:
-        for number in range(len(list(client.list_resource_requests())), 60):
+        for number in range(len(list(client.list_resource_requests())), 150):
             shapes = [{"resources": {"CPU": size + 1}} for size in range(1_000)]
             client.put_resource_request(f"job-{number}", shapes=shapes, ttl_seconds=86_400)
 
@@ -151,6 +151,11 @@ def noisy_neighbour(site, choices):
         site.let_notices_through()
         if replica.readiness() != 200:
             raise Violation("not ready under load")
+        with Client(replica.url, "direct", timeout=3, retries=2) as client:
+            try:
+                client.get_cluster()
+            except Unreachable:
+                raise Violation("kept waiting by a neighbour") from None
         yield
     finally:
         calm.set()

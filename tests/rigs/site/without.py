@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
+from api import bodies, calls
 from service.database import change, engine, postgres
 from service.database.clock import DatabaseClock
 from service.database.lineage import Lineage
@@ -98,3 +100,13 @@ def heeding_retry_after():
 @_shown_by("webhook not heeded", "webhook_gone", times=2)
 def heeding_410():
     Gate.heed = _ignore
+
+
+@_shown_by("kept waiting by a neighbour", "noisy_neighbour", times=2)
+def fair_shares():
+    calls.CallContext.turn_to_read = lambda _: nullcontext()
+
+
+@_shown_by("too much memory", "huge_body")
+def refusing_early():
+    bodies.check_outline, bodies.validate_large = lambda raw: None, bodies.validate
