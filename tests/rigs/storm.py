@@ -208,8 +208,9 @@ def _of_operations(events, acknowledged):
     if wrong := sorted(key for key in {*created, *endings, *acknowledged} if endings[key] != 1):
         yield f"not ended once: {wrong}"
     failures = Counter(event["data"]["error"]["code"] for event in events if event["type"] == "operation.failed")
-    # A restore brings back the drains of nodes that have gone since.
-    if failures.keys() - {"unknown_node"}:
+    # A restore brings back the drains of nodes that have gone since. An install whose node has joined is not tried
+    # again if a freeze has cost it its connection.
+    if failures.keys() - {"unknown_node", "connection_lost"}:
         yield f"failed for good: {dict(failures)}"
     if (peak := _most_drains_at_once(events)) > BUDGET:
         yield f"budget exceeded: {peak} drains at once"

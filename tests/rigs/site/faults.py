@@ -138,10 +138,10 @@ def noisy_neighbour(site, choices):
             client.put_resource_request(f"job-{number}", shapes=shapes, ttl_seconds=86_400)
 
     def read():
-        with httpx.Client(timeout=120) as http:
+        with httpx.Client(timeout=5) as http:
             while not calm.is_set():
-                if http.get(f"{replica.url}/v1/clusters/loud/demand?owners=true").status_code == 429:
-                    calm.wait(0.5)
+                with suppress(httpx.TimeoutException):
+                    http.get(f"{replica.url}/v1/clusters/loud/demand?owners=true")
 
     readers = [threading.Thread(target=read, daemon=True) for _ in range(32)]
     try:

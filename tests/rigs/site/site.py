@@ -29,7 +29,7 @@ CLUSTERS = ("direct", "agent")
 DATABASE_PORT = 5432
 RECOVERY_SECONDS = 15
 _PREFIX = "10.77.0"
-_WRITERS_PAUSE_SECONDS = 1.5
+_WRITERS_PAUSE_SECONDS = 3
 
 
 class Violation(Exception):
