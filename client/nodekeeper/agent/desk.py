@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -22,13 +22,15 @@ _CONNECT_SECONDS = 3
 # A replica at work may be this late with a sign of life.
 _LATE_SECONDS = 4
 _CALLS_AT_ONCE = 16
+# A notice does not wait long for a replica that may be frozen: the next connection may lead to another.
+_HASTY_TRIES, _HASTY_SECONDS = 2, 3
 
 
 class RemoteDesk:
     def __init__(self, options: dict[str, Any], cluster: str, headers: Callable[[], dict[str, str]]) -> None:
         """`headers` is asked for each call, as the token may be replaced."""
         self._path, self._headers = f"/v1/clusters/{segment(cluster)}/agent/", headers
-        self._http = httpx.AsyncClient(timeout=httpx.Timeout(_CALL_SECONDS, connect=_CONNECT_SECONDS), **options)
+        self._http = httpx.AsyncClient(**options)
         # Calls wait here and not in httpx's pool, which goes through all that wait whenever one ends.
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         # Its own connection, so that a thousand drains do not keep a notice waiting.
@@ -54,7 +56,11 @@ class RemoteDesk:
         return cast(Parcel, _codec(Parcel).validate_json(content))
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
-        return await self._call("begin", Beginning(ticket, calling_ray), Begun)
+        message = Beginning(ticket, calling_ray)
+        for _ in range(_HASTY_TRIES if ticket.urgent else 0):
+            with suppress(TryLater):
+                return await self._call("begin", message, Begun, _HASTY_SECONDS)
+        return await self._call("begin", message, Begun)
 
     async def note(self, ticket: Ticket, step: Progress) -> None:
         await self._call("note", Noting(ticket, step), type(None))
@@ -71,11 +77,12 @@ class RemoteDesk:
     async def exchange(self, sighting: Sighting) -> Orders:
         return await self._call("exchange", sighting, Orders)
 
-    async def _call(self, name: str, message: object, reply: type[Reply]) -> Reply:
+    async def _call(self, name: str, message: object, reply: type[Reply], seconds: float = _CALL_SECONDS) -> Reply:
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
         try:
             # A renewal that waited behind other calls would let their leases run out.
             async with nullcontext() if name == "renew" else self._turns:
-                response = await self._http.post(**self._request(name, message))
+                response = await self._http.post(timeout=timeout, **self._request(name, message))
         except httpx.TransportError as error:
             raise TryLater(f"The service does not answer ({type(error).__name__}).") from None
         await self._check(response)

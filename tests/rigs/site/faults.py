@@ -240,6 +240,7 @@ def kill_agent(site, choices):
         site.agent.close()
         yield
         site.agent.start()
+        site.expect(site.agent.has_started, _STARTING_SECONDS, "the agent does not start")
 
 
 @_in(OF_THE_SITE)

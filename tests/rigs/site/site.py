@@ -72,7 +72,11 @@ class Agent:
     def start(self):
         command = [*self.host.enter, sys.executable, "-m", "tests.rigs.site.head", *self._arguments]
         with self._log.open("ab") as log:
+            self._logged = log.tell()
             self.process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
+
+    def has_started(self):
+        return b"started\n" in self._log.read_bytes()[self._logged :]
 
     def close(self):
         self.process.kill()
