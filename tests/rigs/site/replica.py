@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def freeze_when_asked():
                 return flush(ledger, *arguments)
             session = session_of(ledger.db)
             if (ORDERS / "frozen").read_text() == "copy":
-                with session.cursor().copy("COPY tallies FROM STDIN"):
+                # psycopg cannot read pgbouncer's two answers to a COPY whose session was ended. The flush then fails.
+                with suppress(ValueError), session.cursor().copy("COPY tallies FROM STDIN"):
                     signal.raise_signal(signal.SIGSTOP)
             else:
                 with session.pipeline():
