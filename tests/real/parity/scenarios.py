@@ -76,13 +76,26 @@ def scale_up_and_down(cluster, _attached):
 
 
 def rays_own_tools(cluster, _attached):
-    job = cluster.start_job(_RUN_A_TASK)
+    # It keeps its worker from ending as idle before `ray status` has been asked.
+    job = cluster.start_job("""
+        import os
+        holder = ray.remote(num_cpus=0, resources={"plain": 0.1})(type("Holder", (), {})).remote()
+        ray.get(holder.__ray_ready__.remote(), timeout=150)
+        open("held", "w").close()
+        while not os.path.exists("seen"):
+            time.sleep(0.2)
+    """)
     pending = comes_true(lambda: "Launching 1 nodes of type cpu" in cluster.autoscaler_log(), 60)
+    try:
+        soon((cluster.head.home / "held").exists)
+        listed = comes_true(lambda: " 1 cpu" in cluster.shell("ray exec cluster.yaml 'ray status'"), 60)
+    finally:
+        (cluster.head.home / "seen").touch()
     finish_job(job)
     metrics = httpx.get(f"http://{cluster.head.address}:44217/metrics", trust_env=False).text
     return {
         "the log is written at once": pending,
-        "ray status": " 1 cpu" in cluster.shell("ray exec cluster.yaml 'ray status'"),
+        "ray status": listed,
         "ray monitor": "nodes of type cpu" in cluster.shell("timeout 12 ray monitor --lines 9999 cluster.yaml || true"),
         "metrics": sorted({line.split()[2] for line in metrics.splitlines() if line.startswith("# TYPE autoscaler_")}),
     }
