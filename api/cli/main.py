@@ -3,7 +3,7 @@ import sys
 
 import typer
 
-from api.cli import acting, attaching, costs, looking, serving, waiting
+from api.cli import acting, attaching, costs, demand, events, instances, operations, scores, serving, status, waiting
 from api.cli.output import fail
 from nodekeeper import ApiError, NodekeeperError, Unreachable
 
@@ -15,8 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (serving.app, attaching.app, looking.app, waiting.app, costs.app, acting.app):
-    app.add_typer(commands)
+for commands in (serving, attaching, status, instances, operations, scores, demand, events, waiting, costs, acting):
+    app.add_typer(commands.app)
 
 
 def _show_version(wanted: bool) -> None:

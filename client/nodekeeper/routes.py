@@ -79,6 +79,7 @@ class Routes:
         cloud_instance_id: AnyOf = None,
         live: bool = False,
         include_superseded: bool = False,
+        search: str | None = None,
         order: str = "oldest",
     ) -> Iterator[types.Instance]:
         return self._pages(
@@ -88,6 +89,7 @@ class Routes:
             cloud_instance_id=cloud_instance_id,
             live=live,
             include_superseded=include_superseded,
+            search=search,
             order=order,
         )
 
@@ -137,10 +139,11 @@ class Routes:
         kind: AnyOf = None,
         state: AnyOf = None,
         origin: AnyOf = None,
+        search: str | None = None,
         order: str = "oldest",
     ) -> Iterator[types.Operation]:
-        path = self._path("/operations")
-        return self._pages(path, instance_id=instance_id, kind=kind, state=state, origin=origin, order=order)
+        filters = {"instance_id": instance_id, "kind": kind, "state": state, "origin": origin, "search": search}
+        return self._pages(self._path("/operations"), **filters, order=order)
 
     def get_operation(self, operation_id: str) -> types.OperationDetail:
         return cast(types.OperationDetail, self._call("GET", self._path("/operations/{}", operation_id)))

@@ -1,0 +1,86 @@
+"""Operations, and the output of their attempts."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from api.cli.connection import AsJson, ClusterName, Token, Url, connect, find_instance
+from api.cli.output import (
+    fail,
+    say,
+    say_output,
+    show_json,
+    table,
+)
+from nodekeeper import Client, NodekeeperError, types
+
+app = typer.Typer()
+
+
+def show_operations(operations: list[types.Operation], empty: str, title: str) -> None:
+    rows = [
+        (
+            item["id"],
+            item["kind"],
+            item["state"],
+            item["instance_id"] or item["worker_group"],
+            item["attempt_count"],
+            item["waiting"] or (item["error"]["message"] if item["error"] else item["reason"]),
+        )
+        for item in operations
+    ]
+    table(("ID", "KIND", "STATE", "OF", "ATTEMPTS", "NOTE"), rows, empty, title)
+
+
+@app.command()
+def logs(
+    instance: Annotated[str, typer.Argument(help="An instance, as for `describe`, or an operation's id.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the operation ends.")] = False,
+    cluster: ClusterName = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """The output of each attempt at an instance's latest install."""
+    client = connect(url, cluster, token)
+    operation = client.get_operation(_operation_meant(client, instance))
+    shown: dict[int, str] = {}
+    while True:
+        if not as_json:
+            _show_new_output(operation, shown)
+        if not follow or operation["ended_at"]:
+            break
+        time.sleep(1)
+        operation = client.get_operation(operation["id"])
+    if as_json:
+        show_json(operation)
+    else:
+        note = operation["waiting"] or (operation["error"]["message"] if operation["error"] else "")
+        say(f"--- {operation['id']} ({operation['kind']}): {operation['state']}. {note}".rstrip())
+    if follow and operation["state"] != "succeeded":
+        raise typer.Exit(1)
+
+
+def _operation_meant(client: Client, name: str) -> str:
+    if not name or (name.startswith("op-") and name[3:].isdecimal()):
+        return name or fail("name an instance or an operation", 2)
+    instance_id = find_instance(client, name)
+    for operation in client.list_operations(instance_id=instance_id, kind="install", order="newest"):
+        return operation["id"]
+    raise NodekeeperError("not_found", f"Nodekeeper has run no install for {instance_id!r}.")
+
+
+def _show_new_output(operation: types.OperationDetail, shown: dict[int, str]) -> None:
+    for attempt in operation["attempts"]:
+        number, output = attempt["number"], attempt["output"]
+        if number not in shown:
+            ending = "" if attempt["exit_code"] is None else f", exit code {attempt['exit_code']}"
+            say(f"--- attempt {number}, started {attempt['started_at'][:19]}Z{ending}")
+        seen = shown.get(number, "")
+        # Only the tail is kept, so once it is full, what we have shown is found by its last lines.
+        overlap = seen if output.startswith(seen) else seen[-500:]
+        start = len(seen) if overlap is seen else output.rfind(overlap) + len(overlap) if overlap in output else 0
+        if output[start:]:
+            say_output(output[start:])
+        shown[number] = output

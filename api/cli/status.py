@@ -1,0 +1,91 @@
+"""Each cluster at a glance."""
+
+from collections import defaultdict
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from api.cli.connection import AsJson, ClusterName, Token, Url, connect
+from api.cli.demand import show_capacity, show_waiting
+from api.cli.operations import show_operations
+from api.cli.output import (
+    money,
+    relative,
+    say,
+    show_json,
+    span,
+    table,
+)
+from nodekeeper import types
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    check: Annotated[bool, typer.Option("--check", help="Exit with 4 if anything needs a person.")] = False,
+    cluster: ClusterName = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Each cluster at a glance: problems, nodes, demand and work under way."""
+    client = connect(url, cluster, token)
+    summaries = [client.get_cluster()] if cluster else list(client.list_clusters(order="cost"))
+    reports = []
+    for summary in summaries:
+        one = connect(url, summary["name"], token)
+        problems, demand = list(islice(one.list_problems(), 20)), one.get_demand()
+        scores, waits = one.get_availability()["items"], one.get_waiting()["items"]
+        live = [item for state in ("running", "pending") for item in islice(one.list_operations(state=state), 10)]
+        parts = {"problem_list": problems, "waiting": waits, "demand": demand, "scores": scores, "operations": live}
+        reports.append({**summary, **parts})
+        if not as_json:
+            _show_cluster(summary, problems, scores)
+            show_waiting(waits)
+            show_capacity(demand)
+            show_operations(live, "None is under way.", "Operations")
+            say()
+    if as_json:
+        show_json({"clusters": reports})
+    elif not summaries:
+        say("There are no clusters yet. One appears with its first update, or when the config file lists it.")
+    if check and any(summary["problems"] for summary in summaries):
+        raise typer.Exit(4)
+
+
+def _show_cluster(
+    cluster: types.Cluster, problems: list[types.Problem], scores: list[types.NodeTypeAvailability]
+) -> None:
+    count = sum(cluster["problems"].values())
+    health = f"{count} {'problem' if count == 1 else 'problems'}" if count else "healthy"
+    if cluster["state"] != "active":
+        health = cluster["state"] + (f", {health}" if count else "")
+    say(f"{cluster['name']}: {health}" + (" (observe mode)" if cluster["mode"] == "observe" else ""))
+    facts = [
+        f"live instances: {cluster['live_instances']:,}",
+        *([f"GCS: {_gcs_in_words(cluster)}"] if cluster["state"] != "ended" else []),
+        f"autoscaler seen: {relative(cluster['autoscaler_seen_at']) or 'never'}",
+        *([f"cost an hour: {money(cluster['hourly_cost'], cluster['currency'])}"] if cluster["hourly_cost"] else []),
+    ]
+    say("  " + ", ".join(facts))
+    if problems:
+        rows = [
+            (p["severity"], span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}") for p in problems
+        ]
+        total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""
+        table(("SEVERITY", "AGE", "COST", "WHAT"), rows, "", f"Problems{total}")
+    by_type = defaultdict(list)
+    for row in cluster["instances"]:
+        by_type[row["instance_type"]].append(f"{row['count']:,} {row['status']}")
+    nodes = [(s["node_type"], f"{s['score']:.2f}", ", ".join(by_type[s["node_type"]]) or None) for s in scores]
+    table(("TYPE", "SCORE", "INSTANCES"), nodes, "No node type has been seen.", "Nodes")
+
+
+def _gcs_in_words(cluster: types.Cluster) -> str:
+    gcs = cluster["gcs"]
+    if cluster["agent"] and (gcs is None or cluster["state"] == "silent"):
+        return "no word from the agent"
+    words = "not configured" if gcs is None else "up" if gcs["reachable"] else "DOWN"
+    return words + ", by its agent" * cluster["agent"]
