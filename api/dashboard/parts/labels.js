@@ -17,6 +17,7 @@ export const instanceLink = linkInto("instances");
 export const operationLink = linkInto("operations");
 export const groupLink = linkInto("worker-groups");
 
-export function typeLink(type) {
-  return type && h("a", { href: inCluster(["instances"], { type }) }, name(type));
+/** Ended instances are listed too, unless the caller knows of a `live` one: a type that fails has no others. */
+export function typeLink(type, { live = false } = {}) {
+  return type && h("a", { href: inCluster(["instances"], { type, show: !live && "all" }) }, name(type));
 }
