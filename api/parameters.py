@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query
 from pydantic import BeforeValidator
 
 from schemas import limits
-from schemas.fields import Name
+from schemas.fields import NO_NUL, Name
 from service.database.paging import Paging
 
 CURSOR = r"^[0-9]{1,18}$"
@@ -16,6 +16,15 @@ Value = TypeVar("Value")
 AnyOf = Annotated[
     list[Value],
     Query(default_factory=list, max_length=limits.FILTER_VALUES, description="Repeat it for any of several."),
+]
+Search = Annotated[
+    str,
+    Query(
+        max_length=limits.NAME_LENGTH,
+        pattern=NO_NUL,
+        description="Part of an instance, machine, host or Ray node id, or of an address, in any case.",
+    ),
+    BeforeValidator(lambda value: str(value).strip()),
 ]
 
 

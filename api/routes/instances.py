@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from api.calls import Call, router_for, rules
-from api.parameters import CURSOR, AnyOf, InstanceId, Paged
+from api.parameters import CURSOR, AnyOf, InstanceId, Paged, Search
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.instances import BatchResult, InstanceDetail, InstancePage, Snapshot, StatusInput, UpdateBatch
@@ -56,8 +56,9 @@ async def list_instances(
     cloud_instance_id: AnyOf[Name],
     live: Annotated[bool, Query(description="Leave out `TERMINATED` and `ALLOCATION_FAILED`.")] = False,
     include_superseded: bool = False,
+    search: Search = "",
 ) -> Response:
-    wanted = queries.InstanceFilter(status, instance_type, cloud_instance_id, live, include_superseded)
+    wanted = queries.InstanceFilter(status, instance_type, cloud_instance_id, live, include_superseded, search)
     return await call.reply(lambda view: queries.list_instances(view, wanted, paging))
 
 

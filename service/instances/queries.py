@@ -19,6 +19,7 @@ from service.database.statements import among_keys, select_in
 from service.database.tables import events
 from service.errors import ServiceError
 from service.instances.rules import FINISHED, LIVE, InstanceRecord
+from service.instances.search import matching
 from service.instances.tables import instances
 
 _HISTORY_LENGTH = 10_000
@@ -95,6 +96,7 @@ class InstanceFilter:
     cloud_instance_ids: Collection[str] = ()
     live: bool = False
     include_superseded: bool = False
+    search: str = ""
 
 
 def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> InstancePage:
@@ -105,6 +107,8 @@ def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> Instan
         query = query.where(instances.c.instance_type.in_(wanted.instance_types))
     if wanted.cloud_instance_ids:
         query = query.where(instances.c.cloud_instance_id.in_(wanted.cloud_instance_ids))
+    if wanted.search:
+        query = query.where(matching(wanted.search))
     if wanted.live:
         # Most rows have ended, so the live ones are found by their statuses.
         statuses = set(wanted.statuses or (row.status for row in live_counts(view))).difference(FINISHED)
