@@ -8,6 +8,8 @@ from schemas.fields import Page, Reply, Time
 
 Kind = Literal["install", "drain", "stop", "start_group", "stop_group"]
 State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
+Phase = Literal["queued", "scheduled", "waiting", "retrying", "running", "draining", "succeeded", "failed", "cancelled"]
+AttemptState = Literal["running", "succeeded", "failed", "cancelled"]
 Origin = Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
 
 
@@ -19,7 +21,12 @@ class Failure(Reply):
 class Operation(Reply):
     id: str = Field(description="Unique within the cluster.")
     kind: Kind
-    state: State
+    state: State = Field(description="It is `running` only while a worker holds it, and `pending` in between.")
+    phase: Phase = Field(
+        description="The state in words for people. `scheduled`: a drain for maintenance that is not due yet. "
+        "`waiting`: for what `waiting` says. `retrying`: an attempt failed, and another will follow. "
+        "`draining`: Ray has accepted the drain, and the node's work is ending."
+    )
     origin: Origin = Field(description="Who asked for it.")
     instance_id: str | None
     worker_group: str | None
@@ -34,12 +41,15 @@ class Operation(Reply):
         description="For the drain of a notice or an operator, the time that Ray is given; else when it fails."
     )
     stop_at: Time | None = Field(description="For such a drain, when the node is stopped if it is still up.")
-    error: Failure | None = Field(description="Why it ended badly or, while it lives, its latest failure.")
+    error: Failure | None = Field(
+        description="Why it ended badly or, while it lives, a failure that it has yet to get past."
+    )
     retry_of: str | None
 
 
 class Attempt(Reply):
     number: int
+    state: AttemptState
     started_at: Time
     ended_at: Time | None
     exit_code: int | None

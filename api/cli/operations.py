@@ -23,14 +23,18 @@ def show_operations(operations: list[types.Operation], empty: str, title: str) -
         (
             item["id"],
             item["kind"],
-            item["state"],
+            item["phase"],
             item["instance_id"] or item["worker_group"],
             item["attempt_count"],
-            item["waiting"] or (item["error"]["message"] if item["error"] else item["reason"]),
+            _note(item) or item["reason"],
         )
         for item in operations
     ]
     table(("ID", "KIND", "STATE", "OF", "ATTEMPTS", "NOTE"), rows, empty, title)
+
+
+def _note(operation: types.Operation | types.OperationDetail) -> str:
+    return operation["waiting"] or (operation["error"]["message"] if operation["error"] else "")
 
 
 @app.command()
@@ -56,8 +60,7 @@ def logs(
     if as_json:
         show_json(operation)
     else:
-        note = operation["waiting"] or (operation["error"]["message"] if operation["error"] else "")
-        say(f"--- {operation['id']} ({operation['kind']}): {operation['state']}. {note}".rstrip())
+        say(f"--- {operation['id']} ({operation['kind']}): {operation['phase']}. {_note(operation)}".rstrip())
     if follow and operation["state"] != "succeeded":
         raise typer.Exit(1)
 

@@ -273,6 +273,9 @@ class Operation(TypedDict):
     id: str
     kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
     state: Literal["pending", "running", "succeeded", "failed", "cancelled"]
+    phase: Literal[
+        "queued", "scheduled", "waiting", "retrying", "running", "draining", "succeeded", "failed", "cancelled"
+    ]
     origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
     instance_id: str | None
     worker_group: str | None
@@ -470,6 +473,7 @@ class WorkerGroupPage(TypedDict):
 
 class Attempt(TypedDict):
     number: int
+    state: Literal["running", "succeeded", "failed", "cancelled"]
     started_at: str
     ended_at: str | None
     exit_code: int | None
@@ -551,6 +555,9 @@ class OperationDetail(TypedDict):
     id: str
     kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
     state: Literal["pending", "running", "succeeded", "failed", "cancelled"]
+    phase: Literal[
+        "queued", "scheduled", "waiting", "retrying", "running", "draining", "succeeded", "failed", "cancelled"
+    ]
     origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
     instance_id: str | None
     worker_group: str | None

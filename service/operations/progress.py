@@ -23,6 +23,8 @@ def begin(change: Change, ticket: Ticket, calling_ray: bool) -> Begun:
     with OperationSet(change) as changed:
         operation = require_claim(change, ticket)
         operation.call_sent = operation.call_sent or calling_ray
+        # The worker has got through. What stood in its way stays on record with the earlier attempts.
+        operation.waiting = operation.error_code = operation.error_message = None
         changed.touch(operation)
         output = open_attempt(changed, operation)
     return Begun(operation.attempt_count, output)
@@ -98,6 +100,9 @@ def _apply(changed: OperationSet, operation: OperationRecord, ticket: Ticket, ou
             # A deadline that moved up while the handler ran has yet to be acted on.
             pause = outcome.seconds if operation.deadline == ticket.deadline else 0
             operation.state, operation.due_at, operation.waiting = "pending", now + pause, outcome.reason
-            operation.announced_deadline = outcome.announced_deadline or operation.announced_deadline
+            if outcome.announced_deadline is not None:
+                # The GCS has just answered, though no attempt may have begun.
+                operation.announced_deadline = outcome.announced_deadline
+                operation.error_code = operation.error_message = None
             changed.touch(operation)
     changed.change.wake("operations")

@@ -10,7 +10,7 @@ from service.database.batches import PerCluster
 from service.database.change import View, once_per_read
 from service.database.paging import Paging
 from service.operations.records import require_operation
-from service.operations.rules import OperationRecord
+from service.operations.rules import OperationRecord, attempt_state
 from service.operations.tables import attempts, operations
 
 _ATTEMPTS_SHOWN = 100
@@ -77,11 +77,22 @@ def describe_operation(view: View, operation_id: str) -> OperationDetail:
         attempts.c.operation_id == operation_id,
         attempts.c.number > record.attempt_count - _ATTEMPTS_SHOWN,
     )
-    shown = [Attempt(error=_failure(row), **row._mapping) for row in view.db.execute(query.order_by(attempts.c.number))]
-    if shown and shown[-1].ended_at is None and not record.live:
-        # Something other than its worker ended the operation.
-        shown[-1].ended_at, shown[-1].error = record.ended_at, _failure(record)
+    shown = [_attempt(row, record) for row in view.db.execute(query.order_by(attempts.c.number))]
     return OperationDetail(**dict(present(record)), attempts=shown)
+
+
+def _attempt(row: Any, operation: OperationRecord) -> Attempt:
+    # One that is still open ends with its operation, if something other than its worker has ended that.
+    ending = operation if row.ended_at is None and not operation.live else row
+    return Attempt(
+        number=row.number,
+        state=attempt_state(ending.ended_at, ending.error_code),
+        started_at=row.started_at,
+        ended_at=ending.ended_at,
+        exit_code=row.exit_code,
+        output=row.output,
+        error=_failure(ending),
+    )
 
 
 @once_per_read

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nodekeeper.seam.claims import Failed, Ticket, refused
 from schemas.instances import Status
-from schemas.operations import Kind, Origin, State
+from schemas.operations import AttemptState, Kind, Origin, Phase, State
 from service.instances.rules import BOOTING, JOINED
 
 # Ray fails an install after 1,800 s and takes back a stop after 300 s. We answer first, with the reason.
@@ -75,6 +75,23 @@ class OperationRecord:
         return self.state in ("pending", "running")
 
     @property
+    def phase(self) -> Phase:
+        """A live operation changes its state each time that a worker looks at it, which is no news to a person."""
+        if self.state != "pending" and self.state != "running":
+            return self.state
+        if self.announced_deadline is not None:
+            return "draining"
+        if self.attempt_open and (self.state == "running" or self.call_sent):
+            return "running"
+        if self.waiting:
+            return "waiting"
+        if self.error_code:
+            return "retrying"
+        if self.state == "running":
+            return "running"
+        return "scheduled" if self.lane == "forced" and not self.admitted else "queued"
+
+    @property
     def ticket(self) -> Ticket:
         return Ticket(self.cluster, self.id, self.claims, self.deadline, urgent=self.lane == "forced")
 
@@ -116,6 +133,14 @@ def react(operation: OperationRecord, status: Status) -> Reaction:
     if status == "RAY_RUNNING" or status in BOOTING:
         return "cancel" if operation.origin == "autoscaler" else "go_on"
     return "succeed" if operation.call_sent else "cancel"
+
+
+def attempt_state(ended_at: float | None, error_code: str | None) -> AttemptState:
+    if ended_at is None:
+        return "running"
+    if error_code is None:
+        return "succeeded"
+    return "cancelled" if error_code == "cancelled" else "failed"
 
 
 def budget_size(budget: str, nodes: int) -> int:

@@ -19,7 +19,12 @@ const STATUS_TONES = {
 };
 const STATE_TONES = {
   pending: "violet",
+  queued: "violet",
+  scheduled: "lilac",
+  waiting: "violet",
+  retrying: "amber",
   running: "blue",
+  draining: "amber",
   stopping: "amber",
   succeeded: "green",
   failed: "red",

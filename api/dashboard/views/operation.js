@@ -1,8 +1,8 @@
 import { operationAction } from "../actions/operations.js";
 import { h } from "../dom/elements.js";
 import { words } from "../parts/format.js";
-import { operationLink, stateBadge } from "../parts/labels.js";
-import { attemptList, progress, subjectLink } from "../parts/operations.js";
+import { operationLink } from "../parts/labels.js";
+import { attemptList, operationBadge, progress, subjectLink } from "../parts/operations.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
 import { absolute, duration, relative } from "../parts/times.js";
 
@@ -14,7 +14,7 @@ export function render({ operation }) {
   return [
     heading(
       `${words(operation.kind)} ${operation.id}`,
-      stateBadge(operation.state),
+      operationBadge(operation),
       h("div.buttons", operationAction(operation)),
     ),
     h(
