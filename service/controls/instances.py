@@ -26,7 +26,7 @@ def drain_instance(change: Change, instance_id: str, request: DrainInput) -> Ope
         raise ServiceError(Code.WRONG_STATE, f"The instance is {instance.status}; only a running node is drained.")
     if instance.is_protected(change.now):
         until = format_time(instance.protected_until or 0)
-        raise ServiceError(Code.PROTECTED, f"The node is protected until {until}; DELETE its protection first.")
+        raise ServiceError(Code.PROTECTED, f"The node is protected until {until}; end its protection first.")
     deadline = request.deadline or change.now + request.deadline_seconds
     with OperationSet(change) as operations:
         operations.load_live([instance_id])

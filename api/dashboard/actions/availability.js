@@ -1,4 +1,5 @@
 import { isAhead, now } from "../live/clock.js";
+import { moment } from "../parts/format.js";
 import { actionButton, reasonField, spanField } from "./confirm.js";
 
 const BLOCKS = [
@@ -19,7 +20,8 @@ function block(type) {
     verb: "Block",
     subject: type,
     harmful: true,
-    effect: "Its score becomes 0, and while steering acts none is launched. Machines that run are left alone.",
+    effect: ({ seconds }) =>
+      `Until ${moment(now() + Number(seconds))} its score is 0, and where Nodekeeper steers launches, no machine of this type is launched. Machines that run are left alone.`,
     fields: [spanField("For", "seconds", 3_600, BLOCKS), reasonField()],
     call: ({ seconds, reason }) => ["PUT", ["availability", type, "block"], { until: until(seconds), reason }],
     outcome: () => `${type} is blocked.`,

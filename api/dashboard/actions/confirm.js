@@ -4,13 +4,18 @@ import { h } from "../dom/elements.js";
 import { patch } from "../dom/patch.js";
 import { clusterApi, request } from "../live/requests.js";
 import { mayAct, refreshNow, session } from "../live/session.js";
+import { inLocalTime } from "../parts/prose.js";
 
 const OUTCOME_MS = 6_000;
 let outcomeTimer;
 
 /**
- * Nothing, for a token that may not act. The action has a `verb`, a `subject`, its `effect`, optional `fields`,
- * `call(values)` which gives [method, path segments, body], and `outcome(reply)`.
+ * Nothing, for a token that may not act. An action has:
+ * - a `verb`, a `subject`, and optionally `harmful`, `fields`, and other words for the button that says `yes`;
+ * - its `effect`: a text, or a function from the fields' values to one;
+ * - `call(values)`, which gives [method, path segments, body], and `outcome(reply)`;
+ * - optionally `warning(values, facts)`, a text or nothing. The `facts` are the page's, until `look(api)` reads them
+ *   again just before the call. If that brings a new warning, the call waits for a second yes.
  */
 export function actionButton(action) {
   const props = { key: action.verb, "aria-label": `${action.verb} ${action.subject}`, onclick: () => ask(action) };
@@ -26,47 +31,66 @@ export function reasonField() {
   return h("label", "Reason (optional)", h("input", { name: "reason", maxlength: 1000, autocomplete: "off" }));
 }
 
+export function closeDialog() {
+  document.querySelector("dialog")?.close();
+}
+
+export function forgetOutcome() {
+  document.getElementById("outcome").replaceChildren();
+}
+
 function ask(action) {
   const api = clusterApi(session.cluster.name);
   const dialog = document.body.appendChild(document.createElement("dialog"));
-  // If a reply is lost and the button is pressed again, the service does the work once.
-  const idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const send = sender(api);
+  const values = () => Object.fromEntries(new FormData(dialog.querySelector("form")));
+  let { facts } = action;
   let sending = false;
+  let warned, refusal;
 
   async function submit(event) {
     event.preventDefault();
     if (sending) return;
-    const [method, segments, body] = action.call(Object.fromEntries(new FormData(event.target)));
-    const headers = method === "POST" ? { "Idempotency-Key": idempotencyKey } : {};
-    sending = true;
-    draw();
+    const chosen = values();
+    const accepted = warned;
+    [sending, refusal] = [true, null];
+    draw(chosen);
     try {
-      announce(action.outcome(await request(method, api.address(segments), { body, headers })));
-      dialog.close();
+      if (action.look) facts = await action.look(api);
+      const warning = action.warning?.(chosen, facts);
+      if (warning && warning !== accepted) refusal = "Nothing was done yet, as things have changed. Confirm to go on.";
+      else if (dialog.open) {
+        announce(action.outcome(await send(...action.call(chosen))));
+        dialog.close();
+      }
     } catch (error) {
-      sending = false;
-      const message = error.status === 0 ? `${error.message} This may or may not have been done.` : error.message;
-      if (dialog.open) draw(message);
-      else announce(`${action.verb} ${action.subject}: ${message}`);
+      refusal = inLocalTime(error.message);
+      if (!dialog.open && mayAct()) announce(`${action.verb} ${action.subject}: ${refusal}`);
     }
+    sending = false;
+    if (dialog.open) draw(values());
     refreshNow();
   }
 
-  function draw(refusal) {
+  /** Without `chosen`, it draws the fields from which the values then come. */
+  function draw(chosen) {
+    const effect = typeof action.effect === "function" ? chosen && action.effect(chosen) : action.effect;
+    warned = chosen && action.warning?.(chosen, facts);
     const back = h("button", { type: "button", autofocus: !action.fields, onclick: () => dialog.close() }, "Go back");
     const go = h(
       "button",
       { class: action.harmful ? "danger" : "primary", "aria-disabled": String(sending) },
-      action.verb,
+      action.yes ?? action.verb,
     );
     patch(
       dialog,
       h(
         "form",
-        { onsubmit: submit },
+        { onsubmit: submit, oninput: () => draw(values()) },
         h("h2", { id: "question" }, `${action.verb} `, h("bdi", action.subject), " in ", h("bdi", api.name), "?"),
-        h("p.muted", action.effect),
+        h("p.muted", effect),
         action.fields,
+        warned && h("p.notice.amber.warning", { role: "alert" }, warned),
         refusal && h("p.notice.red", { role: "alert" }, refusal),
         h("footer", back, go),
       ),
@@ -76,12 +100,29 @@ function ask(action) {
   dialog.setAttribute("aria-labelledby", "question");
   dialog.onclose = () => dialog.remove();
   draw();
+  draw(values());
   dialog.showModal();
 }
 
+/** If a reply is lost and the same is sent again, the service does the work once. */
+function sender(api) {
+  let last, key;
+  return async (method, segments, body) => {
+    const asked = JSON.stringify([segments, body]);
+    if (asked !== last) [last, key] = [asked, crypto.getRandomValues(new Uint32Array(4)).join("-")];
+    const headers = method === "POST" ? { "Idempotency-Key": key } : {};
+    try {
+      return await request(method, api.address(segments), { body, headers });
+    } catch (error) {
+      const unsure = error.status === 0 || error.status >= 500;
+      if (unsure) error.message += " This may or may not have been done. It is safe to try again.";
+      throw error;
+    }
+  };
+}
+
 function announce(text) {
-  const outcome = document.getElementById("outcome");
-  outcome.textContent = text;
+  document.getElementById("outcome").textContent = text;
   clearTimeout(outcomeTimer);
-  outcomeTimer = setTimeout(() => outcome.replaceChildren(), OUTCOME_MS);
+  outcomeTimer = setTimeout(forgetOutcome, OUTCOME_MS);
 }

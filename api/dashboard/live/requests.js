@@ -5,6 +5,11 @@ import { stored } from "./storage.js";
 const TIMEOUT_MS = 15_000;
 const REUSE_MS = 10_000;
 const recent = new Map();
+// For these the service's own words tell a program what to send next.
+const PLAIN_WORDS = new Map([
+  ["database_unavailable", "The service's database is unavailable, busy or full."],
+  ["unknown_cluster", "This service has no cluster of that name."],
+]);
 
 export const token = stored("sessionStorage", "token");
 
@@ -28,8 +33,10 @@ export function url(segments, query = {}) {
   return `v1/${segments.map(encodeURIComponent).join("/")}${queryText(query)}`;
 }
 
+/** A list repeats its parameter. */
 export function queryText(query) {
-  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value || value === 0)).toString();
+  const pairs = Object.entries(query).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  const text = new URLSearchParams(pairs.filter(([, value]) => value || value === 0)).toString();
   return text && `?${text}`;
 }
 
@@ -53,7 +60,8 @@ export async function request(method, address, { body, headers } = {}) {
   }
   if (response.ok) return reply;
   // A proxy's error page has no detail.
-  throw new RequestError(response.status, reply?.detail ?? `The service answered with status ${response.status}.`);
+  const detail = PLAIN_WORDS.get(reply?.code) ?? reply?.detail;
+  throw new RequestError(response.status, detail ?? `The service answered with status ${response.status}.`);
 }
 
 /** For replies that are costly or slow to change. */

@@ -53,7 +53,7 @@ export function needsToken() {
 }
 
 export function mayAct() {
-  return session.caller?.role === "admin";
+  return !needsToken() && session.caller?.role === "admin";
 }
 
 export function freshness() {

@@ -1,0 +1,11 @@
+// Sentences that the service wrote.
+
+import { seconds } from "../live/clock.js";
+import { moment } from "./format.js";
+
+const UTC_TIME = /\b\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z\b/g;
+
+/** The service writes its times in UTC, and the rest of the page is in the reader's zone. */
+export function inLocalTime(text) {
+  return text?.replace(UTC_TIME, (time) => (Number.isNaN(seconds(time)) ? time : moment(seconds(time))));
+}
