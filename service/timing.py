@@ -1,14 +1,10 @@
 """Lengths of time: when one ends, and how to say one to a person."""
 
+from nodekeeper.base.spans import describe_span
 from schemas.fields import Period, format_time
 from service.errors import invalid_field
 
-
-def describe_span(seconds: float) -> str:
-    for size, unit in ((86_400, "days"), (3_600, "h"), (60, "min")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
+__all__ = ["describe_span", "end_of"]
 
 
 def end_of(period: Period, now: float) -> float:

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from nodekeeper import types
+from nodekeeper.base.spans import describe_span
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -59,17 +60,15 @@ def epoch(timestamp: str) -> float:
 
 
 def span(seconds: float) -> str:
-    for size, unit in ((86_400, "d"), (3_600, "h"), (60, "m")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f}{unit}"
-    return f"{seconds:.0f}s"
+    return describe_span(seconds)
 
 
-def relative(timestamp: str | None) -> str | None:
+def relative(timestamp: str | None, now: str | None = None) -> str | None:
+    """Give the service's time as `now`, where a reply has it: this machine's clock may be wrong."""
     if timestamp is None:
         return None
-    ahead = epoch(timestamp) - time.time()
-    return f"in {span(ahead)}" if ahead >= 1 else f"{span(max(0, -ahead))} ago"
+    ahead = epoch(timestamp) - (epoch(now) if now else time.time())
+    return "just now" if abs(ahead) < 1 else f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
 
 
 def amount(name: str, value: float) -> str:

@@ -21,8 +21,9 @@ def scores(cluster: ClusterName = None, url: Url = None, token: Token = None, as
     availability, decisions = client.get_availability(), client.get_decisions()["items"]
     if as_json:
         return show_json({**availability, "decisions": decisions})
+    now = availability["at"]
     rows = [
-        (s["node_type"], s["market"], f"{s['score']:.2f}", f"{s['recovery']:.2f}", _steering(s), _score_reason(s))
+        (s["node_type"], s["market"], f"{s['score']:.2f}", f"{s['recovery']:.2f}", _steering(s, now), _score_reason(s))
         for s in availability["items"]
     ]
     table(("TYPE", "MARKET", "SCORE", "RECOVERY", "STEERING", "REASON"), rows, "No node type has been seen.")
@@ -34,7 +35,7 @@ def scores(cluster: ClusterName = None, url: Url = None, token: Token = None, as
     if decisions:
         latest = [
             (
-                relative(d["at"]),
+                relative(d["at"], now),
                 d["kind"] + " (would)" * (not d["applied"]),
                 f"{d['count']} x {d['node_type']}",
                 d["reason"],
@@ -45,9 +46,9 @@ def scores(cluster: ClusterName = None, url: Url = None, token: Token = None, as
     return None
 
 
-def _steering(item: types.NodeTypeAvailability) -> str:
+def _steering(item: types.NodeTypeAvailability, now: str) -> str:
     state, until = item["steering"]["state"], item["steering"]["until"]
-    return f"{state}, ends {relative(until)}" if until else state
+    return f"{state}, ends {relative(until, now)}" if until else state
 
 
 def _score_reason(item: types.NodeTypeAvailability) -> str:

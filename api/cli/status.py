@@ -66,7 +66,7 @@ def _show_cluster(
     facts = [
         f"live instances: {cluster['live_instances']:,}",
         *([f"GCS: {_gcs_in_words(cluster)}"] if cluster["state"] != "ended" else []),
-        f"autoscaler seen: {relative(cluster['autoscaler_seen_at']) or 'never'}",
+        f"autoscaler seen: {relative(cluster['autoscaler_seen_at'], cluster['time']) or 'never'}",
         *([f"cost an hour: {money(cluster['hourly_cost'], cluster['currency'])}"] if cluster["hourly_cost"] else []),
     ]
     say("  " + ", ".join(facts))

@@ -10,6 +10,7 @@ const UNITS = [
   ["min", 60],
   ["s", 1],
 ];
+const WHOLE_MINUTES_FROM = 600;
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 export const number = (value) => EXACT.format(value);
@@ -26,14 +27,16 @@ export function words(code) {
   return text[0].toUpperCase() + text.slice(1);
 }
 
+/** The rule of the client's base/spans.py, which words the service's sentences and the command line. */
 export function span(seconds) {
-  const whole = Math.max(0, Math.round(seconds));
-  const index = UNITS.findIndex(([, size]) => whole >= size);
-  if (index < 0) return "0 s";
-  const [[name, size], smaller] = UNITS.slice(index);
-  const count = Math.floor(whole / size);
-  const rest = smaller && count < 10 ? Math.floor((whole % size) / smaller[1]) : 0;
-  return rest ? `${count} ${name} ${rest} ${smaller[0]}` : `${count} ${name}`;
+  let whole = Math.max(0, Math.round(seconds));
+  if (whole >= WHOLE_MINUTES_FROM) whole -= whole % 60;
+  const parts = [];
+  for (const [name, size] of UNITS.filter(([, size]) => whole >= size).slice(0, 2)) {
+    if (whole >= size) parts.push(`${Math.floor(whole / size)} ${name}`);
+    whole %= size;
+  }
+  return parts.join(" ") || "0 s";
 }
 
 export const isBytes = (resource) => resource === "memory" || resource === "object_store_memory";

@@ -53,7 +53,11 @@ function problemItem(clusterName, problem, index) {
       key: [kind, instance ?? index].join(),
       class: severity === "critical" ? "red" : "amber",
     },
-    h("div.kind", h("strong", words(kind)), h("small", h("span.severity", severity), " for ", age(problem.since))),
+    h(
+      "div.kind",
+      h("strong", words(kind)),
+      h("small", h("span.severity", severity), " for ", age(problem.since, problem.age_seconds)),
+    ),
     h(
       "div",
       h("p", problem.detail),

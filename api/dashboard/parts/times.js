@@ -13,8 +13,9 @@ export function relative(at) {
   return time(at, Math.abs(ahead) < 1 ? "just now" : ahead > 0 ? `in ${span(ahead)}` : `${span(-ahead)} ago`);
 }
 
-export function age(at) {
-  return time(at, span(now() - seconds(at)));
+/** Beside a sentence of the service's that names the same span, give its `length`, so that the two agree. */
+export function age(at, length = now() - seconds(at)) {
+  return time(at, span(length));
 }
 
 export function absolute(at) {
