@@ -186,7 +186,8 @@ class Instance(Reply):
     host_instance_id: str | None = Field(description="The cloud's own name for the machine that a pod runs on.")
     created_at: Time
     superseded_by: str | None = Field(description="The record that took over this machine.")
-    protected_until: Time | None
+    draining: bool = Field(description="Ray is draining its node. That cannot be undone, even by cancelling the drain.")
+    protected_until: Time | None = Field(description="Null for a node that is draining, which nothing can keep.")
     protection_reason: str | None
     interruption_deadline: Time | None = Field(description="When the cloud takes the machine away.")
     stand_in: bool = Field(description="It is on-demand, and was launched for want of spot.")
@@ -199,6 +200,18 @@ class HistoryEntry(Reply):
     jump: bool = Field(description="Set by a snapshot: steps before it may be missing.")
 
 
+class LineageEntry(HistoryEntry):
+    instance_id: str
+
+
+class Lineage(Reply):
+    """An autoscaler that restarts gives each machine a new instance id. This joins a machine's records."""
+
+    instance_ids: list[str] = Field(description="Oldest first; the latest 100. The last is the machine's present id.")
+    history: list[LineageEntry] = Field(description="Oldest first; about the latest 1,000 entries, or 1 MiB of them.")
+    cut: bool = Field(description="Earlier entries are left out. Each record's own `history` has them.")
+
+
 class InstanceDetail(Instance):
     history: list[HistoryEntry] = Field(description="Oldest first; the latest 10,000 entries, or about 4 MiB of them.")
     history_cursor: str | None = Field(
@@ -206,6 +219,7 @@ class InstanceDetail(Instance):
         exclude_if=lambda cursor: cursor is None,
         description="Only if there are earlier entries. Pass it as `history_cursor` to get those.",
     )
+    lineage: Lineage | None = Field(description="Null unless this record took over from another, or was superseded.")
 
 
 class InstancePage(Page[Instance]):

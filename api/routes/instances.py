@@ -7,7 +7,8 @@ from api.parameters import CURSOR, AnyOf, InstanceId, Paged, Search
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.instances import BatchResult, InstanceDetail, InstancePage, Snapshot, StatusInput, UpdateBatch
-from service.instances import queries
+from service.explanations import instances
+from service.instances.queries import InstanceFilter
 from service.updates.instances import apply_snapshot, apply_updates
 
 router = router_for("instances")
@@ -58,8 +59,8 @@ async def list_instances(
     include_superseded: bool = False,
     search: Search = "",
 ) -> Response:
-    wanted = queries.InstanceFilter(status, instance_type, cloud_instance_id, live, include_superseded, search)
-    return await call.reply(lambda view: queries.list_instances(view, wanted, paging))
+    wanted = InstanceFilter(status, instance_type, cloud_instance_id, live, include_superseded, search)
+    return await call.reply(lambda view: instances.list_instances(view, wanted, paging))
 
 
 @router.get("/instances/{instance_id}", response_model=InstanceDetail, summary="Get an instance and its history")
@@ -69,4 +70,4 @@ async def get_instance(
     history_cursor: Annotated[str | None, Query(pattern=CURSOR, description="That of an earlier reply.")] = None,
 ) -> Response:
     cursor = int(history_cursor) if history_cursor else None
-    return await call.reply(lambda view: queries.describe_instance(view, instance_id, cursor))
+    return await call.reply(lambda view: instances.describe_instance(view, instance_id, cursor))

@@ -79,7 +79,10 @@ async def drain_instance(call: Call, instance_id: InstanceId, request: DrainInpu
 async def protect_instance(
     call: Call, instance_id: InstanceId, request: ProtectionInput = _DEFAULT_PROTECTION
 ) -> Response:
-    """Until it expires, the autoscaler's drains and stops are refused. A cloud's notice still drains it."""
+    """Until it expires, the autoscaler's drains and stops are refused. A cloud's notice still drains it.
+
+    It replaces any protection that the node has, even a longer one. A node that Ray is draining is refused.
+    """
     return await call.commit(lambda change: controls.protect_instance(change, instance_id, request))
 
 

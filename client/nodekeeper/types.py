@@ -179,6 +179,7 @@ class Instance(TypedDict):
     host_instance_id: str | None
     created_at: str
     superseded_by: str | None
+    draining: bool
     protected_until: str | None
     protection_reason: str | None
     interruption_deadline: str | None
@@ -189,43 +190,6 @@ class InstanceCount(TypedDict):
     instance_type: str
     status: str
     count: int
-
-
-class InstanceDetail(TypedDict):
-    instance_id: str
-    status: Literal[
-        "QUEUED",
-        "REQUESTED",
-        "ALLOCATED",
-        "RAY_INSTALLING",
-        "RAY_RUNNING",
-        "RAY_STOP_REQUESTED",
-        "RAY_STOPPING",
-        "RAY_STOPPED",
-        "TERMINATING",
-        "TERMINATED",
-        "ALLOCATION_FAILED",
-        "RAY_INSTALL_FAILED",
-        "TERMINATION_FAILED",
-        "ALLOCATION_TIMEOUT",
-    ]
-    status_since: str
-    instance_type: str | None
-    cloud_instance_id: str | None
-    ray_node_id: str | None
-    node_kind: Literal["UNMANAGED", "HEAD", "WORKER"] | None
-    launch_request_id: str | None
-    address: str | None
-    host_id: str | None
-    host_instance_id: str | None
-    created_at: str
-    superseded_by: str | None
-    protected_until: str | None
-    protection_reason: str | None
-    interruption_deadline: str | None
-    stand_in: bool
-    history: list[HistoryEntry]
-    history_cursor: "NotRequired[str | None]"
 
 
 class InstancePage(TypedDict):
@@ -253,6 +217,29 @@ class LaunchFailure(TypedDict):
     kind: Literal["capacity", "quota", "permission", "configuration", "unknown"]
     message: str
     at: str
+
+
+class LineageEntry(TypedDict):
+    status: Literal[
+        "QUEUED",
+        "REQUESTED",
+        "ALLOCATED",
+        "RAY_INSTALLING",
+        "RAY_RUNNING",
+        "RAY_STOP_REQUESTED",
+        "RAY_STOPPING",
+        "RAY_STOPPED",
+        "TERMINATING",
+        "TERMINATED",
+        "ALLOCATION_FAILED",
+        "RAY_INSTALL_FAILED",
+        "TERMINATION_FAILED",
+        "ALLOCATION_TIMEOUT",
+    ]
+    at: str
+    details: str
+    jump: bool
+    instance_id: str
 
 
 class NoticeOutcome(TypedDict):
@@ -531,6 +518,12 @@ class History(TypedDict):
     items: list[Sample]
 
 
+class Lineage(TypedDict):
+    instance_ids: list[str]
+    history: list[LineageEntry]
+    cut: bool
+
+
 class NodeTypeAvailability(TypedDict):
     node_type: str
     pool: str | None
@@ -605,3 +598,42 @@ class Availability(TypedDict):
     at: str
     prior: float
     steering: SteeringPlan
+
+
+class InstanceDetail(TypedDict):
+    instance_id: str
+    status: Literal[
+        "QUEUED",
+        "REQUESTED",
+        "ALLOCATED",
+        "RAY_INSTALLING",
+        "RAY_RUNNING",
+        "RAY_STOP_REQUESTED",
+        "RAY_STOPPING",
+        "RAY_STOPPED",
+        "TERMINATING",
+        "TERMINATED",
+        "ALLOCATION_FAILED",
+        "RAY_INSTALL_FAILED",
+        "TERMINATION_FAILED",
+        "ALLOCATION_TIMEOUT",
+    ]
+    status_since: str
+    instance_type: str | None
+    cloud_instance_id: str | None
+    ray_node_id: str | None
+    node_kind: Literal["UNMANAGED", "HEAD", "WORKER"] | None
+    launch_request_id: str | None
+    address: str | None
+    host_id: str | None
+    host_instance_id: str | None
+    created_at: str
+    superseded_by: str | None
+    draining: bool
+    protected_until: str | None
+    protection_reason: str | None
+    interruption_deadline: str | None
+    stand_in: bool
+    history: list[HistoryEntry]
+    history_cursor: "NotRequired[str | None]"
+    lineage: Lineage | None

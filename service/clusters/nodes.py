@@ -15,6 +15,7 @@ from service.database.statements import among_keys, select_in
 
 _NODES = select(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since, ray_nodes.c.detail)
 _BY_ID = _NODES.where(ray_nodes.c.cluster == bindparam("cluster"), among_keys(ray_nodes.c.node_id))
+_STATUSES = _BY_ID.with_only_columns(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since)
 _IDS = PerCluster(select(ray_nodes.c.node_id), ray_nodes.c.cluster)
 _IDLE = PerCluster(
     _NODES.where(ray_nodes.c.status == "IDLE", ray_nodes.c.since < bindparam("before")), ray_nodes.c.cluster
@@ -45,6 +46,11 @@ def _known(node_id: str, status: str, since: float, detail: str) -> KnownNode:
 
 def load_nodes(view: View, node_ids: Collection[str]) -> list[KnownNode]:
     return [_known(*row) for row in select_in(view.db, _BY_ID, view.cluster, node_ids)]
+
+
+def node_statuses(view: View, node_ids: Collection[str]) -> dict[str, tuple[str, float]]:
+    """Each with the time since which the node has had it."""
+    return {key: (status, since) for key, status, since in select_in(view.db, _STATUSES, view.cluster, node_ids)}
 
 
 def idle_nodes(view: View, before: float) -> list[KnownNode]:

@@ -9,6 +9,7 @@ from service.database.change import Change
 from service.errors import ServiceError, invalid_field
 from service.instances.queries import require_instance, save_instance
 from service.instances.rules import JOINED, InstanceRecord
+from service.interruptions.draining import is_draining, present_instance
 from service.operations.deadlines import drain_by
 from service.operations.queries import present
 from service.operations.records import OperationSet
@@ -25,8 +26,11 @@ def drain_instance(change: Change, instance_id: str, request: DrainInput) -> Ope
     if instance.status not in JOINED:
         raise ServiceError(Code.WRONG_STATE, f"The instance is {instance.status}; only a running node is drained.")
     if instance.is_protected(change.now):
-        until = format_time(instance.protected_until or 0)
-        raise ServiceError(Code.PROTECTED, f"The node is protected until {until}; end its protection first.")
+        if not is_draining(change, instance):
+            until = format_time(instance.protected_until or 0)
+            raise ServiceError(Code.PROTECTED, f"The node is protected until {until}; end its protection first.")
+        # Nobody is shown this protection any more, so it must not refuse the drain.
+        _end_protection(change, instance)
     deadline = request.deadline or change.now + request.deadline_seconds
     with OperationSet(change) as operations:
         operations.load_live([instance_id])
@@ -36,6 +40,10 @@ def drain_instance(change: Change, instance_id: str, request: DrainInput) -> Ope
 
 def protect_instance(change: Change, instance_id: str, request: ProtectionInput) -> Instance:
     instance = _live_instance(change, instance_id)
+    if is_draining(change, instance):
+        raise ServiceError(
+            Code.WRONG_STATE, "Ray is already draining the node and cannot undo that, so nothing can keep it."
+        )
     if not instance.is_protected(change.now):
         instance.protected_since = change.now
     instance.protected_until, instance.protection_reason = end_of(request, change.now), request.reason
@@ -46,22 +54,26 @@ def protect_instance(change: Change, instance_id: str, request: ProtectionInput)
         operations.load_live([instance_id])
         for operation in operations.live(instance_id):
             if operation.voluntary and operation.enforces_deadline and operation.call_sent:
-                detail = f"The node is already draining ({operation.id}), which Ray cannot undo; cancel that first."
+                detail = f"{operation.id} has already asked Ray to drain the node, and Ray cannot undo a drain."
                 raise ServiceError(Code.WRONG_STATE, detail)
             # One that has not reached Ray goes back through the gate, which now refuses it.
             if operation.voluntary and operation.admitted and not operation.call_sent:
                 operation.admitted, operation.state, operation.due_at = False, "pending", change.now
                 operations.touch(operation)
-    return Instance.model_validate(instance)
+    return present_instance(change, instance)
 
 
 def unprotect_instance(change: Change, instance_id: str) -> Instance:
     instance = require_instance(change, instance_id)
     if instance.protected_until is not None:
-        instance.protected_since = instance.protected_until = instance.protection_reason = None
-        save_instance(change, instance)
-        change.emit("instance.unprotected", {}, instance_id)
-    return Instance.model_validate(instance)
+        _end_protection(change, instance)
+    return present_instance(change, instance)
+
+
+def _end_protection(change: Change, instance: InstanceRecord) -> None:
+    instance.protected_since = instance.protected_until = instance.protection_reason = None
+    save_instance(change, instance)
+    change.emit("instance.unprotected", {}, instance.instance_id)
 
 
 def _live_instance(change: Change, instance_id: str) -> InstanceRecord:

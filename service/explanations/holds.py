@@ -16,6 +16,7 @@ from service.demand.requests import live_requests, shapes_of
 from service.explanations.demand import read_demand
 from service.instances.queries import live_counts, require_instance
 from service.instances.rules import JOINED, InstanceRecord
+from service.interruptions.draining import draining_since
 from service.operations.budget import Budget
 from service.operations.queries import OperationFilter, list_operations
 from service.timing import describe_span
@@ -32,12 +33,21 @@ def read_holds(view: View, instance_id: str) -> Holds:
     can = Capabilities(view)
     nodes = load_nodes(view, [instance.ray_node_id]) if can.watches_ray and instance.ray_node_id else []
     node = nodes[0] if nodes else None
-    holds = [*_by_operators(view, instance), *_by_drains(view, instance)]
-    if instance.status in JOINED:
-        holds = [*_by_work(view, instance, node), *_by_requests(view, instance, node), *holds]
+    draining = draining_since(view, [instance]).get(instance_id)
+    holds = list(_by_work(view, instance, node)) if instance.status in JOINED else []
+    if draining is not None:
+        # No request, protection or minimum keeps such a node.
+        holds += _by_drains(view, instance, draining)
+    elif instance.status in JOINED:
+        holds += [*_by_requests(view, instance, node), *_by_operators(view, instance), *_by_drains(view, instance)]
         holds += _by_autoscaler(view, instance, node)
-    if holds:
-        summary = "Held by: " + ", ".join(dict.fromkeys(hold.kind.replace("_", " ") for hold in holds)) + "."
+    else:
+        holds += [*_by_operators(view, instance), *_by_drains(view, instance)]
+    if draining is not None:
+        summary = "Ray is draining it: it takes no new work, and ends when its work does."
+    elif holds:
+        kinds = ("a drain to come" if hold.kind == "draining" else hold.kind.replace("_", " ") for hold in holds)
+        summary = f"Held by: {', '.join(dict.fromkeys(kinds))}."
     elif instance.status in JOINED:
         summary = "Nothing that Nodekeeper can see holds it. Stopping it is up to the autoscaler."
     else:
@@ -105,12 +115,16 @@ def _by_operators(view: View, instance: InstanceRecord) -> Iterator[Hold]:
         yield Hold(kind="protection", detail=detail, since=instance.protected_since, until=instance.protected_until)
 
 
-def _by_drains(view: View, instance: InstanceRecord) -> Iterator[Hold]:
+def _by_drains(view: View, instance: InstanceRecord, draining_from: float | None = None) -> Iterator[Hold]:
     recent = list_operations(view, OperationFilter([instance.instance_id]), Paging(20, newest_first=True)).items
     drains = [operation for operation in recent if operation.kind != "install"]
-    for drain in drains:
-        if drain.state not in ("pending", "running"):
-            continue
+    live = [drain for drain in drains if drain.state in ("pending", "running")]
+    if draining_from is not None and not any(drain.attempt_count for drain in live):
+        detail = "Ray cannot undo a drain, even one that was cancelled."
+        if not live:
+            detail += " Nodekeeper will not stop the node, unless a new drain sets a deadline."
+        yield Hold(kind="draining", detail=detail, since=draining_from)
+    for drain in live:
         waits = drain.origin != "interruption" or drain.waiting
         obstacle = Budget(view).obstacle(instance.instance_id) if waits and not drain.attempt_count else None
         detail = (

@@ -5,26 +5,22 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any
 
-import orjson
-from sqlalchemy import ColumnElement, Select, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, select
 
 from schemas.clusters import InstanceCount
 from schemas.errors import Code
-from schemas.instances import HistoryEntry, Instance, InstanceDetail, InstancePage, Status
+from schemas.instances import Status
 from service.clusters.facts import read_tally
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View, once_per_read
 from service.database.paging import Paging
 from service.database.statements import among_keys, select_in
-from service.database.tables import events
 from service.errors import ServiceError
 from service.instances.rules import FINISHED, LIVE, InstanceRecord
 from service.instances.search import matching
 from service.instances.tables import instances
 
-_HISTORY_LENGTH = 10_000
-_FIELDS = tuple(field.name for field in fields(InstanceRecord))
-values_of = attrgetter(*_FIELDS)
+values_of = attrgetter(*(field.name for field in fields(InstanceRecord)))
 _BY = {
     column: select(instances).where(
         instances.c.cluster == bindparam("cluster"),
@@ -99,7 +95,7 @@ class InstanceFilter:
     search: str = ""
 
 
-def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> InstancePage:
+def page_of_instances(view: View, wanted: InstanceFilter, paging: Paging) -> tuple[list[InstanceRecord], str | None]:
     query, position = select(instances).where(instances.c.cluster == view.cluster), instances.c.position
     if wanted.live or not wanted.include_superseded:
         query = query.where(instances.c.superseded_by.is_(None))
@@ -116,23 +112,4 @@ def list_instances(view: View, wanted: InstanceFilter, paging: Paging) -> Instan
     elif wanted.statuses:
         query = paging.narrow(view.db, query, position, instances.c.status, wanted.statuses)
     rows, cursor = paging.fetch(view.db, query, position)
-    items = [Instance.model_validate(dict(zip(_FIELDS, row, strict=True))) for row in rows]
-    return InstancePage(items=items, next_cursor=cursor)
-
-
-def describe_instance(view: View, instance_id: str, history_cursor: int | None = None) -> InstanceDetail:
-    record = require_instance(view, instance_id)
-    query: Select[Any] = (
-        select(events.c.position, events.c.occurred_at, events.c.data)
-        .where(events.c.cluster == view.cluster, events.c.instance_id == instance_id)
-        # Retention may have removed an earlier instance with this id before its events.
-        .where(events.c.position >= record.position, events.c.type == "instance.updated")
-    )
-    paging = Paging(_HISTORY_LENGTH, history_cursor, newest_first=True)
-    rows, cursor = paging.fetch(view.db, query, events.c.position, events.c.data)
-    history = [_history_entry(at, orjson.loads(data)) for _, at, data in reversed(rows)]
-    return InstanceDetail(**dict(Instance.model_validate(record)), history=history, history_cursor=cursor)
-
-
-def _history_entry(at: float, data: dict[str, Any]) -> HistoryEntry:
-    return HistoryEntry(status=data["status"], at=at, details=data["details"], jump=data["jump"])
+    return [InstanceRecord(*row) for row in rows], cursor

@@ -48,3 +48,9 @@ def launch_failed(name, node_type="gpu", launch=None, **fields):
 def stop_requested(name, cause="IDLE", ray_node_id=None, **fields):
     request = {"cause": cause, "ray_node_id": ray_node_id or node_id(name)}
     return [update(name, "RAY_STOP_REQUESTED", termination_request=request, **fields)]
+
+
+def restarted(first_name, name, **fields):
+    """An autoscaler that has restarted finds the machine of `first_name`, and gives it a new id."""
+    machine = allocated(name, cloud_instance_id=f"vm-{first_name}", **fields)
+    return machine + joined(name, ray_node_id=node_id(first_name))
