@@ -27,7 +27,8 @@ class Operation(Reply):
         "`waiting`: for what `waiting` says. `retrying`: an attempt failed, and another will follow. "
         "`draining`: Ray has accepted the drain, and the node's work is ending."
     )
-    origin: Origin = Field(description="Who asked for it.")
+    origin: Origin = Field(description="Who asked for it. A retry keeps the origin of what it retries.")
+    asked_by: str | None = Field(description="The token's name, if an operator asked for this drain or this retry.")
     instance_id: str | None
     worker_group: str | None
     reason: str
@@ -45,6 +46,13 @@ class Operation(Reply):
         description="Why it ended badly or, while it lives, a failure that it has yet to get past."
     )
     retry_of: str | None
+    retried_as: str | None = Field(description="The latest operation whose `retry_of` is this one.")
+    can_retry: bool = Field(False, description="Whether a retry would be accepted now.")
+    retry_obstacle: str | None = Field(None, description="Why not, for one that has failed or was cancelled.")
+    cancel_warning: str | None = Field(None, description="What Ray's autoscaler will do if this is cancelled.")
+    command_ending: bool = Field(
+        False, description="The install has ended, but its command is still being stopped, so more output may come."
+    )
 
 
 class Attempt(Reply):

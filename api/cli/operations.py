@@ -1,13 +1,16 @@
 """Operations, and the output of their attempts."""
 
 import time
-from typing import Annotated
+from itertools import islice
+from typing import Annotated, Any
 
 import typer
 
 from api.cli.connection import AsJson, ClusterName, Token, Url, connect, find_instance
 from api.cli.output import (
     fail,
+    progress,
+    relative,
     say,
     say_output,
     show_json,
@@ -17,24 +20,65 @@ from nodekeeper import Client, NodekeeperError, types
 
 app = typer.Typer()
 
+_LIVE = ("pending", "running")
 
-def show_operations(operations: list[types.Operation], empty: str, title: str) -> None:
+
+def show_operations(operations: list[types.Operation], empty: str, title: str = "") -> None:
     rows = [
         (
             item["id"],
             item["kind"],
             item["phase"],
             item["instance_id"] or item["worker_group"],
+            relative(item["created_at"]),
             item["attempt_count"],
-            _note(item) or item["reason"],
+            _retries(item) + (_note(item) or item["reason"]),
         )
         for item in operations
     ]
-    table(("ID", "KIND", "STATE", "OF", "ATTEMPTS", "NOTE"), rows, empty, title)
+    table(("ID", "KIND", "STATE", "OF", "CREATED", "ATTEMPTS", "NOTE"), rows, empty, title)
 
 
 def _note(operation: types.Operation | types.OperationDetail) -> str:
     return operation["waiting"] or (operation["error"]["message"] if operation["error"] else "")
+
+
+def _retries(operation: types.Operation) -> str:
+    earlier, later = operation["retry_of"], operation["retried_as"]
+    asked = f"Retry of {earlier}, by {operation['asked_by'] or 'an operator'}. " if earlier else ""
+    return asked + (f"Retried as {later}. " if later else "")
+
+
+def _any_of(values: str) -> Any:
+    return typer.Option(help=f"Only {values}; repeat it for several.")
+
+
+@app.command()
+def operations(
+    search: Annotated[
+        str | None, typer.Argument(help="Part of an operation's or a machine's id, an address, or a group's name.")
+    ] = None,
+    state: Annotated[list[str] | None, _any_of("live (not ended), succeeded, failed or cancelled")] = None,
+    kind: Annotated[list[str] | None, _any_of("install, drain, stop, start_group or stop_group")] = None,
+    origin: Annotated[list[str] | None, _any_of("autoscaler, interruption, operator, steering or worker_group")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="List at most this many.")] = 50,
+    cluster: ClusterName = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """List installs, drains, stops and the work on groups, newest first."""
+    states = [one for word in state or () for one in (_LIVE if word.strip().lower() == "live" else [word])]
+    listed = connect(url, cluster, token).list_operations(
+        search=search, state=states, kind=kind, origin=origin, order="newest"
+    )
+    found = list(islice(listed, limit))
+    if as_json:
+        show_json(found)
+    else:
+        show_operations(found, "No operation matches." if search or state or kind or origin else "No operations yet.")
+    if next(listed, None):
+        progress(f"These are the newest {limit:,}; --limit lists more.")
 
 
 @app.command()

@@ -1,15 +1,16 @@
 from typing import Annotated
 
-from fastapi import Response
+from fastapi import Query, Response
 
 from api.calls import Call, router_for, rules
-from api.parameters import LOWER_CASE, AnyOf, Paged, path_name
+from api.parameters import LOWER_CASE, AnyOf, Paged, Search, path_name
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.operations import Kind, Operation, OperationDetail, OperationPage, Origin, State
+from service.controls import offers
 from service.controls import operations as controls
 from service.instances import host_keys
-from service.operations import queries
+from service.operations.queries import OperationFilter
 
 router = router_for("operations")
 OperationId = Annotated[Name, path_name("op-1")]
@@ -23,15 +24,18 @@ async def list_operations(
     kind: AnyOf[Annotated[Kind, LOWER_CASE]],
     state: AnyOf[Annotated[State, LOWER_CASE]],
     origin: AnyOf[Annotated[Origin, LOWER_CASE]],
+    live: Annotated[bool, Query(description="Only those that have not ended.")] = False,
+    search: Search = "",
 ) -> Response:
-    wanted = queries.OperationFilter(instance_id, kind, state, origin)
-    return await call.reply(lambda view: queries.list_operations(view, wanted, paging))
+    """`search` looks at the operation's id, its worker group's name, and its instance's ids and address."""
+    wanted = OperationFilter(instance_id, kind, state, origin, live, search)
+    return await call.reply(lambda view: offers.list_operations(view, wanted, paging))
 
 
 @router.get("/operations/{operation_id}", response_model=OperationDetail, summary="Get an operation and its attempts")
 async def get_operation(call: Call, operation_id: OperationId) -> Response:
     """The latest 100 attempts. The output of one that is running is a few seconds old."""
-    return await call.reply(lambda view: queries.describe_operation(view, operation_id))
+    return await call.reply(lambda view: offers.describe_operation(view, operation_id))
 
 
 @router.post(
@@ -55,7 +59,7 @@ async def cancel_operation(call: Call, operation_id: Annotated[Name, path_name("
     openapi_extra=rules(Code.WRONG_STATE, Code.OBSERVE_MODE, role="admin"),
 )
 async def retry_operation(call: Call, operation_id: OperationId) -> Response:
-    """Returns a new operation, whose `retry_of` is this one. The instance must still need it."""
+    """Returns a new operation, whose `retry_of` is this one. `can_retry` says beforehand whether it will."""
     return await call.commit(lambda change: controls.retry_operation(change, operation_id))
 
 

@@ -264,6 +264,7 @@ class Operation(TypedDict):
         "queued", "scheduled", "waiting", "retrying", "running", "draining", "succeeded", "failed", "cancelled"
     ]
     origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
+    asked_by: str | None
     instance_id: str | None
     worker_group: str | None
     reason: str
@@ -277,6 +278,11 @@ class Operation(TypedDict):
     stop_at: str | None
     error: Failure | None
     retry_of: str | None
+    retried_as: str | None
+    can_retry: bool
+    retry_obstacle: str | None
+    cancel_warning: str | None
+    command_ending: bool
 
 
 class OperationPage(TypedDict):
@@ -552,6 +558,7 @@ class OperationDetail(TypedDict):
         "queued", "scheduled", "waiting", "retrying", "running", "draining", "succeeded", "failed", "cancelled"
     ]
     origin: Literal["autoscaler", "interruption", "operator", "worker_group", "steering"]
+    asked_by: str | None
     instance_id: str | None
     worker_group: str | None
     reason: str
@@ -565,6 +572,11 @@ class OperationDetail(TypedDict):
     stop_at: str | None
     error: Failure | None
     retry_of: str | None
+    retried_as: str | None
+    can_retry: bool
+    retry_obstacle: str | None
+    cancel_warning: str | None
+    command_ending: bool
     attempts: list[Attempt]
 
 

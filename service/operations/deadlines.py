@@ -14,12 +14,14 @@ def drain_by(
 ) -> OperationRecord:
     """A voluntary drain. Asking again can only bring its deadline forward."""
     plan = DrainPlan(operations.change.now, deadline, deadline, reason)
+    asked_by = operations.change.token_name if origin == "operator" else None
     drains = _drains_of(operations, instance)
     drain = next((drain for drain in drains if drain.voluntary or drain.admitted), None)
     if drain is None:
         drain = _create(operations, instance, origin, "drain", plan)
+        drain.asked_by = asked_by
     elif drain.voluntary and deadline < (drain.deadline or 0):
-        drain.origin, drain.reason = origin, reason
+        drain.origin, drain.reason, drain.asked_by = origin, reason, asked_by
     drain.asked_deadline = min(deadline, drain.asked_deadline or deadline)
     known = drain.deadline or deadline
     _schedule(operations, drain, DrainPlan(plan.start_at, known, drain.stop_at or known, reason))

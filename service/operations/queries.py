@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import bindparam, case, func, select
+from sqlalchemy import ColumnElement, bindparam, case, exists, func, or_, select
 
-from schemas.operations import Attempt, Failure, Kind, Operation, OperationDetail, OperationPage, Origin, State
+from schemas.operations import Attempt, Failure, Kind, Operation, OperationPage, Origin, State
 from service.database.batches import PerCluster
 from service.database.change import View, once_per_read
 from service.database.paging import Paging
-from service.operations.records import require_operation
+from service.instances.search import containing, matching
+from service.instances.tables import instances
 from service.operations.rules import OperationRecord, attempt_state
 from service.operations.tables import attempts, operations
 
@@ -27,7 +28,9 @@ _QUEUES = PerCluster(
     operations.c.cluster,
     grouped=True,
 )
-_COPIED = [name for name in Operation.model_fields if name != "error"]
+# The fields with a default take more than the record to tell, and controls/offers.py fills them in.
+_COPIED = [name for name, info in Operation.model_fields.items() if info.is_required() and name != "error"]
+_LIVE: list[State] = ["pending", "running"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class OperationFilter:
     kind: list[Kind] = field(default_factory=list)
     state: list[State] = field(default_factory=list)
     origin: list[Origin] = field(default_factory=list)
+    live: bool = False
+    search: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,28 +62,42 @@ def present(record: OperationRecord) -> Operation:
 
 
 def list_operations(view: View, wanted: OperationFilter, paging: Paging) -> OperationPage:
+    records, cursor = find_operations(view, wanted, paging)
+    return OperationPage(items=[present(record) for record in records], next_cursor=cursor)
+
+
+def find_operations(view: View, wanted: OperationFilter, paging: Paging) -> tuple[list[OperationRecord], str | None]:
     query = select(operations).where(operations.c.cluster == view.cluster)
     for column in ("instance_id", "kind", "origin"):
         if values := getattr(wanted, column):
             query = query.where(operations.c[column].in_(values))
-    if wanted.state and wanted.instance_id:
+    if text := wanted.search.strip():
+        query = query.where(_found_by(text))
+    if wanted.live:
+        query = query.where(operations.c.ended_at.is_(None))
+    states = wanted.state or (_LIVE if wanted.live else [])
+    if states and wanted.instance_id:
         # An expression keeps the planner on the index by instance, which is the narrower one.
-        query = query.where(operations.c.state.concat("").in_(wanted.state))
-    elif wanted.state:
-        query = paging.narrow(view.db, query, operations.c.position, operations.c.state, wanted.state)
+        query = query.where(operations.c.state.concat("").in_(states))
+    elif states:
+        query = paging.narrow(view.db, query, operations.c.position, operations.c.state, states)
     rows, cursor = paging.fetch(view.db, query, operations.c.position, operations.c.error_message)
-    return OperationPage(items=[present(OperationRecord(*row)) for row in rows], next_cursor=cursor)
+    return [OperationRecord(*row) for row in rows], cursor
 
 
-def describe_operation(view: View, operation_id: str) -> OperationDetail:
-    record = require_operation(view, operation_id)
+def _found_by(text: str) -> ColumnElement[bool]:
+    its_instance = (instances.c.cluster == operations.c.cluster, instances.c.instance_id == operations.c.instance_id)
+    own_names = (containing(operations.c[name], text) for name in ("id", "instance_id", "worker_group"))
+    return or_(*own_names, exists().where(*its_instance, matching(text)))
+
+
+def list_attempts(view: View, operation: OperationRecord) -> list[Attempt]:
     query = select(attempts).where(
         attempts.c.cluster == view.cluster,
-        attempts.c.operation_id == operation_id,
-        attempts.c.number > record.attempt_count - _ATTEMPTS_SHOWN,
+        attempts.c.operation_id == operation.id,
+        attempts.c.number > operation.attempt_count - _ATTEMPTS_SHOWN,
     )
-    shown = [_attempt(row, record) for row in view.db.execute(query.order_by(attempts.c.number))]
-    return OperationDetail(**dict(present(record)), attempts=shown)
+    return [_attempt(row, operation) for row in view.db.execute(query.order_by(attempts.c.number))]
 
 
 def _attempt(row: Any, operation: OperationRecord) -> Attempt:

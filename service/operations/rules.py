@@ -69,6 +69,9 @@ class OperationRecord:
     asked_deadline: float | None = None
     # Since when each replica that claimed it has only passed it on.
     referred_at: float | None = None
+    # The token with which an operator asked for it, or for the retry that it is.
+    asked_by: str | None = None
+    retried_as: str | None = None
 
     @property
     def live(self) -> bool:

@@ -48,6 +48,8 @@ class OperationRow(Stored, table=True):
     stop_at: float | None = double()
     asked_deadline: float | None = double()
     referred_at: float | None = double()
+    asked_by: str | None = string()
+    retried_as: str | None = string()
 
 
 class AttemptRow(Stored, table=True):

@@ -4,17 +4,28 @@ import { operationAction } from "../actions/operations.js";
 import { h } from "../dom/elements.js";
 import { isAhead } from "../live/clock.js";
 import { number } from "./format.js";
-import { badge, groupLink, instanceLink, operationLink, stateBadge } from "./labels.js";
+import { badge, groupLink, instanceLink, name, operationLink, stateBadge } from "./labels.js";
 import { output } from "./output.js";
+import { inLocalTime } from "./prose.js";
 import { table } from "./tables.js";
-import { absolute, duration, relative } from "./times.js";
+import { duration, relative } from "./times.js";
 
-const TIMESTAMP = /(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z)/;
+export const ORIGINS = {
+  autoscaler: "Ray's autoscaler",
+  interruption: "a cloud's notice",
+  operator: "an operator",
+  steering: "steering",
+  worker_group: "a worker group",
+};
 
 export const subjectLink = (operation) => instanceLink(operation.instance_id) || groupLink(operation.worker_group);
 
 /** Show this, not `state`: by that, a drain is "pending" for as long as its node drains. */
 export const operationBadge = (operation) => stateBadge(operation.phase);
+
+export function askedBy({ origin, asked_by: token, retry_of: retried }) {
+  return retried || origin === "operator" ? (name(token) ?? ORIGINS.operator) : ORIGINS[origin];
+}
 
 export function progress(operation) {
   const { error, waiting, reason, phase, kind } = operation;
@@ -26,11 +37,16 @@ export function progress(operation) {
     error && h("p", phase !== "cancelled" && [h("code", error.code), " "], worded(error.message)),
     !waiting && !error && h("p.muted", reason),
     next && h("p.muted", phase === "scheduled" ? "Begins " : "Next attempt ", relative(operation.next_attempt_at)),
+    retries(operation),
   ];
 }
 
-function inLocalTime(text) {
-  return text.split(TIMESTAMP).map((part, index) => (index % 2 && Date.parse(part) ? absolute(part) : part));
+function retries({ retry_of: earlier, retried_as: later, retry_obstacle: obstacle }) {
+  return [
+    earlier && h("p.muted", "Retry of ", operationLink(earlier), "."),
+    later && h("p", "Retried as ", operationLink(later), "."),
+    obstacle && h("p.muted", "It cannot be retried. ", inLocalTime(obstacle)),
+  ];
 }
 
 export function operationTable(operations) {
@@ -39,12 +55,29 @@ export function operationTable(operations) {
     ["Kind", (operation) => operation.kind, "tight"],
     ["State", operationBadge],
     ["For", subjectLink],
-    ["Asked by", (operation) => operation.origin, "tight"],
+    ["Asked by", askedBy, "tight"],
     ["Detail", progress, "prose"],
     ["Attempts", (operation) => number(operation.attempt_count), "number"],
     ["Created", (operation) => relative(operation.created_at), "number"],
-    ["Action", (operation) => operationAction(operation), "actions"],
+    ["Action", operationAction, "actions"],
   ]);
+}
+
+let settled = new Map();
+
+/**
+ * A page of operations, each with its attempts. Those may be megabytes, so they are read only until they stop changing.
+ * The rest goes on changing after the end, as when a retry becomes impossible.
+ */
+export async function withAttempts(api, operations) {
+  const keyOf = (operation) => JSON.stringify([api.name, operation.id, operation.ended_at]);
+  const detailed = (operation) => {
+    const attempts = settled.get(keyOf(operation));
+    return attempts ? { ...operation, attempts } : api.get(["operations", operation.id]);
+  };
+  const all = await Promise.all(operations.map(detailed));
+  settled = new Map(all.filter((one) => one.ended_at && !one.command_ending).map((one) => [keyOf(one), one.attempts]));
+  return all;
 }
 
 export function attemptList({ attempts, attempt_count: count }) {

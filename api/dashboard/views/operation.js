@@ -1,8 +1,7 @@
 import { operationAction } from "../actions/operations.js";
 import { h } from "../dom/elements.js";
 import { words } from "../parts/format.js";
-import { operationLink } from "../parts/labels.js";
-import { attemptList, operationBadge, progress, subjectLink } from "../parts/operations.js";
+import { askedBy, attemptList, operationBadge, progress, subjectLink } from "../parts/operations.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
 import { absolute, duration, relative } from "../parts/times.js";
 
@@ -21,15 +20,14 @@ export function render({ operation }) {
       "div.panel",
       facts([
         ["For", subjectLink(operation)],
-        ["Asked by", operation.origin],
-        ["Reason", operation.reason],
+        ["Asked by", askedBy(operation)],
+        ["Reason", (operation.error || operation.waiting) && operation.reason],
         ["Created", absolute(operation.created_at)],
         ["Ran for", duration(operation.started_at, operation.ended_at)],
         ["Ended", relative(operation.ended_at)],
         ["Deadline", !operation.ended_at && relative(operation.deadline)],
-        ["Retry of", operationLink(operation.retry_of)],
       ]),
-      (operation.error || operation.waiting) && h("div.operation", progress(operation)),
+      h("div.operation", progress(operation)),
     ),
     panel(
       "Attempts",

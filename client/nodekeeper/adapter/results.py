@@ -3,18 +3,7 @@
 from nodekeeper.adapter.outbox import Outbox, Task
 from nodekeeper.client import Client
 from nodekeeper.errors import ApiError
-
-# The service could not get at the node or the GCS, which says nothing against Ray's own parts.
-_NOT_REACHED = (
-    "not_configured",
-    "left_to_ray",
-    "head_moved",
-    "address_not_allowed",
-    "ssh_unreachable",
-    "ssh_login_refused",
-    "ssh_failed",
-    "gcs_unauthenticated",
-)
+from nodekeeper.seam.claims import NOT_REACHED
 
 
 class Results:
@@ -57,7 +46,7 @@ class Results:
         operations = client.list_operations(instance_id=task.instance_id, origin="autoscaler", order="newest")
         latest = next((item for item in operations if (item["kind"] == "install") == (task.kind == "install")), None)
         error = latest["error"] if latest and latest["state"] in ("failed", "cancelled") else None
-        if latest is None or (error and error["code"] in _NOT_REACHED):
+        if latest is None or (error and error["code"] in NOT_REACHED):
             self._outbox.take_over(task)
         elif error:
             task.failure = f"{error['message']} ({error['code']}, {latest['id']})"

@@ -5,6 +5,19 @@ from typing import Literal
 
 from nodekeeper.seam.groups import GroupParts, SeatedWorker
 
+# The service could not get at the node or the GCS, which says nothing against Ray's own parts. The adapter
+# hands work that ends with one of these codes to them.
+NOT_REACHED = (
+    "not_configured",
+    "left_to_ray",
+    "head_moved",
+    "address_not_allowed",
+    "ssh_unreachable",
+    "ssh_login_refused",
+    "ssh_failed",
+    "gcs_unauthenticated",
+)
+
 
 class ClaimLost(Exception):
     """The operation was cancelled, or another worker has taken it over."""

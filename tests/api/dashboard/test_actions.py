@@ -96,8 +96,10 @@ def test_an_operation_is_cancelled_and_retried_and_a_refusal_is_shown_in_the_dia
     act(page, "Cancel op-1")
     act(page, "Retry op-1")
     expect(page.get_by_role("status")).to_have_text("op-2 retries op-1.")
+    act(page, "Cancel op-2")
+    page.get_by_role("button", name="Retry op-2").click()
     service.send(joined("a"))
-    act(page, "Retry op-1")
+    page.get_by_role("dialog").get_by_role("button", name="Retry").click()
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("no longer needs this install")
 
 

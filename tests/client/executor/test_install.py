@@ -169,7 +169,7 @@ def test_an_operator_retries_a_failed_install_as_a_new_operation(serve, tmp_path
     (tmp_path / "fixed").touch()
     retry = service.client.retry_operation(failed["id"])
     assert service.reaches(retry["id"], "succeeded")["retry_of"] == failed["id"]
-    assert service.client.get_operation(failed["id"]) == failed
+    assert service.client.get_operation(failed["id"])["attempts"] == failed["attempts"]
     service.send(joined("a"))
     assert "RAY_RUNNING" in service.http.post(f"/operations/{failed['id']}/retry").json()["detail"]
 
