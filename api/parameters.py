@@ -1,17 +1,22 @@
 """Path and query parameters that several routes share."""
 
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Path, Query
 from pydantic import BeforeValidator
 
 from schemas import limits
-from schemas.fields import NO_NUL, Name
+from schemas.fields import NO_NUL, Name, TimeInput
 from service.database.paging import Paging
 
 CURSOR = r"^[0-9]{1,18}$"
 LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+Moment = Annotated[
+    TimeInput, BeforeValidator(lambda text: f"{text.strip()}T00:00Z" if _DATE.fullmatch(text.strip()) else text)
+]
 Value = TypeVar("Value")
 AnyOf = Annotated[
     list[Value],

@@ -50,9 +50,10 @@ class Event(Reply):
     id: str = Field(description="Also the cursor that resumes after this event.")
     type: str = Field(description="Such as `operation.failed`. Later versions may add types.")
     at: Time = Field(description="When it was recorded.")
-    occurred_at: Time
+    occurred_at: Time = Field(description="When it happened, which is earlier if it was reported late.")
     actor: str | None = Field(description="The name of the caller's token; null for Nodekeeper's own work.")
     instance_id: str | None
+    node_type: str | None = Field(description="The type that it is about, or that of its instance.")
     data: dict[str, Any]
 
 

@@ -23,6 +23,7 @@ NODE_TYPES_PER_REPORT = 1_000
 NOTICES_PER_MESSAGE = 1_000
 CLOCK_SKEW_SECONDS = 300
 LONG_POLL_SECONDS = 300
+EVENTS_SEARCHED = 10_000_000
 
 # A page ends with the item that takes it past this much stored text.
 PAGE_BYTES = 4 * 1024 * 1024

@@ -1,34 +1,24 @@
 """The command that says who spent what."""
 
-import re
 import sys
-import time
 from typing import Annotated
 
 import typer
 
 from api.cli.connection import AsJson, ClusterName, Token, Url, connect
+from api.cli.moments import WHEN, moment
 from api.cli.output import money, relative, say, show_json, table
 from nodekeeper import Client, types
 
 app = typer.Typer()
 
-_DAY = 86_400
 _WASTE_SHOWN = 5
-_WHEN = "A UTC date, a time, today, yesterday, or a span ago, such as 6h or 7d."
-
-
-def _moment(text: str | None) -> str | float | None:
-    word, now = (text or "").strip().lower(), time.time()
-    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([hd])", word):
-        return max(0, now - float(ago[1]) * (_DAY if ago[2] == "d" else 3_600))
-    return {"today": now // _DAY * _DAY, "yesterday": (now // _DAY - 1) * _DAY}.get(word, text)
 
 
 @app.command()
 def costs(
     by: Annotated[str, typer.Option(help="owner, state, node_type, market, day or cluster.")] = "owner",
-    start: Annotated[str | None, typer.Option("--from", help=f"{_WHEN} Default: 30 days.")] = None,
+    start: Annotated[str | None, typer.Option("--from", help=f"{WHEN} Default: 30 days.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The same, and not included. Default: now.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
     cluster: ClusterName = None,
@@ -38,7 +28,7 @@ def costs(
 ) -> None:
     """What machines have cost, and for whom. Without --cluster, in all clusters."""
     client, by = connect(url, cluster, token), by.strip().lower().replace("-", "_")
-    since, until, everywhere = _moment(start), _moment(end), cluster is None
+    since, until, everywhere = moment(start), moment(end), cluster is None
     if as_csv:
         sys.stdout.buffer.write(client.get_costs_csv(by, start=since, end=until, all_clusters=everywhere).encode())
         return None
@@ -50,7 +40,7 @@ def costs(
 
 
 def _show_costs(found: types.Costs, by: str) -> None:
-    start, end = (moment[:16].replace("T", " ") for moment in (found["start"], found["end"]))
+    start, end = (at[:16].replace("T", " ") for at in (found["start"], found["end"]))
     say(f"{money(found['total'], found['currency'])} from {start} to {end} UTC")
     rows = [
         (item["key"], money(item["cost"]), f"{item['node_hours']:,.2f}", f"{item['gpu_hours']:,.2f}")

@@ -2,37 +2,52 @@
 
 import json
 import time
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from api.cli.connection import ClusterName, Token, Url, connect
-from api.cli.output import (
-    progress,
-    say,
-)
+from api.cli.connection import ClusterName, Token, Url, connect, find_instance
+from api.cli.moments import WHEN, moment
+from api.cli.output import epoch, progress, say, span
 from nodekeeper import ApiError, NodekeeperError, Unreachable, types
 
 app = typer.Typer()
+
+_TAIL = 50
+_LATE_SECONDS = 60
 
 
 @app.command()
 def events(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as things happen, across restarts.")] = False,
-    tail: Annotated[int, typer.Option(min=0, help="Start this many events back.")] = 50,
+    tail: Annotated[
+        int | None, typer.Option(min=0, help=f"Start this many events back. Default: {_TAIL}, or all since --from.")
+    ] = None,
     after: Annotated[str | None, typer.Option(help="Start after this event id instead.")] = None,
+    patterns: Annotated[
+        list[str] | None, typer.Option("--type", help="Such as operation.failed or '*.failed'. It may be repeated.")
+    ] = None,
+    instance: Annotated[str | None, typer.Option(help="An instance, as for `describe`.")] = None,
+    status: Annotated[list[str] | None, typer.Option(help="Only instances' steps to it. It may be repeated.")] = None,
+    start: Annotated[str | None, typer.Option("--from", help=f"By when it happened. {WHEN}")] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The same, and not included.")] = None,
     cluster: ClusterName = None,
     url: Url = None,
     token: Token = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
-    """What has happened, in order."""
+    """What has happened and when, in the order that it was reported."""
     client = connect(url, cluster, token)
-    latest = client.get_cluster()["event_cursor"]
-    cursor, back, away = latest if after == "latest" else after or latest, 0 if after else min(tail, 10**6), False
+    instance_id = find_instance(client, instance) if instance else None
+    poll = partial(
+        client.poll_events, type=patterns, instance_id=instance_id, status=status, start=moment(start), end=moment(end)
+    )
+    cursor, back = _starting_point(client.get_cluster()["event_cursor"], after, tail, whole=start is not None)
+    away = shown = False
     while True:
         try:
-            page = client.poll_events(after=cursor, back=back, wait=30 if follow and not away else 0)
+            page = poll(after=cursor, back=back, wait=30 if follow and not away else 0)
         except NodekeeperError as error:
             if not (
                 follow and (isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status > 500))
@@ -45,15 +60,29 @@ def events(
             continue
         for event in page["items"]:
             print(json.dumps(event), flush=True) if as_json else say(_event_line(event))
-        cursor, back, away = page["next_cursor"], 0, False
+        cursor, back, away, shown = page["next_cursor"], 0, False, shown or bool(page["items"])
         if not (follow or page["items"]):
-            return
+            break
+    if not shown and (patterns or instance or status or start or end):
+        progress("No event matches.")
+
+
+def _starting_point(latest: str, after: str | None, tail: int | None, whole: bool) -> tuple[str | None, int]:
+    """A cursor, and how many events before it."""
+    if after:
+        return latest if after == "latest" else after, 0
+    if tail is None:
+        return (None, 0) if whole else (latest, _TAIL)
+    return latest, min(tail, 10**6)
 
 
 def _event_line(event: types.Event) -> str:
-    details = [
-        f"{name}={value['message'] if name == 'error' else value}" for name, value in event["data"].items() if value
-    ]
+    data, delay = event["data"], epoch(event["at"]) - epoch(event["occurred_at"])
+    if "instance_type" not in data:
+        # A service of 1.0.0 does not say.
+        data = {"node_type": event.get("node_type"), **data}
+    details = [f"{name}={value['message'] if name == 'error' else value}" for name, value in data.items() if value]
     who = [f"by={event['actor']}"] if event["actor"] not in (None, "anonymous") else []
-    words = [event["at"][:19] + "Z", f"{event['type']:<24}", event["instance_id"], *details, *who]
+    late = [f"(reported {span(delay)} later)"] if delay >= _LATE_SECONDS else []
+    words = [event["occurred_at"][:19] + "Z", f"{event['type']:<24}", event["instance_id"], *details, *who, *late]
     return " ".join(word for word in words if word)

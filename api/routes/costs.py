@@ -6,14 +6,12 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Response
-from pydantic import BeforeValidator
 from sqlalchemy import Connection
 
 from api.access import may_see
 from api.calls import CLUSTER_PATH, Call, router_for
-from api.parameters import LOWER_CASE, Ranked
+from api.parameters import LOWER_CASE, Moment, Ranked
 from schemas.costs import Costs, FleetGrouping, Grouping, Waste
-from schemas.fields import TimeInput
 from service.costs.keeping import keep_books
 from service.costs.records import Bookmark
 from service.costs.reports import Question, clusters_with_costs, report
@@ -26,19 +24,13 @@ router = router_for("costs", prefix="")
 
 _CATCH_UP_STEPS = 10
 _CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # A spreadsheet would read these as a formula, a number, a date or a truth value.
 _NOT_TEXT = re.compile(r"[\s=+\-@\d.'\uff1d\uff0b\uff0d\uff20]|(?i:true|false)$")
-_Moment = Annotated[
-    TimeInput, BeforeValidator(lambda text: f"{text.strip()}T00:00Z" if _DATE.fullmatch(text.strip()) else text)
-]
 
 
 async def _question(
-    start: Annotated[
-        _Moment | None, Query(alias="from", description="A time, or a UTC date. Default: 30 days.")
-    ] = None,
-    end: Annotated[_Moment | None, Query(alias="to", description="Not included. Default: now.")] = None,
+    start: Annotated[Moment | None, Query(alias="from", description="A time, or a UTC date. Default: 30 days.")] = None,
+    end: Annotated[Moment | None, Query(alias="to", description="Not included. Default: now.")] = None,
     daily: Annotated[bool, Query(description="Add each item's cost on each day.")] = False,
     limit: Annotated[int | None, Query(ge=1, le=10**9, description="The rest become one item, `(others)`.")] = None,
 ) -> Question:

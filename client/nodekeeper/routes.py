@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, cast
 
 from nodekeeper import types
@@ -289,17 +290,40 @@ class Routes:
         return self._pages(self._path("/problems"))
 
     def poll_events(
-        self, *, after: str | None = None, wait: float = 0, limit: int = 1_000, back: int = 0
+        self,
+        *,
+        after: str | None = None,
+        wait: float = 0,
+        limit: int = 1_000,
+        back: int = 0,
+        type: AnyOf = None,
+        instance_id: AnyOf = None,
+        status: AnyOf = None,
+        start: When | None = None,
+        end: When | None = None,
     ) -> types.EventPage:
+        """A `type` may have a `*`. `start` and `end` go by when a thing happened, and `end` is not included."""
         query = {"after": after, "wait": wait, "limit": limit, "back": back or None}
-        return cast(types.EventPage, self._call("GET", self._path("/events"), query=query, extra_seconds=wait))
+        wanted = {"type": type, "instance_id": instance_id, "status": status, "from": start, "to": end}
+        return cast(types.EventPage, self._call("GET", self._path("/events"), query=query | wanted, extra_seconds=wait))
 
-    def stream_events(self, *, after: str | None = None, follow: bool = True) -> Iterator[types.Event]:
-        """Every event after a cursor, by long polling. Without `follow` it ends when it has caught up."""
+    def stream_events(
+        self,
+        *,
+        after: str | None = None,
+        follow: bool = True,
+        type: AnyOf = None,
+        instance_id: AnyOf = None,
+        status: AnyOf = None,
+        start: When | None = None,
+        end: When | None = None,
+    ) -> Iterator[types.Event]:
+        """Every matching event after a cursor, by long polling. Without `follow` it ends when it has caught up."""
         if after == "latest":
             after = self.get_cluster()["event_cursor"]
+        poll = partial(self.poll_events, type=type, instance_id=instance_id, status=status, start=start, end=end)
         while True:
-            page = self.poll_events(after=after, wait=30 if follow else 0)
+            page = poll(after=after, wait=30 if follow else 0)
             yield from page["items"]
             if not (follow or page["items"]):
                 return

@@ -76,6 +76,7 @@ class Event(TypedDict):
     occurred_at: str
     actor: str | None
     instance_id: str | None
+    node_type: str | None
     data: dict[str, Any]
 
 

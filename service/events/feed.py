@@ -12,7 +12,9 @@ from schemas.events import EventPage
 from service.database.change import View
 from service.database.store import Store
 from service.errors import ServiceError
+from service.events.filters import EventFilter
 from service.events.queries import Cursor, events_after, has_more
+from service.events.search import Reader, read_page
 
 _POLL_SECONDS = 1.0
 # Streams read on a common beat, so that all those at one cursor share one query and one encoding.
@@ -20,8 +22,6 @@ _BEAT_SECONDS = 0.1
 _STREAM_PAGE = 500
 # Each open stream may hold a page that its reader has not taken.
 _STREAM_BYTES = 96 * 1024
-
-Reader = Callable[[Callable[[View], EventPage]], Awaitable[EventPage]]
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Feed:
         self,
         cluster: str,
         read: Reader,
+        wanted: EventFilter,
         after: Cursor,
         limit: int,
         wait_seconds: float,
@@ -68,7 +69,7 @@ class Feed:
     ) -> EventPage:
         until = time.monotonic() + wait_seconds
         with self._store.signals.listen("events", cluster) as alarm:
-            page = await read(partial(events_after, cursor=after, limit=limit))
+            page = await read_page(read, wanted, after, limit)
             if page.items or not wait_seconds:
                 return page
             with self.seat():
@@ -76,7 +77,7 @@ class Feed:
                     await alarm.sleep(min(left, _POLL_SECONDS))
                     if await hung_up():
                         break
-                    page = await read(partial(events_after, cursor=int(page.next_cursor), limit=limit))
+                    page = await read_page(read, wanted, int(page.next_cursor), limit)
         return page
 
     async def stream(self, cluster: str, cursor: int) -> AsyncIterator[bytes]:

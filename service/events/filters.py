@@ -1,0 +1,61 @@
+"""Which events a reader wants."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import get_args
+
+from sqlalchemy import ColumnElement, false, func, or_
+
+from schemas.events import EventType
+from schemas.instances import Status
+from service.database.tables import events
+from service.errors import invalid_field
+
+# Replies round times to the microsecond, and one that is copied from an event must still meet that event.
+_ROUNDING_SECONDS = 5e-7
+
+
+@dataclass(frozen=True)
+class EventFilter:
+    """An event must have one of the values of each filter that has any. The times are those at which it happened."""
+
+    types: Collection[str] = ()
+    instance_ids: Collection[str] = ()
+    statuses: Collection[Status] = ()
+    start: float | None = None
+    end: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.start is not None and self.end is not None and self.end < self.start:
+            raise invalid_field("to", "is before `from`")
+
+    def __bool__(self) -> bool:
+        return bool(self.types or self.instance_ids or self.statuses) or (self.start, self.end) != (None, None)
+
+    def conditions(self) -> Iterator[ColumnElement[bool]]:
+        """All but the instances, which have an index and are looked up one by one."""
+        if self.types:
+            yield events.c.type.in_(self.types)
+        if self.statuses:
+            yield (events.c.type == "instance.updated") & or_(false(), *map(_moves_to, self.statuses))
+        if self.start is not None:
+            yield events.c.occurred_at >= self.start - _ROUNDING_SECONDS
+        if self.end is not None:
+            yield events.c.occurred_at < self.end - _ROUNDING_SECONDS
+
+
+def _moves_to(status: Status) -> ColumnElement[bool]:
+    """Every release writes the status first. PostgreSQL could not parse details that have a NUL as JSON."""
+    opening = f'{{"status":"{status}"'
+    return func.substr(events.c.data, 1, len(opening)) == opening
+
+
+def types_matching(patterns: Collection[str]) -> set[str]:
+    """A pattern that can match nothing is a typing mistake, for which a reader would wait for ever."""
+    known, found = get_args(EventType), set()
+    for pattern in filter(None, (text.strip().lower() for text in patterns)):
+        if not (types := [name for name in known if fnmatchcase(name, pattern)]):
+            raise invalid_field("type", f"{pattern!r} matches no event type; they are {', '.join(known)}")
+        found.update(types)
+    return found
