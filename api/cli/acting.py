@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from api.cli import cautions
 from api.cli.connection import AsJson, ClusterName, InstanceArgument, Token, Url, connect, find_instance
 from api.cli.output import fail, progress, relative, resources, say, show_json
 from api.cli.pairs import read_bundle, read_selector
@@ -91,9 +92,11 @@ def drain(
     token: Token = None,
     as_json: AsJson = False,
 ) -> None:
-    """Drain a node, and stop it when its work ends or at the deadline."""
+    """Drain a node, and stop it when its work ends or at the deadline. A second drain can only bring that forward."""
     client = connect(url, cluster, token)
-    operation = client.drain_instance(find_instance(client, instance), deadline_seconds=deadline, reason=reason)
+    instance_id = find_instance(client, instance, to_act=True)
+    cautions.before_drain(client, instance_id, deadline)
+    operation = client.drain_instance(instance_id, deadline_seconds=deadline, reason=reason)
     if wait:
         operation = _wait_for_end(client, operation)
     if as_json:
@@ -129,12 +132,14 @@ def protect(
     token: Token = None,
     as_json: AsJson = False,
 ) -> None:
-    """Protect a node from voluntary drains for a while."""
+    """Protect a node from voluntary drains for a while. This replaces any protection that it has."""
     client = connect(url, cluster, token)
-    instance_id = find_instance(client, instance)
+    instance_id = find_instance(client, instance, to_act=True)
     if ttl:
+        cautions.before_protect(client, instance_id, ttl)
         result = client.protect_instance(instance_id, ttl_seconds=ttl, reason=reason)
     else:
+        cautions.before_unprotect(client, instance_id)
         result = client.unprotect_instance(instance_id)
     until = result["protected_until"]
     show_json(result) if as_json else say(

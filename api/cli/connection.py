@@ -1,10 +1,14 @@
-"""The options with which a command finds the service."""
+"""How a command finds the service, and the instance that it is about."""
 
 from typing import Annotated
 
 import typer
 
-from nodekeeper import ApiError, Client, NodekeeperError
+from api.cli.naming import candidates, is_sure
+from api.cli.output import progress
+from nodekeeper import ApiError, Client, NodekeeperError, types
+
+_CANDIDATES_SHOWN = 20
 
 Url = Annotated[str | None, typer.Option(envvar="NODEKEEPER_URL", help="Default: http://127.0.0.1:8600.")]
 ClusterName = Annotated[
@@ -28,7 +32,10 @@ def _not_empty(value: str) -> str:
 
 
 InstanceArgument = Annotated[
-    str, typer.Argument(callback=_not_empty, help="An instance id, the start of one, or a cloud instance id.")
+    str,
+    typer.Argument(
+        callback=_not_empty, help="An instance, machine, host or Ray node id, or an address; or part of one."
+    ),
 ]
 
 
@@ -36,17 +43,31 @@ def connect(url: str | None, cluster: str | None, token: str | None) -> Client:
     return Client(url, cluster, token, timeout=15, retries=1)
 
 
-def find_instance(client: Client, name: str) -> str:
-    """Ray's instance ids are long, and people know their machines by the cloud's."""
+def find_instance(client: Client, name: str, *, to_act: bool = False) -> str:
+    """Ray's instance ids are long, and people know their machines by other names."""
     try:
-        return client.get_instance(name)["instance_id"]
+        return client.get_instance(name, whole_history=False)["instance_id"]
     except ApiError as error:
-        if error.code != "not_found":
+        if error.code != "not_found" or not name.strip():
             raise
-        on_machine = sorted(client.list_instances(cloud_instance_id=name), key=lambda i: i["status"] != "TERMINATED")
-        found = on_machine[-1:] or [i for i in client.list_instances() if i["instance_id"].startswith(name)]
-        if not found:
-            raise
-    if len(found) > 1:
-        raise NodekeeperError("ambiguous", f"{len(found)} instance ids start with {name!r}; give more of it.")
-    return found[0]["instance_id"]
+    text = name.strip()
+    found = candidates(text, list(client.list_instances(search=text, include_superseded=True)))
+    if not found:
+        raise NodekeeperError("not_found", f"this cluster has no instance with {text!r} in an id or its address.")
+    if len(found) > 1 or (to_act and not is_sure(text, found[0])):
+        for instance in found[::-1][:_CANDIDATES_SHOWN]:
+            progress(_summary(instance))
+        fits = f"fits {len(found):,} machines" if len(found) > 1 else "may not mean this machine"
+        raise NodekeeperError("ambiguous", f"{text!r} {fits}; give more of it, or the instance id.")
+    instance_id = found[0]["instance_id"]
+    if found[0]["superseded_by"] and (lineage := client.get_instance(instance_id, whole_history=False)["lineage"]):
+        instance_id = lineage["instance_ids"][-1]
+    if to_act:
+        progress(f"{text!r} is the instance {instance_id}.")
+    return instance_id
+
+
+def _summary(instance: types.Instance) -> str:
+    status = "superseded" if instance["superseded_by"] else instance["status"]
+    facts = (status, instance["instance_type"], instance["cloud_instance_id"], instance["address"])
+    return "  ".join([instance["instance_id"], *filter(None, facts)])
