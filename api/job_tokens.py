@@ -3,7 +3,7 @@
 import base64
 import hmac
 
-from schemas.clusters import Caller
+from schemas.clusters import JOB_TOKEN_NAME, Caller
 from service.clusters.facts import HeadRecord
 from service.config.loading import token_digest
 from service.config.model import Token
@@ -31,4 +31,4 @@ async def look_up(store: Store, token: str) -> tuple[Caller, Token] | None:
     issuer = store.settings.tokens_by_digest.get(head.issuer)
     if issuer is None or head.job_token != token_digest(token):
         return None
-    return Caller(name="job", role="job", clusters=[cluster]), issuer
+    return Caller(name=JOB_TOKEN_NAME, role="job", clusters=[cluster]), issuer

@@ -9,6 +9,8 @@ from schemas.fields import NOT_BOOLEAN, Amount, Name, Number, Page, Reason, Repl
 from schemas.operations import Failure
 from schemas.steering import Market
 
+# All of a cluster's jobs share the token of this name, so it does not tell who asked.
+JOB_TOKEN_NAME = "job"
 Role = Literal["read", "write", "admin", "job", "notify"]
 ClusterState = Literal["active", "silent", "ended"]
 Mode = Literal["active", "observe"]

@@ -1,7 +1,7 @@
 """Resource requests, and the demand that they add up to."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -38,6 +38,7 @@ LabelSelector = Annotated[
     Field(max_length=limits.KEYS_PER_SHAPE),
     AfterValidator(_check_selector),
 ]
+DeliveryState = Literal["confirmed", "pending", "unknown", "off"]
 Owner = Annotated[Name | None, Field(description="Who it is for. Default: the name of the caller's token.")]
 
 
@@ -137,6 +138,33 @@ class GroupDemand(Shape):
     worker_group: str
 
 
+class Delivery(Reply):
+    """How much of the demand Ray has. The three sums are by resource, and add up to the requests and the padding."""
+
+    state: DeliveryState = Field(
+        description="`confirmed`: Ray has all that is not withheld. `pending`: it has not shown all of that yet. "
+        "`unknown`: Nodekeeper cannot see Ray at present. `off`: Nodekeeper sends nothing to this cluster."
+    )
+    detail: str
+    sent: dict[str, Number] = Field(description="What Nodekeeper has read back from Ray's GCS.")
+    unconfirmed: dict[str, Number] = Field(description="What is wanted, and not known to be in Ray.")
+    withheld: dict[str, Number] = Field(description="All that is held back, also beyond the first 100.")
+
+
+class DemandOwner(Reply):
+    owner: str | None = Field(description="Null for a request that has none, or only the token that all jobs share.")
+    execution_id: str | None = Field(description="Given in place of an owner: such a request stands for itself.")
+    requests: int
+    requested: dict[str, Number]
+    withheld: dict[str, Number] = Field(description="Its part of the demand's `withheld`, which lists the first 100.")
+
+
+class DemandOwners(Reply):
+    items: list[DemandOwner] = Field(description="The largest first.")
+    total: int = Field(description="How many there are, listed or not.")
+    requests: int = Field(description="How many live requests they all have.")
+
+
 class Demand(Reply):
     shapes: list[DemandShape] = Field(description="Includes the padding.")
     requested: dict[str, Number] = Field(description="Sums by resource, without the padding.")
@@ -144,6 +172,7 @@ class Demand(Reply):
     total: dict[str, Number] = Field(description="What the cluster has now.")
     withheld: list[Withheld] = Field(description="What is not pushed to Ray; the first 100.")
     withheld_count: int
+    delivery: Delivery
     pending_groups: list[GroupDemand] = Field(
         description="Ray scales up for these through their placement groups, so they are not in `shapes`."
     )

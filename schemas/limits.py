@@ -30,6 +30,9 @@ PAGE_BYTES = 4 * 1024 * 1024
 # Each shape of a request becomes several objects, so these pages take far more memory than their text.
 REQUEST_PAGE_BYTES = 512 * 1024
 OWNERS_BYTES = 48 * 1024 * 1024
+# Of stored shapes, about 30 bytes each, that are read to rank the owners of requests.
+RANKED_REQUEST_BYTES = 4 * 1024 * 1024
+RANKED_OWNERS = 100
 
 # Just short of the 30 s after which our client gives a request up, so that no more is refused than would have failed.
 QUEUE_SECONDS = 25

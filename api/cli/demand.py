@@ -1,31 +1,76 @@
 """What is requested, against what there is."""
 
+from collections.abc import Mapping, Sized
+from itertools import islice
+from typing import Annotated
+
 import typer
 
 from api.cli.connection import AsJson, ClusterName, Token, Url, connect
 from api.cli.output import (
     amount,
     bundles,
+    progress,
     relative,
+    resources,
     say,
     show_json,
     table,
 )
 from api.cli.waiting import show_waits
-from nodekeeper import types
+from nodekeeper import ApiError, Client, types
 
 app = typer.Typer()
 
 _WAITS_SHOWN = 5
+_REQUESTS_SHOWN = 50
 
 
 @app.command()
-def demand(cluster: ClusterName = None, url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
-    """What is requested, by whom, against what the cluster has."""
+def demand(
+    everything: Annotated[
+        bool, typer.Option("--all", help=f"List every request, not only the oldest {_REQUESTS_SHOWN}.")
+    ] = False,
+    cluster: ClusterName = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """What is requested, by whom, and how much of it Ray has."""
     client = connect(url, cluster, token)
-    total, requests = client.get_demand(), list(client.list_resource_requests())
+    total, owners = client.get_demand(), _largest_owners(client)
+    requests = list(islice(client.list_resource_requests(), None if everything or as_json else _REQUESTS_SHOWN + 1))
     if as_json:
-        return show_json({**total, "requests": requests})
+        return show_json({**total, "largest_owners": owners, "requests": requests})
+    shown = requests if everything else requests[:_REQUESTS_SHOWN]
+    _show_requests(shown, total)
+    if len(shown) < len(requests):
+        say(f"These are the oldest {len(shown)} requests; --all lists them all.")
+    if owners and owners["items"]:
+        _show_owners(owners)
+    if withheld := [(w["execution_id"] or "(padding)", bundles(w), w["reason"]) for w in total["withheld"]]:
+        table(
+            ("REQUEST", "BUNDLES", "WHY"), withheld, "", _some("Withheld from Ray", withheld, total["withheld_count"])
+        )
+    show_waiting(client.get_waiting()["items"])
+    return show_capacity(total)
+
+
+def _largest_owners(client: Client) -> types.DemandOwners | None:
+    try:
+        return client.get_demand_owners()
+    except ApiError as error:
+        if error.code != "limit_exceeded":
+            raise
+        progress(error.detail)
+        return None
+
+
+def _some(title: str, shown: Sized, count: int) -> str:
+    return f"{title} ({len(shown):,} of {count:,})" if count > len(shown) else title
+
+
+def _show_requests(requests: list[types.ResourceRequest], demand: types.Demand) -> None:
     rows: list[tuple[object, ...]] = [
         (
             request["execution_id"],
@@ -38,14 +83,18 @@ def demand(cluster: ClusterName = None, url: Url = None, token: Token = None, as
         for shape in request["shapes"]
     ]
     rows += [
-        (f"(group {group['worker_group']})", None, None, bundles(group), None) for group in total["pending_groups"]
+        (f"(group {group['worker_group']})", None, None, bundles(group), None) for group in demand["pending_groups"]
     ]
-    rows += [("(padding)", None, None, f"{total['padding_cpus']:,} x CPU=1", None)] if total["padding_cpus"] else []
+    rows += [("(padding)", None, None, f"{demand['padding_cpus']:,} x CPU=1", None)] if demand["padding_cpus"] else []
     table(("REQUEST", "OWNER", "PRIORITY", "BUNDLES", "EXPIRES"), rows, "Nothing is requested of Nodekeeper.")
-    if withheld := [(w["execution_id"] or "(padding)", bundles(w), w["reason"]) for w in total["withheld"]]:
-        table(("REQUEST", "BUNDLES", "WHY"), withheld, "", "Not sent to Ray")
-    show_waiting(client.get_waiting()["items"])
-    return show_capacity(total)
+
+
+def _show_owners(owners: types.DemandOwners) -> None:
+    rows = [
+        (item["owner"] or f"(request {item['execution_id']})", f"{item['requests']:,}", resources(item["requested"]))
+        for item in owners["items"]
+    ]
+    table(("OWNER", "REQUESTS", "IN ALL"), rows, "", _some("Largest owners", rows, owners["total"]))
 
 
 def show_waiting(waits: list[types.Wait]) -> None:
@@ -58,9 +107,22 @@ def show_waiting(waits: list[types.Wait]) -> None:
 
 
 def show_capacity(demand: types.Demand) -> None:
-    requested, total = demand["requested"], demand["total"]
+    requested, total, delivery = demand["requested"], demand["total"], demand["delivery"]
+    parts: dict[str, Mapping[str, float]] = {
+        "PADDING": {"CPU": demand["padding_cpus"]},
+        "SENT TO RAY": delivery["sent"],
+        "NOT SENT" if delivery["state"] == "off" else "NOT CONFIRMED": delivery["unconfirmed"],
+        "WITHHELD": delivery["withheld"],
+    }
+    shown = {"REQUESTED": requested, **{title: sums for title, sums in parts.items() if any(sums.values())}}
     rows = [
-        (name, amount(name, requested.get(name, 0)), amount(name, total[name]) if name in total else None)
+        (
+            name,
+            *(amount(name, sums.get(name, 0)) for sums in shown.values()),
+            amount(name, total[name]) if name in total else None,
+        )
         for name in sorted({*requested, *total})
     ]
-    table(("RESOURCE", "REQUESTED", "CAPACITY"), rows, "Nothing is requested, and no capacity is known.", "Resources")
+    table(("RESOURCE", *shown, "CAPACITY"), rows, "Nothing is requested, and no capacity is known.", "Resources")
+    if delivery["unconfirmed"]:
+        say(f"  {delivery['detail']}")

@@ -9,9 +9,11 @@ from fastapi.responses import StreamingResponse
 
 from api.calls import Call, router_for, rules
 from api.parameters import Paged, path_name
+from schemas import limits
 from schemas.demand import (
     ClusterResources,
     Demand,
+    DemandOwners,
     ResourceRequest,
     ResourceRequestInput,
     ResourceRequestPage,
@@ -22,6 +24,7 @@ from schemas.fields import Name
 from service.clusters.facts import Totals
 from service.database.change import View
 from service.demand import requests, sums
+from service.demand.owners import largest_owners
 from service.explanations.demand import read_demand, read_owners
 
 router = router_for("demand")
@@ -130,6 +133,19 @@ def _expanded(start: memoryview, repeats: _Repeats) -> Iterator[bytes | memoryvi
                 skip = 0
         yield b"]"
     yield b"}"
+
+
+@router.get(
+    "/demand/owners",
+    response_model=DemandOwners,
+    summary="Get the largest owners of requests",
+    openapi_extra=rules(Code.LIMIT_EXCEEDED),
+)
+async def get_demand_owners(call: Call, limit: Annotated[int, Query(ge=1, le=limits.RANKED_OWNERS)] = 10) -> Response:
+    """Adds up all live requests by owner. The largest owner has the greatest share of the CPUs, GPUs, TPUs or memory
+    that are requested.
+    """
+    return await call.reply(lambda view: largest_owners(view, limit))
 
 
 @router.put("/resources", response_model=ClusterResources, summary="Set the cluster's total resources")

@@ -2,7 +2,9 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import cast
 
+from nodekeeper import types
 from nodekeeper.discovery import discover, present_job_id
 from nodekeeper.leases import Reservation
 from nodekeeper.routes import Json, Resources, Routes
@@ -60,6 +62,9 @@ class Client(Routes):
 
     def close(self) -> None:
         self._transport.close()
+
+    def get_demand_owners(self, *, limit: int = 10) -> "types.DemandOwners":
+        return cast(types.DemandOwners, self._call("GET", self._path("/demand/owners"), query={"limit": limit}))
 
     @contextmanager
     def reserve(

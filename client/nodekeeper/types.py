@@ -62,6 +62,28 @@ class Decisions(TypedDict):
     items: list[Decision]
 
 
+class Delivery(TypedDict):
+    state: Literal["confirmed", "pending", "unknown", "off"]
+    detail: str
+    sent: dict[str, float]
+    unconfirmed: dict[str, float]
+    withheld: dict[str, float]
+
+
+class DemandOwner(TypedDict):
+    owner: str | None
+    execution_id: str | None
+    requests: int
+    requested: dict[str, float]
+    withheld: dict[str, float]
+
+
+class DemandOwners(TypedDict):
+    items: list[DemandOwner]
+    total: int
+    requests: int
+
+
 class DemandShape(TypedDict):
     resources: dict[str, float]
     count: int
@@ -516,6 +538,7 @@ class Demand(TypedDict):
     total: dict[str, float]
     withheld: list[Withheld]
     withheld_count: int
+    delivery: Delivery
     pending_groups: list[GroupDemand]
     bundles: list[dict[str, float]] | None
     bundle_label_selectors: list[dict[str, str]] | None

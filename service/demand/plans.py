@@ -7,13 +7,13 @@ from nodekeeper.seam.shapes import Shape
 from schemas.demand import Withheld
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Fact, cluster_limits
-from service.database.change import View, read_counters
+from service.database.change import View, once_per_read, read_counters
 from service.demand.capacity import Capacity
 from service.demand.planning import REASONS, WITHHELD_SHOWN, Item, Plan, Verdicts, all_fits, make_plan
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
-from service.demand.rules import ONE_CPU, parse_shape
+from service.demand.rules import ONE_CPU, by_shape
 from service.demand.slot import JOB_REQUEST, Claims
-from service.demand.sums import Sums
+from service.demand.sums import Sums, read_sums
 
 _VERDICT_SECONDS = 3_600
 # Up to this many requests, a read works out `withheld` itself. Beyond it, it shows the pusher's last plan.
@@ -38,6 +38,14 @@ class PushRecord(Fact, Claims):
     withheld_from: dict[str, float] = {}
 
 
+class WithheldCounts(Fact):
+    """All that the pusher's last plan left out. Its record lists only the first few, and is read far more often."""
+
+    key = "demand_withheld"
+
+    counts: dict[str, int] = {}
+
+
 @dataclass(frozen=True)
 class PlanInputs:
     """All that a plan depends on, but for who owns which bundles."""
@@ -49,13 +57,17 @@ class PlanInputs:
     max_bundles: int
     verdicts: Verdicts
 
+    @property
+    def with_padding(self) -> Counter[Shape]:
+        return self.counts + Counter({ONE_CPU: self.padding})
+
 
 def read_plan_inputs(view: View, sums: Sums) -> PlanInputs:
     limits_text = cluster_limits(view).model_dump_json(include={"node_types", "max_workers"})
     stored, verdicts = StoredVerdicts.load(view), Verdicts()
     if stored.limits == limits_text:
-        verdicts.feasible = [_parse(counts) for counts in stored.feasible]
-        verdicts.infeasible = [_parse(counts) for at, counts in stored.infeasible if view.now - at < _VERDICT_SECONDS]
+        verdicts.feasible = [by_shape(counts) for counts in stored.feasible]
+        verdicts.infeasible = [by_shape(counts) for at, counts in stored.infeasible if view.now - at < _VERDICT_SECONDS]
     max_bundles = view.config.demand.max_pushed_bundles
     if sums.counts.total() + sums.padding > max_bundles:
         # Plain Ray would take a job's own request, however large.
@@ -70,7 +82,7 @@ def job_request(view: View) -> Counter[Shape]:
 
 def plan_push(view: View, inputs: PlanInputs) -> Plan:
     capacity = Capacity(cluster_limits(view), inputs.head)
-    everything = inputs.counts + Counter({ONE_CPU: inputs.padding})
+    everything = inputs.with_padding
     if all_fits(everything, capacity, inputs.max_bundles, inputs.verdicts):
         return Plan(everything)
     items = (Item(row.execution_id, *entry) for row in live_requests(view) for entry in shapes_of(row).items())
@@ -88,11 +100,20 @@ def read_withheld(view: View, sums: Sums) -> tuple[list[Withheld], int]:
     if not (sums.counts and Capabilities(view).acts_on_ray):
         return [], 0
     if read_counters(view).stored_requests <= _PLANNED_ON_READ:
-        plan = plan_push(view, read_plan_inputs(view, sums))
+        plan = _present_plan(view)
         return withheld_of(plan), plan.withheld_count
     record = PushRecord.load(view)
     return record.withheld, record.withheld_count
 
 
-def _parse(counts: dict[str, int]) -> Counter[Shape]:
-    return Counter({parse_shape(text): count for text, count in counts.items()})
+def read_withheld_counts(view: View, sums: Sums) -> Counter[Shape]:
+    if not (sums.counts and Capabilities(view).acts_on_ray):
+        return Counter()
+    if read_counters(view).stored_requests <= _PLANNED_ON_READ:
+        return sums.with_padding - _present_plan(view).counts
+    return by_shape(WithheldCounts.load(view).counts)
+
+
+@once_per_read
+def _present_plan(view: View) -> Plan:
+    return plan_push(view, read_plan_inputs(view, read_sums(view)))

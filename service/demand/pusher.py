@@ -10,7 +10,16 @@ from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.demand.adoption import adopt, job_request_needs_renewal, set_job_request
 from service.demand.planning import Plan, as_ray_reports
-from service.demand.plans import PlanInputs, PushRecord, job_request, plan_push, read_plan_inputs, withheld_of
+from service.demand.plans import (
+    PlanInputs,
+    PushRecord,
+    WithheldCounts,
+    job_request,
+    plan_push,
+    read_plan_inputs,
+    withheld_of,
+)
+from service.demand.rules import by_text
 from service.demand.slot import Move, claims_after, next_move, parting_move, read_note
 from service.demand.sums import read_sums
 from service.demand.verdicts import learn, remember
@@ -23,6 +32,7 @@ class _Position:
     inputs: PlanInputs
     plan: Plan
     record: PushRecord
+    withheld: WithheldCounts
     last_event: int
     renew_job_request: bool
 
@@ -74,7 +84,8 @@ class Pusher:
             plan = last.plan
         else:
             plan = plan_push(view, inputs)
-        return _Position(inputs, plan, PushRecord.load(view), last_event, job_request_needs_renewal(view))
+        record, withheld = PushRecord.load(view), WithheldCounts.load(view)
+        return _Position(inputs, plan, record, withheld, last_event, job_request_needs_renewal(view))
 
     async def _record(self, position: _Position, slot: Slot, writing: Counter[Shape] | None) -> None:
         old, withheld, now = position.record, withheld_of(position.plan), self._store.clock()
@@ -85,15 +96,18 @@ class Pusher:
             withheld_count=position.plan.withheld_count,
             withheld_from={owner: old.withheld_from.get(owner, now) for owner in owners},
         )
+        counts = WithheldCounts(counts=by_text(position.inputs.with_padding - position.plan.counts))
 
         def save(change: Change) -> None:
             new.save(change)
+            if counts != position.withheld:
+                counts.save(change)
             if position.renew_job_request:
                 set_job_request(change, job_request(change))
             if new.withheld_from.keys() != old.withheld_from.keys():
                 change.emit("demand.withheld", {"count": new.withheld_count, "execution_ids": owners})
 
-        if new != old or position.renew_job_request:
+        if new != old or counts != position.withheld or position.renew_job_request:
             await self._store.write(self._cluster, save)
 
     async def _learn(self, position: _Position, verdict: Verdict | None) -> None:
@@ -117,3 +131,4 @@ def _begin_session(change: Change, session_name: str) -> None:
 def _forget(change: Change) -> None:
     set_job_request(change, Counter())
     PushRecord().save(change)
+    WithheldCounts().save(change)

@@ -19,7 +19,7 @@ from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging, runs_within, text_size
 from service.database.statements import among_keys, select_in, select_rows
-from service.demand.rules import count_shapes, parse_shape, sum_amounts
+from service.demand.rules import by_shape, by_text, count_shapes, sum_amounts
 from service.demand.tables import demand_shapes
 from service.demand.tables import resource_requests as requests
 from service.errors import ServiceError, invalid_field
@@ -55,7 +55,7 @@ class StoredRequest(NamedTuple):
 
 
 def shapes_of(row: StoredRequest) -> Counter[Shape]:
-    return Counter({parse_shape(text): count for text, count in orjson.loads(row.shapes).items()})
+    return by_shape(orjson.loads(row.shapes))
 
 
 def shape_reply(shape: Shape, count: int) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def put_request(
             raise _too_many(caps.requests_per_cluster, "live requests", "requests_per_cluster")
         counters.stored_requests += 1
     position, created_at = (old.position, old.created_at) if old else (counters.last_event + 1, change.now)
-    stored = {shape.text: count for shape, count in counts.items()}
+    stored = by_text(counts)
     # A renewal changes no sum, and is not news.
     if (
         old is None

@@ -21,6 +21,15 @@ def parse_shape(text: str) -> Shape:
     return Shape(tuple(map(tuple, resources)), tuple(map(tuple, selector)))
 
 
+def by_text(counts: Mapping[Shape, int]) -> dict[str, int]:
+    """As counts are stored."""
+    return {shape.text: count for shape, count in counts.items()}
+
+
+def by_shape(stored: Mapping[str, int]) -> Counter[Shape]:
+    return Counter({parse_shape(text): count for text, count in stored.items()})
+
+
 def count_shapes(request: ResourceRequestInput) -> Counter[Shape]:
     counts: Counter[Shape] = Counter()
     # Validation made equal bundles one object, so counting them needs no comparison.

@@ -7,6 +7,7 @@ from nodekeeper.seam.shapes import Shape
 from service.database.change import Change
 from service.demand.planning import Plan, as_ray_reports
 from service.demand.plans import PlanInputs, StoredVerdicts
+from service.demand.rules import by_text
 
 _VERDICTS_KEPT = 32
 
@@ -36,9 +37,6 @@ def learn(inputs: PlanInputs, plan: Plan, infeasible: Counter[Shape], has_seen_p
 
 
 def remember(change: Change, inputs: PlanInputs, plan: Plan, lesson: Lesson) -> None:
-    def texts(counts: Counter[Shape]) -> dict[str, int]:
-        return {shape.text: count for shape, count in counts.items()}
-
     stored = StoredVerdicts.load(change)
     bad = stored.infeasible if stored.limits == inputs.limits else []
     good, culprits = inputs.verdicts.feasible, lesson.culprits
@@ -49,7 +47,7 @@ def remember(change: Change, inputs: PlanInputs, plan: Plan, lesson: Lesson) -> 
         good = [counts for counts in good if not plan.counts <= counts]
     StoredVerdicts(
         limits=inputs.limits,
-        feasible=[texts(counts) for counts in good[-_VERDICTS_KEPT:]],
-        infeasible=[*bad, *((change.now, texts(counts)) for counts in culprits)][-_VERDICTS_KEPT:],
+        feasible=[by_text(counts) for counts in good[-_VERDICTS_KEPT:]],
+        infeasible=[*bad, *((change.now, by_text(counts)) for counts in culprits)][-_VERDICTS_KEPT:],
     ).save(change)
     change.wake("demand")

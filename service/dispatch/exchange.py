@@ -15,6 +15,7 @@ from service.clusters.nodes import record_nodes
 from service.costs.keeping import enter_nodes
 from service.database.change import Change, View, read_counters
 from service.database.store import Store
+from service.demand.delivery import changed_constraint
 from service.demand.pusher import Pusher
 from service.errors import ServiceError, Unavailable
 from service.updates.heads import require_head
@@ -82,7 +83,9 @@ def _is_news(view: View, sighting: Sighting) -> bool:
     head, backlog = sighting.head, sighting.backlog
     if isinstance(head, Failed):
         return False
-    return _totals(head) != Totals.load(view) or bool(backlog and changed_backlog(view, backlog, head.session_name))
+    if _totals(head) != Totals.load(view) or changed_constraint(view, head.slot):
+        return True
+    return bool(backlog and changed_backlog(view, backlog, head.session_name))
 
 
 def _take_in(change: Change, sighting: Sighting) -> None:
@@ -94,6 +97,8 @@ def _take_in(change: Change, sighting: Sighting) -> None:
     if isinstance(head, Head) and (totals := _totals(head)) != Totals.load(change):
         totals.save(change)
         change.emit("resources.updated", {"total": totals.resources})
+    if isinstance(head, Head) and (constraint := changed_constraint(change, head.slot)):
+        constraint.save(change)
     if isinstance(head, Head) and sighting.backlog:
         record_backlog(change, sighting.backlog, head.session_name)
     if sighting.lost:

@@ -8,6 +8,7 @@ from schemas import limits
 from schemas.demand import Demand, DemandShape
 from schemas.errors import Code
 from service.database.change import View
+from service.demand.delivery import read_delivery
 from service.demand.plans import read_withheld
 from service.demand.requests import live_requests, shape_reply
 from service.demand.rules import sum_amounts
@@ -27,6 +28,7 @@ def read_demand(view: View, *, expand: bool = False) -> Demand:
         total=sums.totals.resources,
         withheld=withheld,
         withheld_count=withheld_count,
+        delivery=read_delivery(view, sums),
         pending_groups=pending_demand(view),
     )
     if expand and sum(counts.values()) > limits.BUNDLES_PER_REQUEST:

@@ -3,6 +3,7 @@
 from nodekeeper.seam.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Progress, StartGroup, StopGroup
 from nodekeeper.seam.exchange import LiveGroup
 from nodekeeper.seam.groups import SeatedWorker
+from schemas.clusters import JOB_TOKEN_NAME
 from schemas.operations import Failure
 from schemas.worker_groups import Worker
 from service.clusters.capabilities import Capabilities
@@ -62,8 +63,7 @@ def live_groups(view: View) -> list[LiveGroup]:
             group.state == "running",
             [SeatedWorker(w.rank, w.local_rank, w.actor_name, w.node_id) for w in group.workers],
             group.actor_ids,
-            # All of a cluster's jobs share the token of that name, so it tells nothing.
-            group.spec.owner or (None if group.owner == "job" else group.owner),
+            group.spec.owner or (None if group.owner == JOB_TOKEN_NAME else group.owner),
             group.spec.job_id,
         )
         for group in groups_in(view, *LIVE_STATES)

@@ -1,7 +1,7 @@
 // Demand for each resource against what the cluster has.
 
 import { h } from "../dom/elements.js";
-import { amount, own, sum } from "../parts/format.js";
+import { amount, number, own, sum } from "../parts/format.js";
 import { name } from "../parts/labels.js";
 import { seriesTone } from "../parts/tones.js";
 import { bar, legend } from "./bars.js";
@@ -23,62 +23,72 @@ export function resourcesOf(demand) {
   return [...new Set([...first, ...[...asked].sort()])];
 }
 
-/** With `requests`, the bar is divided by owner. */
-export function capacityMeters(demand, resources, requests) {
-  const owners = requests && largestOwners(demand, resources, requests);
+/** What is wanted, and not known to be in Ray. */
+export const unconfirmedLabel = ({ state }) => (state === "off" ? "Not sent to Ray" : "Not confirmed by Ray");
+
+/** With `owners`, the largest first, the bar is divided by owner. Otherwise it shows what Ray has confirmed. */
+export function capacityMeters(demand, resources, owners) {
+  const divide = (resource) => (owners ? byOwner(demand, resource, owners) : byDelivery(demand, resource));
   return h(
     "div.meters",
-    resources.map((resource) => meter(demand, resource, owners)),
+    resources.map((resource) => meter(demand, resource, divide(resource))),
   );
 }
 
-/** Chosen once for all resources, so that an owner has one colour. */
-function largestOwners(demand, resources, requests) {
-  const share = (request) =>
-    Math.max(...resources.map((r) => own(request.requested, r) / (own(demand.requested, r) || 1)));
-  const largest = requests.toSorted((a, b) => share(b) - share(a)).slice(0, OWNERS_SHOWN);
-  return requests.filter((request) => largest.includes(request));
+function byDelivery({ delivery }, resource) {
+  return {
+    wanted: [
+      ["Sent to Ray", "blue", own(delivery.sent, resource)],
+      [unconfirmedLabel(delivery), "amber.striped", own(delivery.unconfirmed, resource)],
+    ],
+    withheld: own(delivery.withheld, resource),
+  };
 }
 
-function meter(demand, resource, owners) {
-  const part = (label, tone, size) => ({
+function byOwner(demand, resource, owners) {
+  const withheld = totalOf(demand.withheld, resource);
+  const withheldPadding = totalOf(
+    demand.withheld.filter((item) => item.execution_id === null),
+    resource,
+  );
+  const named = owners
+    .slice(0, OWNERS_SHOWN)
+    .map((item, index) => [
+      item.owner ?? item.execution_id,
+      seriesTone(index),
+      own(item.requested, resource) - own(item.withheld, resource),
+    ]);
+  const others = own(demand.requested, resource) - (withheld - withheldPadding) - sum(named.map(([, , size]) => size));
+  const padding = resource === "CPU" ? demand.padding_cpus - withheldPadding : 0;
+  return { wanted: [...named, ["Other owners", "slate", others], ["Padding", "blue.striped", padding]], withheld };
+}
+
+function meter(demand, resource, { wanted, withheld }) {
+  const part = ([label, tone, size]) => ({
     name: label,
     tone,
     size: rounded(size),
     text: amount(resource, rounded(size)),
   });
-  const withheldFrom = (owner) =>
-    totalOf(
-      demand.withheld.filter((item) => item.execution_id === owner),
-      resource,
-    );
   const [requested, capacity] = [own(demand.requested, resource), own(demand.total, resource)];
-  const withheld = totalOf(demand.withheld, resource);
-  const owned = (owners ?? []).map(({ execution_id: owner, requested: amounts }, index) =>
-    part(owner, seriesTone(index), own(amounts, resource) - withheldFrom(owner)),
-  );
-  const unnamed = requested - (withheld - withheldFrom(null)) - sum(owned.map((one) => one.size));
-  const sent = [
-    ...owned,
-    owners
-      ? part("Other owners", "slate", unnamed)
-      : part(withheld > withheldFrom(null) ? "Sent to Ray" : "Requested", "blue", unnamed),
-    part("Padding", "blue.striped", resource === "CPU" ? demand.padding_cpus - withheldFrom(null) : 0),
-    part("Pending groups", "violet.striped", totalOf(demand.pending_groups, resource)),
-  ];
-  const held = part("Withheld", "red.striped", withheld);
-  const sentSize = sum(sent.map((one) => one.size));
+  const padding = resource === "CPU" && demand.padding_cpus ? ` and ${number(demand.padding_cpus)} to spare` : "";
+  const parts = [...wanted, ["Pending groups", "violet.striped", totalOf(demand.pending_groups, resource)]].map(part);
+  const held = part(["Withheld", "red.striped", withheld]);
+  const size = sum(parts.map((one) => one.size));
   // One absurd request must not squeeze all the others out of sight.
-  const heldSize = Math.min(held.size, Math.max(capacity, sentSize) || Infinity);
+  const heldSize = Math.min(held.size, Math.max(capacity, size) || Infinity);
   return h(
     "div.meter",
     { key: resource },
     h(
       "p",
       h("strong", name(resource)),
-      h("span.muted", `${amount(resource, requested)} requested, ${amount(resource, capacity)} in the cluster`),
+      h(
+        "span.muted",
+        `${amount(resource, requested)} requested${padding}, ${amount(resource, capacity)} in the cluster`,
+      ),
     ),
-    bar([...sent, { ...held, size: heldSize }], Math.max(capacity, sentSize + heldSize), capacity),
-    legend([...sent, held, part("Capacity", "ink.mark", capacity)]),
+    bar([...parts, { ...held, size: heldSize }], Math.max(capacity, size + heldSize), capacity),
+    legend([...parts, held, part(["Capacity", "ink.mark", capacity])]),
   );
 }

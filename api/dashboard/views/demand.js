@@ -1,10 +1,10 @@
-// Who asks for what, against what the cluster has, and what is not sent to Ray.
+// Who asks for what, against what the cluster has, and how much of it Ray has confirmed.
 
-import { capacityMeters, resourcesOf } from "../charts/capacity.js";
+import { capacityMeters, resourcesOf, unconfirmedLabel } from "../charts/capacity.js";
 import { demandChart, loadHistory, rangeSwitcher } from "../charts/history.js";
 import { h } from "../dom/elements.js";
 import { dropdown } from "../parts/filters.js";
-import { number, plural, resources, shape } from "../parts/format.js";
+import { amount, number, own, plural, resources, shape } from "../parts/format.js";
 import { badge, groupLink, name } from "../parts/labels.js";
 import { empty, heading, panel } from "../parts/panels.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
@@ -13,32 +13,47 @@ import { waitingPanel } from "../parts/waiting.js";
 
 const SHAPES_SHOWN = 5;
 const METERS_SHOWN = 8;
+const DELIVERY_BADGES = {
+  confirmed: ["green", "confirmed"],
+  pending: ["amber", "not confirmed yet"],
+  unknown: ["red", "not known"],
+  off: ["grey", "not sent"],
+};
 
 export async function load({ api, cluster, query }) {
-  // Owners come from a page of requests, since `owners=true` reads every one.
   const [demand, waiting, page, history] = await Promise.all([
     api.get(["demand"]),
     api.get(["waiting"]),
     api.get(["resource-requests"], { limit: PAGE_SIZE, cursor: query.cursor }),
     loadHistory(api, query, cluster),
   ]);
-  return { demand, waiting, page, history };
+  return { demand, waiting, page, history, owners: await loadOwners(api, Boolean(query.cursor || page.next_cursor)) };
 }
 
-export function render({ cluster, query, demand, waiting, page, history }) {
+/** The service reads every request for this, so it is asked less often where there are many. */
+async function loadOwners(api, many) {
+  try {
+    return await (many ? api.getRecent : api.get)(["demand", "owners"]);
+  } catch (error) {
+    if (error.status !== 422) throw error;
+    return { refusal: error.message };
+  }
+}
+
+export function render({ query, demand, waiting, page, history, owners }) {
   const names = resourcesOf(demand);
   const [first = "CPU", ...others] = names;
   const charted = query.resource ?? first;
   const metered = names.filter((resource, index) => index < METERS_SHOWN || resource === charted);
-  const unsent = "This demand is not sent to Ray: that needs active mode, and an agent or a gcs_address.";
+  const requested = metered.filter((resource) => own(demand.requested, resource));
   return [
-    heading("Demand", !cluster.capabilities.push_demand && h("p.muted", unsent)),
+    heading("Demand", !requested.length && demand.delivery.state === "off" && h("p.muted", demand.delivery.detail)),
     h(
       "div.columns.even",
       panel(
         "Against capacity",
         demand.padding_cpus > 0 && h("span.muted", `Padded by ${plural(demand.padding_cpus, "spare CPU")}`),
-        names.length ? capacityMeters(demand, metered, page.items) : empty("No demand and no capacity yet"),
+        names.length ? capacityMeters(demand, metered, owners.items) : empty("No demand and no capacity yet"),
       ),
       panel(
         "Over time",
@@ -46,6 +61,7 @@ export function render({ cluster, query, demand, waiting, page, history }) {
         demandChart(history, demand, charted),
       ),
     ),
+    requested.length > 0 && h("div.columns.even", ownerPanel(owners), deliveryPanel(demand, requested)),
     waitingPanel(waiting, waiting.next_cursor && h("span.muted", `The oldest of ${number(waiting.total)}`)),
     demand.withheld.length > 0 && withheldPanel(demand),
     panel(
@@ -71,6 +87,36 @@ export function render({ cluster, query, demand, waiting, page, history }) {
         ]),
       ),
   ];
+}
+
+function ownerPanel({ items, total, refusal }) {
+  const who = ({ owner, execution_id: id }) => name(owner) ?? [h("span.muted", "Request "), name(id)];
+  return panel(
+    "Largest owners",
+    total > items?.length && h("span.muted", `${items.length} of ${number(total)}`),
+    refusal
+      ? empty("Not added up", refusal)
+      : table("Largest owners", items, (item) => JSON.stringify([item.owner, item.execution_id]), [
+          ["Owner", who],
+          ["Requests", (item) => number(item.requests), "number"],
+          ["In all", (item) => resources(item.requested), "prose"],
+        ]),
+  );
+}
+
+function deliveryPanel({ delivery }, names) {
+  const column = (title, sums) => [title, (resource) => amount(resource, own(sums, resource)), "number"];
+  return panel(
+    "What Ray has been sent",
+    badge(...DELIVERY_BADGES[delivery.state]),
+    table("What Ray has been sent", names, (resource) => resource, [
+      ["Resource", name],
+      column("Sent to Ray", delivery.sent),
+      column(unconfirmedLabel(delivery), delivery.unconfirmed),
+      column("Withheld", delivery.withheld),
+    ]),
+    h("p.more.muted", delivery.detail),
+  );
 }
 
 function withheldPanel({ withheld, withheld_count: count }) {

@@ -1,0 +1,96 @@
+"""Who asks for the most."""
+
+import heapq
+from collections import Counter, defaultdict
+from functools import cache
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import select
+
+from nodekeeper.seam.shapes import Shape, from_units
+from schemas import limits
+from schemas.clusters import JOB_TOKEN_NAME
+from schemas.demand import DemandOwner, DemandOwners
+from schemas.errors import Code
+from service.database.change import View
+from service.database.paging import rows_within
+from service.demand.plans import read_withheld
+from service.demand.rules import by_shape, sum_units
+from service.demand.sums import read_sums
+from service.demand.tables import resource_requests as requests
+from service.errors import ServiceError
+
+# These decide first. Otherwise each owner with a custom resource of its own would have all of something.
+_MAIN_RESOURCES = frozenset(("CPU", "GPU", "TPU", "memory"))
+
+
+class _Asker(NamedTuple):
+    """An owner, or else a request that has none and so stands for itself."""
+
+    owner: str | None
+    execution_id: str | None
+
+
+def largest_owners(view: View, limit: int) -> DemandOwners:
+    asker_of: dict[str, _Asker] = {}
+    asked: defaultdict[_Asker, list[str]] = defaultdict(list)
+    for execution_id, owner, shapes in _live_requests(view):
+        asker = _Asker(None, execution_id) if owner in (None, JOB_TOKEN_NAME) else _Asker(owner, None)
+        asker_of[execution_id] = asker
+        asked[asker].append(shapes)
+    sums = read_sums(view)
+    total = sum_units(sums.counts.items())
+
+    # Most requests are alike, so each text is parsed once, and each list of texts is sized once.
+    @cache
+    def units_in(shapes: str) -> Counter[str]:
+        return sum_units(by_shape(orjson.loads(shapes)).items())
+
+    def units_of(texts: list[str] | tuple[str, ...]) -> Counter[str]:
+        units: Counter[str] = Counter()
+        for text, copies in Counter(texts).items():
+            for name, amount in units_in(text).items():
+                units[name] += amount * copies
+        return units
+
+    size_of = cache(lambda texts: _size(units_of(texts), total))
+    largest = heapq.nlargest(limit, asked, key=lambda asker: size_of(tuple(asked[asker])))
+    withheld: defaultdict[_Asker | None, Counter[str]] = defaultdict(Counter)
+    for item in read_withheld(view, sums)[0]:
+        withheld[asker_of.get(item.execution_id or "")] += sum_units([(Shape.of(item.resources), item.count)])
+    items = [
+        DemandOwner(
+            **asker._asdict(),
+            requests=len(asked[asker]),
+            requested=_amounts(units_of(asked[asker])),
+            withheld=_amounts(withheld[asker]),
+        )
+        for asker in largest
+    ]
+    return DemandOwners(items=items, total=len(asked), requests=len(asker_of))
+
+
+def _live_requests(view: View) -> list[tuple[str, str | None, str]]:
+    """Oldest first, so that owners of equal size keep their places from one read to the next."""
+    query = (
+        select(requests.c.execution_id, requests.c.owner, requests.c.shapes)
+        .where(requests.c.cluster == view.cluster, requests.c.expires_at + 0 > view.now)
+        .order_by(requests.c.position)
+    )
+    rows, more = rows_within(view.db, query, requests.c.shapes, limits.RANKED_REQUEST_BYTES)
+    if more:
+        most = limits.RANKED_REQUEST_BYTES // 2**20
+        detail = f"The requests have too many shapes (over {most} MiB) to be added up by owner. List them instead."
+        raise ServiceError(Code.LIMIT_EXCEEDED, detail)
+    return rows
+
+
+def _size(units: Counter[str], total: Counter[str]) -> tuple[float, float]:
+    """Its largest share of a main resource, and then the sum of all its shares."""
+    shares = {name: amount / max(amount, total[name], 1) for name, amount in units.items()}
+    return max((shares[name] for name in shares.keys() & _MAIN_RESOURCES), default=0), sum(shares.values())
+
+
+def _amounts(units: Counter[str]) -> dict[str, float]:
+    return {name: from_units(amount) for name, amount in sorted(units.items())}
