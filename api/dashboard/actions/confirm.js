@@ -13,7 +13,7 @@ let outcomeTimer;
  * Nothing, for a token that may not act. An action has:
  * - a `verb`, a `subject`, and optionally `harmful`, `fields`, and other words for the button that says `yes`;
  * - its `effect`: a text, or a function from the fields' values to one;
- * - `call(values)`, which gives [method, path segments, body], and `outcome(reply)`;
+ * - `call(values)`, which gives [method, path segments, body, query], and `outcome(reply)`;
  * - optionally `warning(values, facts)`, a text or nothing. The `facts` are the page's, until `look(api)` reads them
  *   again just before the call. If that brings a new warning, the call waits for a second yes.
  */
@@ -107,12 +107,12 @@ function ask(action) {
 /** If a reply is lost and the same is sent again, the service does the work once. */
 function sender(api) {
   let last, key;
-  return async (method, segments, body) => {
-    const asked = JSON.stringify([segments, body]);
+  return async (method, segments, body, query) => {
+    const asked = JSON.stringify([segments, body, query]);
     if (asked !== last) [last, key] = [asked, crypto.getRandomValues(new Uint32Array(4)).join("-")];
     const headers = method === "POST" ? { "Idempotency-Key": key } : {};
     try {
-      return await request(method, api.address(segments), { body, headers });
+      return await request(method, api.address(segments, query), { body, headers });
     } catch (error) {
       const unsure = error.status === 0 || error.status >= 500;
       if (unsure) error.message += " This may or may not have been done. It is safe to try again.";
