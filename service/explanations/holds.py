@@ -6,6 +6,7 @@ from itertools import islice
 from nodekeeper.seam.groups import describe_ranks
 from nodekeeper.seam.shapes import Shape
 from schemas.explanations import Hold, Holds
+from schemas.fields import format_time
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import cluster_limits
 from service.clusters.nodes import KnownNode, load_nodes
@@ -51,7 +52,7 @@ def read_holds(view: View, instance_id: str) -> Holds:
     elif instance.status in JOINED:
         summary = "Nothing that Nodekeeper can see holds it. Stopping it is up to the autoscaler."
     else:
-        summary = f"It has been {instance.status} for {describe_span(view.now - instance.status_since)}."
+        summary = f"It has been {instance.status} since {format_time(round(instance.status_since))}."
     if not can.watches_ray:
         summary += " Running work is unknown, as the cluster has neither an agent nor a gcs_address."
     elif can.health and can.health.error:

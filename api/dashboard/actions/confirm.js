@@ -27,8 +27,8 @@ export function spanField(label, name, initial, options) {
   return h("label", label, h("select", { name, "aria-label": label, value: String(initial) }, choices));
 }
 
-export function reasonField() {
-  return h("label", "Reason (optional)", h("input", { name: "reason", maxlength: 1000, autocomplete: "off" }));
+export function reasonField(value) {
+  return h("label", "Reason (optional)", h("input", { name: "reason", value, maxlength: 1000, autocomplete: "off" }));
 }
 
 export function closeDialog() {

@@ -1,8 +1,9 @@
-import { isAhead } from "../live/clock.js";
+import { isAhead, now, seconds } from "../live/clock.js";
+import { moment } from "../parts/format.js";
 import { FINAL_STATUSES } from "../parts/tones.js";
 import { actionButton, reasonField, spanField } from "./confirm.js";
 
-export const JOINED = ["RAY_RUNNING", "RAY_STOP_REQUESTED", "RAY_STOPPING"];
+const JOINED = ["RAY_RUNNING", "RAY_STOP_REQUESTED", "RAY_STOPPING"];
 const DEADLINES = [
   [0, "No time: stop it now"],
   [120, "2 minutes"],
@@ -19,45 +20,99 @@ const PROTECTIONS = [
   [604_800, "7 days"],
 ];
 
+const local = (time) => moment(seconds(time));
+const after = (span) => now() + Number(span);
+
+/** The drains and stops that have yet to end. */
+export async function liveDrains(api, id) {
+  const query = { instance_id: id, kind: ["drain", "stop"], state: ["pending", "running"] };
+  return (await api.get(["operations"], query)).items;
+}
+
 /** Only those that the service would accept. */
-export function instanceActions(instance, cluster) {
+export function instanceActions(instance, drains, cluster) {
   if (instance.superseded_by || FINAL_STATUSES.includes(instance.status)) return null;
   const id = instance.instance_id;
+  const about = { subject: id, facts: { instance, drains }, look: (api) => lookAgain(api, id) };
   const isProtected = isAhead(instance.protected_until);
   const drainable = cluster.mode === "active" && JOINED.includes(instance.status) && instance.node_kind !== "HEAD";
-  return [protect(id), isProtected && unprotect(id), drainable && !isProtected && drain(id)];
+  return [
+    !instance.draining && protect(about),
+    isProtected && unprotect(about),
+    drainable && !isProtected && drain(about),
+  ];
 }
 
-function drain(id) {
+async function lookAgain(api, id) {
+  const [instance, drains] = await Promise.all([api.get(["instances", id]), liveDrains(api, id)]);
+  return { instance, drains };
+}
+
+function drain(about) {
+  const id = about.subject;
   return actionButton({
+    ...about,
     verb: "Drain",
-    subject: id,
     harmful: true,
-    effect: "The node takes no new work, and is stopped when its work ends or its time is up. Its work sees a preemption. Ray cannot undo a drain.",
-    fields: [spanField("Time for running work", "seconds", 600, DEADLINES), reasonField()],
-    call: ({ seconds, reason }) => ["POST", ["instances", id, "drain"], { deadline_seconds: Number(seconds), reason }],
-    outcome: (operation) => `The drain of ${id} is ${operation.id}.`,
+    effect: ({ span }) =>
+      Number(span)
+        ? `The node takes no new work. It is stopped when its work ends, or else at ${moment(after(span))}, which that work sees as a preemption. Ray cannot undo a drain.`
+        : "The node is stopped at once, which its work sees as a preemption. This cannot be undone.",
+    fields: [spanField("Time for running work", "span", 600, DEADLINES), reasonField()],
+    warning: earlierDeadline,
+    call: ({ span, reason }) => ["POST", ["instances", id, "drain"], { deadline_seconds: Number(span), reason }],
+    outcome: (operation) => `The drain of ${id} is ${operation.id}. Its deadline is ${local(operation.deadline)}.`,
   });
 }
 
-function protect(id) {
+function earlierDeadline({ span }, { drains }) {
+  const earlier = drains.filter((one) => one.stop_at && seconds(one.stop_at) < after(span));
+  const [first] = earlier.sort((one, other) => seconds(one.stop_at) - seconds(other.stop_at));
+  return (
+    first &&
+    `${first.id} already stops this node at ${local(first.stop_at)}. A deadline can only be brought forward, so this will not give its work longer.`
+  );
+}
+
+function protect(about) {
+  const { subject: id, facts } = about;
+  const standing = isAhead(facts.instance.protected_until) ? facts.instance.protection_reason : "";
   return actionButton({
+    ...about,
     verb: "Protect",
-    subject: id,
-    effect:
-      "The autoscaler's drains and stops are refused for this long from now. A cloud's notice still drains the node.",
-    fields: [spanField("For", "seconds", 3_600, PROTECTIONS), reasonField()],
-    call: ({ seconds, reason }) => ["PUT", ["instances", id, "protection"], { ttl_seconds: Number(seconds), reason }],
-    outcome: () => `${id} is protected.`,
+    effect: ({ span }) =>
+      `Until ${moment(after(span))}, Nodekeeper refuses to drain or stop the node, even when it is idle. A cloud's notice still drains it.`,
+    fields: [spanField("For", "span", 3_600, PROTECTIONS), reasonField(standing)],
+    warning: longerProtection,
+    call: ({ span, reason }) => ["PUT", ["instances", id, "protection"], { ttl_seconds: Number(span), reason }],
+    outcome: (instance) => `${id} is protected until ${local(instance.protected_until)}.`,
   });
 }
 
-function unprotect(id) {
+function longerProtection({ span }, { instance: { protected_until: until, protection_reason: reason } }) {
+  if (!until || seconds(until) <= after(span)) return null;
+  return `It is already protected until ${local(until)}${reason ? ` (“${reason}”)` : ""}. This will shorten that.`;
+}
+
+function unprotect(about) {
+  const id = about.subject;
   return actionButton({
+    ...about,
     verb: "Unprotect",
-    subject: id,
     effect: "The autoscaler may drain or stop the node again.",
+    warning: waitingDrain,
     call: () => ["DELETE", ["instances", id, "protection"]],
     outcome: () => `${id} is no longer protected.`,
   });
+}
+
+function waitingDrain(_, { instance, drains }) {
+  // Protection does not hold back the drain for a cloud's notice.
+  const waiting = drains.find((one) => one.origin !== "interruption");
+  if (waiting)
+    return `A ${waiting.kind} of this node is waiting (${waiting.id}). Without protection it can go ahead at once.`;
+  return (
+    instance.status === "RAY_STOP_REQUESTED" &&
+    "The autoscaler wants to stop this node. Without protection it can do so when it next asks."
+  );
 }

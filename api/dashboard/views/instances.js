@@ -8,8 +8,10 @@ import { age, relative } from "../parts/times.js";
 import { FINAL_STATUSES, STATUSES } from "../parts/tones.js";
 import { statusChips } from "./instance-counts.js";
 
+const NAMES = ["instance_id", "cloud_instance_id", "host_id", "host_instance_id", "ray_node_id", "address"];
+
 export async function load({ api, query }) {
-  if (query.find) return { page: await find(api, query.find) };
+  if (query.find) return { page: await find(api, query.find.trim(), query.cursor) };
   const everything = query.show === "all";
   const page = await api.get(["instances"], {
     limit: PAGE_SIZE,
@@ -23,23 +25,41 @@ export async function load({ api, query }) {
   return { page };
 }
 
-/** An id names one thing, so the other filters do not apply. */
-async function find(api, id) {
-  const [byId, byMachine] = await Promise.all([
-    api.get(["instances", id]).catch((error) => (error.status === 404 ? null : Promise.reject(error))),
-    api.get(["instances"], { cloud_instance_id: id, include_superseded: true, order: "newest" }),
-  ]);
-  return { items: [byId, ...byMachine.items.filter((instance) => instance.instance_id !== id)].filter(Boolean) };
+/** Whoever looks for a machine wants it in any state, so the other filters do not apply. */
+async function find(api, text, cursor) {
+  const all = { limit: PAGE_SIZE, order: "newest", include_superseded: true };
+  const page = await api.get(["instances"], { ...all, search: text, cursor });
+  // A whole id may be part of so many others that it is not on the first page.
+  const named = page.next_cursor && !cursor ? await withId(api, text, all) : [];
+  const found = new Map([...named, ...page.items].map((instance) => [instance.instance_id, instance]));
+  const isNamed = (instance) => NAMES.some((field) => instance[field]?.toLowerCase() === text.toLowerCase());
+  const machines = [...found.values()].filter((instance) => !found.has(instance.superseded_by));
+  return { ...page, items: machines.sort((one, other) => isNamed(other) - isNamed(one)) };
 }
 
-export function marks(instance) {
-  return [
+async function withId(api, id, query) {
+  const [byId, byMachine] = await Promise.all([
+    api.get(["instances", id]).catch((error) => (error.passing ? Promise.reject(error) : null)),
+    api.get(["instances"], { ...query, cloud_instance_id: id }),
+  ]);
+  return [byId, ...byMachine.items].filter(Boolean);
+}
+
+export function standing(instance) {
+  // Its status and marks are as they were when the next record took over.
+  if (instance.superseded_by) return h("div.chips", badge("grey", "superseded"));
+  const live = !FINAL_STATUSES.includes(instance.status);
+  return h(
+    "div.chips",
+    statusBadge(instance.status),
     instance.node_kind === "HEAD" && badge("slate", "head"),
-    isAhead(instance.protected_until) && badge("cyan", "protected"),
+    instance.draining && badge("amber", "draining"),
+    live && isAhead(instance.protected_until) && badge("cyan", "protected"),
     instance.stand_in && badge("grey", "stand-in"),
-    isAhead(instance.interruption_deadline) && badge("amber", "taken away ", relative(instance.interruption_deadline)),
-    instance.superseded_by && badge("grey", "superseded"),
-  ];
+    live &&
+      isAhead(instance.interruption_deadline) &&
+      badge("amber", "taken away ", relative(instance.interruption_deadline)),
+  );
 }
 
 export function render({ cluster, query, page }) {
@@ -48,7 +68,7 @@ export function render({ cluster, query, page }) {
   return [
     heading("Instances", !query.find && statusChips(counts, query.status)),
     filters(
-      search("Instance or machine id", "find"),
+      search("Part of an id or address", "find"),
       !query.find && [
         dropdown("Status", "status", [["", "Any"], ...STATUSES]),
         dropdown("Type", "type", [["", "Any"], ...types]),
@@ -70,7 +90,7 @@ export function render({ cluster, query, page }) {
 function instanceTable(instances) {
   return table("Instances", instances, (instance) => instance.instance_id, [
     ["Instance", (instance) => instanceLink(instance.instance_id)],
-    ["Status", (instance) => h("div.chips", statusBadge(instance.status), marks(instance))],
+    ["Status", standing],
     ["For", (instance) => age(instance.status_since), "tight"],
     ["Type", (instance) => name(instance.instance_type)],
     ["Machine", (instance) => name(instance.cloud_instance_id)],
@@ -80,7 +100,13 @@ function instanceTable(instances) {
 }
 
 function nothing(query) {
-  if (query.find) return empty("No instance or machine has this id", "The whole id is needed, in the same case.");
+  if (query.find)
+    return empty(
+      "No machine matches",
+      "This looked in the instance, machine, host and Ray node ids and the addresses, of live and ended instances.",
+    );
+  if (query.type && !query.status && query.show !== "all")
+    return empty("No live instance has this type", "To see any that have ended, show “Live and ended”.");
   if (query.status || query.type || query.cursor)
     return empty("No instances match", "Clear the filters to see the others.");
   return empty("No live instances", "They appear when the autoscaler sends status updates.");

@@ -1,23 +1,26 @@
-// An instance's statuses in order, and the time that it spent in each.
+// A machine's statuses in order, across restarts of the autoscaler, and the time that it spent in each.
 
 import { bar, legend } from "../charts/bars.js";
 import { h } from "../dom/elements.js";
 import { now, seconds } from "../live/clock.js";
 import { number, span, sum } from "../parts/format.js";
-import { statusBadge } from "../parts/labels.js";
+import { instanceLink, statusBadge } from "../parts/labels.js";
 import { table } from "../parts/tables.js";
 import { absolute } from "../parts/times.js";
 import { FINAL_STATUSES, statusTone } from "../parts/tones.js";
 
 const STEPS_SHOWN = 200;
 
-export function timeline({ history, history_cursor: cut, superseded_by: superseded }) {
+export function timeline({ lineage, history: own, history_cursor: cursor }) {
+  const { history, cut } = lineage ?? { history: own, cut: cursor };
+  const firstStepOf = new Map(history.map((entry, index) => [entry.instance_id, index]).reverse());
   const steps = history.map((entry, index) => {
     const next = history[index + 1];
-    const over = !next && (superseded || FINAL_STATUSES.includes(entry.status));
+    const over = !next && FINAL_STATUSES.includes(entry.status);
+    const renamed = index > 0 && firstStepOf.get(entry.instance_id) === index;
     // The sender's clock may step back between two updates.
     const spent = over ? null : Math.max(0, (next ? seconds(next.at) : now()) - seconds(entry.at));
-    return { ...entry, index, spent, current: !next && !over };
+    return { ...entry, index, spent, renamed, current: !next && !over };
   });
   const spentIn = (some) => sum(some.map((step) => step.spent));
   const part = (status, size) => ({ name: status, tone: statusTone(status), size, text: span(size) });
@@ -47,12 +50,13 @@ export function timeline({ history, history_cursor: cut, superseded_by: supersed
 
 function leftOut(shown, loaded, cut) {
   return cut
-    ? `The latest ${shown} steps of a longer history. The totals count the latest ${number(loaded)}; nodekeeper describe --json has them all.`
+    ? `The latest ${shown} steps of a longer history. The totals count the latest ${number(loaded)}; nodekeeper describe --json has all of this instance's.`
     : `The latest ${shown} of ${number(loaded)} steps. The totals count them all.`;
 }
 
 function details(step) {
   return [
+    step.renamed && h("p", "The autoscaler restarted, and named the machine ", instanceLink(step.instance_id), "."),
     step.details && h("p.details", step.details),
     step.jump && h("p.muted", "Set by a snapshot, so steps before it may be missing."),
   ];

@@ -73,7 +73,7 @@ def test_a_drain_needs_confirming_and_can_be_done_by_keyboard_alone(service, pag
     for key in ("Enter", "ArrowDown", "Tab"):
         page.keyboard.press(key)
     page.keyboard.type("new kernel\n")
-    expect(page.get_by_role("status")).to_have_text("The drain of a is op-1.")
+    expect(page.get_by_role("status")).to_contain_text("The drain of a is op-1.")
     (operation,) = service.client.list_operations()
     assert (operation["kind"], operation["reason"]) == ("drain", "new kernel")
     visit(service, "operations", "op-1")
