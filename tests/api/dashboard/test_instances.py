@@ -28,7 +28,7 @@ def test_part_of_an_id_or_an_address_finds_each_machine_once_and_a_whole_one_com
     find("Web")
     expect(names.first).to_have_text("Web")
     page.get_by_role("link", name="Next").click()
-    expect(names.first).to_have_text("web-9")
+    expect(names.last).to_have_text("web-0")
 
 
 def test_a_timeline_and_its_operations_run_on_across_a_restart(service, page, visit):
