@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from schemas import limits
 from schemas.demand import LabelSelector, Owner, Resources
 from schemas.fields import NOT_BOOLEAN, Number, Page, Reply, Request, Seconds, Time, example
+from schemas.instances import Status
 from schemas.operations import Failure
 
 Strategy = Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
@@ -77,3 +78,17 @@ class WorkerGroup(Reply):
 
 class WorkerGroupPage(Page[WorkerGroup]):
     pass
+
+
+class GroupMachine(Reply):
+    node_id: str
+    ranks: list[int]
+    instance_id: str | None = Field(description="Null, like the rest, if no instance on record has this Ray node.")
+    instance_type: str | None
+    status: Status | None = Field(description="The instance's status now.")
+    cloud_instance_id: str | None
+    address: str | None
+
+
+class GroupMachines(Reply):
+    items: list[GroupMachine] = Field(description="In rank order. Empty until the whole group has started.")

@@ -3,7 +3,20 @@ import sys
 
 import typer
 
-from api.cli import acting, attaching, costs, demand, events, instances, operations, scores, serving, status, waiting
+from api.cli import (
+    acting,
+    attaching,
+    costs,
+    demand,
+    events,
+    instances,
+    operations,
+    scores,
+    serving,
+    status,
+    waiting,
+    worker_groups,
+)
 from api.cli.output import fail
 from nodekeeper import ApiError, NodekeeperError, Unreachable
 
@@ -15,7 +28,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (serving, attaching, status, instances, operations, scores, demand, events, waiting, costs, acting):
+_READING = (status, instances, operations, scores, demand, events, waiting, costs)
+for commands in (serving, attaching, *_READING, acting, worker_groups):
     app.add_typer(commands.app)
 
 

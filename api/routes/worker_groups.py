@@ -6,8 +6,9 @@ from api.calls import Call, router_for, rules
 from api.parameters import LOWER_CASE, AnyOf, Paged, path_name
 from schemas.errors import Code
 from schemas.fields import Name
-from schemas.worker_groups import GroupState, WorkerGroup, WorkerGroupInput, WorkerGroupPage
+from schemas.worker_groups import GroupMachines, GroupState, WorkerGroup, WorkerGroupInput, WorkerGroupPage
 from service.worker_groups import lifecycle, records
+from service.worker_groups.machines import group_machines
 
 router = router_for("worker groups")
 GroupName = Annotated[Name, path_name("trainers")]
@@ -33,6 +34,12 @@ async def put_worker_group(call: Call, name: GroupName, spec: WorkerGroupInput) 
 async def get_worker_group(call: Call, name: GroupName, group_id: GroupId = None) -> Response:
     """The latest of this name. `group_id` also finds an earlier one that failed."""
     return await call.reply(lambda view: records.present_group(view, records.recall_group(view, name, group_id)))
+
+
+@router.get(f"{_GROUP}/machines", response_model=GroupMachines, summary="Get a worker group's machines")
+async def get_worker_group_machines(call: Call, name: GroupName, group_id: GroupId = None) -> Response:
+    """Where its workers run. For a group that has ended, where they ran."""
+    return await call.reply(lambda view: group_machines(view, records.recall_group(view, name, group_id)))
 
 
 @router.delete(

@@ -66,6 +66,10 @@ class Client(Routes):
     def get_demand_owners(self, *, limit: int = 10) -> "types.DemandOwners":
         return cast(types.DemandOwners, self._call("GET", self._path("/demand/owners"), query={"limit": limit}))
 
+    def get_worker_group_machines(self, name: str, *, group_id: str | None = None) -> "types.GroupMachines":
+        path = self._path("/worker-groups/{}/machines", name)
+        return cast(types.GroupMachines, self._call("GET", path, query={"group_id": group_id}))
+
     @contextmanager
     def reserve(
         self,

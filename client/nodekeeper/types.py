@@ -125,6 +125,38 @@ class GroupDemand(TypedDict):
     worker_group: str
 
 
+class GroupMachine(TypedDict):
+    node_id: str
+    ranks: list[int]
+    instance_id: str | None
+    instance_type: str | None
+    status: (
+        Literal[
+            "QUEUED",
+            "REQUESTED",
+            "ALLOCATED",
+            "RAY_INSTALLING",
+            "RAY_RUNNING",
+            "RAY_STOP_REQUESTED",
+            "RAY_STOPPING",
+            "RAY_STOPPED",
+            "TERMINATING",
+            "TERMINATED",
+            "ALLOCATION_FAILED",
+            "RAY_INSTALL_FAILED",
+            "TERMINATION_FAILED",
+            "ALLOCATION_TIMEOUT",
+        ]
+        | None
+    )
+    cloud_instance_id: str | None
+    address: str | None
+
+
+class GroupMachines(TypedDict):
+    items: list[GroupMachine]
+
+
 class HistoryEntry(TypedDict):
     status: Literal[
         "QUEUED",

@@ -28,8 +28,10 @@ def find_group(view: View, name: str) -> Group | None:
 
 def require_group(view: View, name: str, group_id: str | None = None) -> Group:
     group = find_group(view, name)
-    if group is None or group_id not in (None, group.id):
+    if group is None:
         raise ServiceError(Code.NOT_FOUND, f"name: this cluster has no such worker group {name!r}.")
+    if group_id not in (None, group.id):
+        raise ServiceError(Code.NOT_FOUND, f"The name {name!r} now belongs to another worker group than {group_id!r}.")
     return group
 
 

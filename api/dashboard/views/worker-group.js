@@ -1,26 +1,34 @@
+import { shutDown } from "../actions/worker-groups.js";
 import { h } from "../dom/elements.js";
-import { own, span } from "../parts/format.js";
-import { badge, groupBadge, name } from "../parts/labels.js";
+import { number, own, span } from "../parts/format.js";
+import { badge, groupBadge, instanceLink, name, statusBadge, typeLink } from "../parts/labels.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
 import { absolute, relative } from "../parts/times.js";
 import { endingOf, leaseOf, workersOf } from "./worker-groups.js";
 
+const NOT_YET = "They are listed once the whole group has started.";
+
 export async function load({ api, id, query }) {
-  return { group: await api.get(["worker-groups", id], { group_id: query.group }) };
+  const group = await api.get(["worker-groups", id], { group_id: query.group });
+  const machines = group.workers.length
+    ? (await api.get(["worker-groups", id, "machines"], { group_id: group.id })).items
+    : [];
+  return { group, machines };
 }
 
-export function render({ query, group }) {
+export function render({ query, group, machines }) {
   const start = Math.max(0, Number(query.cursor) || 0);
   const workers = group.workers.slice(start, start + PAGE_SIZE);
   return [
-    heading(name(group.name), groupBadge(group.state)),
+    heading(name(group.name), groupBadge(group.state), h("div.buttons", shutDown(group))),
     h(
       "div.panel",
       facts([
-        ["Owner", name(group.owner)],
+        ["Owner", name(group.owner) || "None given"],
         ["Ray job", name(group.job_id)],
         ["Workers", workersOf(group)],
+        ["Machines", machines.length > 0 && number(machines.length)],
         ["Strategy", group.strategy],
         ["Lease", span(group.ttl_seconds)],
         ["Lease ends", leaseOf(group)],
@@ -34,17 +42,19 @@ export function render({ query, group }) {
       ]),
     ),
     panel(
-      "Workers",
+      "Workers and their machines",
       null,
       workers.length
-        ? workerTable(workers, group)
-        : empty("No workers", "They are listed once the whole group has started."),
+        ? workerTable(workers, group, machines)
+        : empty("No workers", group.state === "pending" ? NOT_YET : "The group never started."),
     ),
     pager(start + PAGE_SIZE < group.workers.length && String(start + PAGE_SIZE)),
   ];
 }
 
-function workerTable(workers, group) {
+function workerTable(workers, group, machines) {
+  const byNode = new Map(machines.map((machine) => [machine.node_id, machine]));
+  const ofMachine = (cell) => (worker) => cell(byNode.get(worker.node_id));
   const shutdown = ({ rank }) => [
     group.killed_ranks.includes(rank) && badge("amber", "killed"),
     own(group.hook_errors, rank, null),
@@ -52,8 +62,17 @@ function workerTable(workers, group) {
   return table("Workers", workers, (worker) => worker.rank, [
     ["Rank", (worker) => worker.rank, "number"],
     ["Local rank", (worker) => worker.local_rank, "number"],
+    ["Instance", ofMachine(instanceOrNode)],
+    ["Status now", ofMachine(({ status }) => status && statusBadge(status))],
+    ["Type", ofMachine((machine) => typeLink(machine.instance_type))],
+    ["Machine", ofMachine((machine) => name(machine.cloud_instance_id))],
+    ["Address", ofMachine((machine) => name(machine.address))],
     ["Actor", (worker) => name(worker.actor_name)],
-    ["Ray node", (worker) => h("code", worker.node_id)],
-    ["Shutdown", shutdown],
+    ...(group.killed_ranks.length || Object.keys(group.hook_errors).length ? [["Shutdown", shutdown]] : []),
   ]);
+}
+
+/** A node that no autoscaler has reported has no page to link to. */
+function instanceOrNode(machine) {
+  return instanceLink(machine.instance_id) || [h("span.muted", "Ray node "), name(machine.node_id)];
 }
