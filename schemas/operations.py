@@ -61,7 +61,11 @@ class Attempt(Reply):
     started_at: Time
     ended_at: Time | None
     exit_code: int | None
-    output: str = Field(description="The last 64 KiB, with secrets masked.")
+    output: str = Field(
+        description="The last 64 KiB, with secrets masked, and each progress bar as last drawn. Its only control "
+        "codes are tabs, newlines and the ANSI codes for bold and six colours."
+    )
+    output_cut: bool = Field(description="Whether there was more before it.")
     error: Failure | None
 
 

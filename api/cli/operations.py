@@ -12,10 +12,10 @@ from api.cli.output import (
     progress,
     relative,
     say,
-    say_output,
     show_json,
     table,
 )
+from api.cli.transcript import Transcript
 from nodekeeper import Client, NodekeeperError, types
 
 app = typer.Typer()
@@ -43,7 +43,7 @@ def _note(operation: types.Operation | types.OperationDetail) -> str:
     return operation["waiting"] or (operation["error"]["message"] if operation["error"] else "")
 
 
-def _retries(operation: types.Operation) -> str:
+def _retries(operation: types.Operation | types.OperationDetail) -> str:
     earlier, later = operation["retry_of"], operation["retried_as"]
     asked = f"Retry of {earlier}, by {operation['asked_by'] or 'an operator'}. " if earlier else ""
     return asked + (f"Retried as {later}. " if later else "")
@@ -93,41 +93,28 @@ def logs(
     """The output of each attempt at an instance's latest install."""
     client = connect(url, cluster, token)
     operation = client.get_operation(_operation_meant(client, instance))
-    shown: dict[int, str] = {}
+    transcript = Transcript()
     while True:
+        more_to_come = follow and (not operation["ended_at"] or operation["command_ending"])
         if not as_json:
-            _show_new_output(operation, shown)
-        if not follow or operation["ended_at"]:
+            transcript.show(operation, more_to_come=more_to_come)
+        if not more_to_come:
             break
         time.sleep(1)
         operation = client.get_operation(operation["id"])
     if as_json:
         show_json(operation)
     else:
-        say(f"--- {operation['id']} ({operation['kind']}): {operation['phase']}. {_note(operation)}".rstrip())
+        note = _retries(operation) + _note(operation)
+        say(f"--- {operation['id']} ({operation['kind']}): {operation['phase']}. {note}".rstrip())
     if follow and operation["state"] != "succeeded":
         raise typer.Exit(1)
 
 
 def _operation_meant(client: Client, name: str) -> str:
-    if not name or (name.startswith("op-") and name[3:].isdecimal()):
-        return name or fail("name an instance or an operation", 2)
+    if not (word := name.strip().lower()) or (word.startswith("op-") and word[3:].isdecimal()):
+        return word or fail("name an instance or an operation", 2)
     instance_id = find_instance(client, name)
     for operation in client.list_operations(instance_id=instance_id, kind="install", order="newest"):
         return operation["id"]
     raise NodekeeperError("not_found", f"Nodekeeper has run no install for {instance_id!r}.")
-
-
-def _show_new_output(operation: types.OperationDetail, shown: dict[int, str]) -> None:
-    for attempt in operation["attempts"]:
-        number, output = attempt["number"], attempt["output"]
-        if number not in shown:
-            ending = "" if attempt["exit_code"] is None else f", exit code {attempt['exit_code']}"
-            say(f"--- attempt {number}, started {attempt['started_at'][:19]}Z{ending}")
-        seen = shown.get(number, "")
-        # Only the tail is kept, so once it is full, what we have shown is found by its last lines.
-        overlap = seen if output.startswith(seen) else seen[-500:]
-        start = len(seen) if overlap is seen else output.rfind(overlap) + len(overlap) if overlap in output else 0
-        if output[start:]:
-            say_output(output[start:])
-        shown[number] = output

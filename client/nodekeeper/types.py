@@ -526,6 +526,7 @@ class Attempt(TypedDict):
     ended_at: str | None
     exit_code: int | None
     output: str
+    output_cut: bool
     error: Failure | None
 
 

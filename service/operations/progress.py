@@ -1,6 +1,10 @@
 """What a worker writes about the operations that it holds. Each write is fenced by the claim number."""
 
+from dataclasses import replace
+
+from nodekeeper.base.terminal import tail
 from nodekeeper.seam.claims import Begun, ClaimLost, Done, Failed, Outcome, Report, Retry, Ticket, Wait
+from schemas import limits
 from service.database.change import Change
 from service.operations.attempts import close_attempt, open_attempt, update_attempt
 from service.operations.gate import installs_held
@@ -40,7 +44,7 @@ def renew(change: Change, tickets: list[Ticket], outputs: dict[str, str], second
             if not still_held(operation, held[operation.id]):
                 continue
             if operation.id in outputs:
-                update_attempt(change, operation, output=outputs[operation.id])
+                update_attempt(change, operation, output=tail(outputs[operation.id]))
             operation.due_at = change.now + seconds
             changed.touch(operation)
             if not (no_installs and operation.kind == "install" and not operation.last_chance):
@@ -50,7 +54,8 @@ def renew(change: Change, tickets: list[Ticket], outputs: dict[str, str], second
 
 def finish(change: Change, ticket: Ticket, report: Report, referred_at: float | None = None) -> OperationRecord | None:
     """Returns None if the result came too late to count."""
-    kept: dict[str, object] = {} if report.output is None else {"output": report.output}
+    kept: dict[str, object] = {} if report.output is None else {"output": tail(report.output)}
+    report = replace(report, outcome=_bounded(report.outcome))
     for operation in load_operations(change, [ticket.operation_id]):
         if still_held(operation, ticket):
             operation.referred_at = referred_at
@@ -68,6 +73,17 @@ def finish(change: Change, ticket: Ticket, report: Report, referred_at: float | 
             # It was cancelled under us. What the command printed is still worth having.
             update_attempt(change, operation, exit_code=report.exit_code, **kept)
     return None
+
+
+def _bounded(outcome: Outcome) -> Outcome:
+    """Like the output, these words may come from a head, which is not trusted to keep them short."""
+    if isinstance(outcome, Wait):
+        return replace(outcome, reason=outcome.reason[: limits.DETAILS_LENGTH])
+    if isinstance(outcome, Retry | Failed):
+        return replace(
+            outcome, code=outcome.code[: limits.NAME_LENGTH], message=outcome.message[: limits.DETAILS_LENGTH]
+        )
+    return outcome
 
 
 def _record_attempt(changed: OperationSet, operation: OperationRecord, report: Report, kept: dict[str, object]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, case, exists, func, or_, select
 
+from nodekeeper.base.terminal import CUT, render
 from schemas.operations import Attempt, Failure, Kind, Operation, OperationPage, Origin, State
 from service.database.batches import PerCluster
 from service.database.change import View, once_per_read
@@ -109,7 +110,9 @@ def _attempt(row: Any, operation: OperationRecord) -> Attempt:
         started_at=row.started_at,
         ended_at=ending.ended_at,
         exit_code=row.exit_code,
-        output=row.output,
+        # A head, or an earlier release, may have stored anything.
+        output=render(row.output.removeprefix(CUT)),
+        output_cut=row.output.startswith(CUT),
         error=_failure(ending),
     )
 

@@ -105,6 +105,8 @@ function attemptItem(attempt, latest) {
       ),
     ),
     attempt.error && h("p", attempt.error.message),
-    attempt.output ? output(`Output of attempt ${attempt.number}`, attempt.output) : h("p.muted", "No output."),
+    attempt.output
+      ? output(`Output of attempt ${attempt.number}`, attempt.output, attempt.output_cut)
+      : h("p.muted", "No output."),
   );
 }

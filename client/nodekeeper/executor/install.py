@@ -12,8 +12,8 @@ from nodekeeper.executor.job import Job
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import ClusterState
 from nodekeeper.executor.ray.updater import run_ray_updater
+from nodekeeper.executor.runners.masking import secrets_of
 from nodekeeper.executor.runners.node import CommandFailed, Node, RayletPresent
-from nodekeeper.executor.runners.output import secrets_of
 from nodekeeper.executor.runners.shell import NotReady, Shell, ShellError
 from nodekeeper.seam.claims import Done, Failed, Install, NodeOffer, Outcome, Retry, Wait
 

@@ -19,7 +19,8 @@ from nodekeeper.base.background import timeout
 from nodekeeper.executor.access import Access
 from nodekeeper.executor.ray.gcs import GcsPool
 from nodekeeper.executor.runners.local import LocalShell
-from nodekeeper.executor.runners.output import Output, secrets_of
+from nodekeeper.executor.runners.masking import secrets_of
+from nodekeeper.executor.runners.output import Output
 from nodekeeper.executor.runners.shell import Channel, NotReady, ShellError
 from nodekeeper.seam.groups import namespace_of
 
