@@ -48,7 +48,9 @@ def test_following_prints_each_line_once_says_where_it_was_cut_and_waits_for_the
     farewell = r"sleep 1; printf \\r100%%\\nlast; exit 1"
     steps = [f"trap '{farewell}' TERM", "seq 20000", r"printf '\033[32mready\033[0m\n 10%%'", "sleep 300 & wait"]
     service = start_install(serve, "; ".join(steps))
-    with subprocess.Popen([COMMAND, "logs", "-f", "a", "--url", service.url], stdout=subprocess.PIPE, text=True) as logs:
+    with subprocess.Popen(
+        [COMMAND, "logs", "-f", "a", "--url", service.url], stdout=subprocess.PIPE, text=True
+    ) as logs:
         try:
             lines = list(takewhile(lambda line: line != "ready\n", logs.stdout))
         finally:
@@ -66,7 +68,7 @@ def test_a_terminal_gets_the_colours_and_nothing_else(serve):
     subprocess.run([COMMAND, "logs", " OP-1", "--url", service.url], stdout=theirs, env=environment, timeout=60)
     os.close(theirs)
     shown = b""
-    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+    with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):
         while chunk := terminal.read(4_096):
             shown += chunk
     assert b"Z\r\n\x1b[31mno disk\r\n\x1b[0m--- attempt 1 succeeded, exit code 0" in shown

@@ -24,12 +24,14 @@ function show(box, coloured) {
   const old = pre.textContent;
   // A last line that has no end yet may be a progress bar, which is drawn again.
   const whole = old.slice(0, old.lastIndexOf("\n") + 1);
-  const cut = cutFrom(whole, runs.map((run) => run.text).join(""));
+  const text = runs.map((run) => run.text).join("");
+  const cut = cutFrom(whole, text);
+  const kept = (text.startsWith(old.slice(cut)) ? old : whole).length - cut;
   erase(pre, 0, cut);
   // The box scrolls from its end, so 0 follows the output, and any other place must move by what is added.
   const { scrollTop, scrollHeight } = box;
-  erase(pre, whole.length - cut, Infinity);
-  append(pre, runs, whole.length - cut);
+  erase(pre, kept, Infinity);
+  append(pre, runs, kept);
   if (scrollTop < -1) box.scrollTop = scrollTop - (box.scrollHeight - scrollHeight);
 }
 

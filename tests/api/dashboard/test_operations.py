@@ -57,7 +57,12 @@ def test_an_address_finds_a_retry_and_what_it_retried_which_link_to_each_other(s
 
 def test_output_has_colours_one_line_for_a_bar_its_cut_and_its_last_words(serve, page, visit):
     farewell = r"printf \\r100%%\\n\<b\>last; exit 1"
-    steps = [f"trap '{farewell}' TERM", "seq 20000", r"printf '\033[1;31mno disk\033[0m\n 5%%\r 10%%'", "sleep 300 & wait"]
+    steps = [
+        f"trap '{farewell}' TERM",
+        "seq 20000",
+        r"printf '\033[1;31mno disk\033[0m\n 5%%\r 10%%'",
+        "sleep 300 & wait",
+    ]
     service = serve({"runner": "local", "install": {"commands": ["; ".join(steps)]}})
     service.send(installing("a", cloud_instance_id=f"vm-{service.port}"))
     visit(service, "operations", "op-1")

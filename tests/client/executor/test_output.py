@@ -94,6 +94,7 @@ def test_a_cancelled_install_has_its_last_lines_once_its_command_has_ended(serve
     service = serve({"runner": "local", "install": {"commands": [command]}})
     (install,) = service.send(installing("a"))
     eventually((tmp_path / "up").exists)
+    eventually(lambda: service.client.get_operation(install)["attempts"][0]["output"] == "begun\n")
     assert service.client.cancel_operation(install)["command_ending"]
     ended = eventually(lambda: not (item := service.client.get_operation(install))["command_ending"] and item)
     (attempt,) = ended["attempts"]

@@ -20,6 +20,8 @@ _ENDING_SECONDS = 4
 # A frozen replica, or one that is cut off, closes no connection. The node notices that it has gone quiet.
 _SILENCE_SECONDS = 20
 _CAPTURE_BYTES = 2**20
+# Not a newline, or the end of a command's latest line would be held back for as long as it printed no other.
+_RESULT_START = b"\x1e"
 
 
 class RayletPresent(Exception):
@@ -123,7 +125,7 @@ class _ResultReader:
 
     def __init__(self, channel: Channel, marker: str, sink: Callable[[bytes], None]) -> None:
         self._channel = channel
-        self._marker = f"\n{marker} ".encode()
+        self._marker = _RESULT_START + f"{marker} ".encode()
         self._sink = sink
         self._pending = b""
 
@@ -132,7 +134,7 @@ class _ResultReader:
             before, marker, after = (self._pending + chunk).partition(self._marker)
             if not marker:
                 # Hold back only what could be the start of the marker.
-                start = before.rfind(b"\n", -len(self._marker))
+                start = before.rfind(_RESULT_START, -len(self._marker))
                 if start >= 0 and self._marker.startswith(before[start:]):
                     before, after = before[:start], before[start:]
             self._sink(before)

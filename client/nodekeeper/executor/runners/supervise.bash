@@ -2,14 +2,14 @@
 #
 # Our standard input is a lifeline. When the service closes it, dies or stops sending lines, the command is
 # ended: sshd alone would leave it running.
-# The last line printed is the marker and the result.
+# The last things printed are a record separator, the marker and the result.
 name=$1 turn=$2 marker=$3 limit=$4 cloud_id=$5 cluster=$6 first=$7 quiet=$8 silence=$9 command=${10} session=${11}
 exec 3<&0 </dev/null
 # Daemons that the command leaves behind keep this pipe. It must never fill up or break under them.
 exec > >(exec 2>/dev/null 3<&-; trap '' HUP PIPE; cat; exec cat >/dev/null) 2>&1
 
 finish() {
-    printf '\n%s %s\n' "$marker" "$1"
+    printf '\036%s %s\n' "$marker" "$1"
     exit 0
 }
 
