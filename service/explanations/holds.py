@@ -45,7 +45,7 @@ def read_holds(view: View, instance_id: str) -> Holds:
     else:
         holds += [*_by_operators(view, instance), *_by_drains(view, instance)]
     if draining is not None:
-        summary = "Ray is draining it: it takes no new work, and ends when its work does."
+        summary = "Ray is draining it, so it takes no new work and will leave."
     elif holds:
         kinds = ("a drain to come" if hold.kind == "draining" else hold.kind.replace("_", " ") for hold in holds)
         summary = f"Held by: {', '.join(dict.fromkeys(kinds))}."
@@ -64,7 +64,8 @@ def _by_work(view: View, instance: InstanceRecord, node: KnownNode | None) -> It
     if node and (node.status == "RUNNING" or node.detail.used):
         used = f"Tasks or actors use {Shape.of(node.detail.used).describe()}." if node.detail.used else "It is busy."
         detail = " ".join([used, "Ray says:", *node.detail.activity]) if node.detail.activity else used
-        yield Hold(kind="running_work", detail=detail, since=node.since)
+        # A draining node's time is that of the drain, and its work is older.
+        yield Hold(kind="running_work", detail=detail, since=None if node.status == "DRAINING" else node.since)
     for group in groups_in(view, "running", "stopping"):
         if ranks := [worker.rank for worker in group.workers if worker.node_id == instance.ray_node_id]:
             detail = f"It runs {describe_ranks(ranks)} of the group {group.name}, whose lease can be renewed."

@@ -12,7 +12,7 @@ let outcomeTimer;
 /**
  * Nothing, for a token that may not act. An action has:
  * - a `verb`, a `subject`, and optionally `harmful`, `fields`, and other words for the button that says `yes`;
- * - its `effect`: a text, or a function from the fields' values to one;
+ * - its `effect`: a text, or a function from the fields' values and the `facts` to one;
  * - `call(values)`, which gives [method, path segments, body, query], and `outcome(reply)`;
  * - optionally `warning(values, facts)`, a text or nothing. The `facts` are the page's, until `look(api)` reads them
  *   again just before the call. If that brings a new warning, the call waits for a second yes.
@@ -74,7 +74,7 @@ function ask(action) {
 
   /** Without `chosen`, it draws the fields from which the values then come. */
   function draw(chosen) {
-    const effect = typeof action.effect === "function" ? chosen && action.effect(chosen) : action.effect;
+    const effect = typeof action.effect === "function" ? chosen && action.effect(chosen, facts) : action.effect;
     warned = chosen && action.warning?.(chosen, facts);
     const back = h("button", { type: "button", autofocus: !action.fields, onclick: () => dialog.close() }, "Go back");
     const go = h(

@@ -54,10 +54,7 @@ function drain(about) {
     ...about,
     verb: "Drain",
     harmful: true,
-    effect: ({ span }) =>
-      Number(span)
-        ? `The node takes no new work. It is stopped when its work ends, or else at ${moment(after(span))}, which that work sees as a preemption. Ray cannot undo a drain.`
-        : "The node is stopped at once, which its work sees as a preemption. This cannot be undone.",
+    effect: effectOfDrain,
     fields: [spanField("Time for running work", "span", 600, DEADLINES), reasonField()],
     warning: earlierDeadline,
     call: ({ span, reason }) => ["POST", ["instances", id, "drain"], { deadline_seconds: Number(span), reason }],
@@ -65,9 +62,20 @@ function drain(about) {
   });
 }
 
+function effectOfDrain({ span }, { drains }) {
+  if (!Number(span)) return "The node is stopped at once, which its work sees as a preemption. This cannot be undone.";
+  const first = firstToStop(drains, after(span));
+  const end = first ? local(first.stop_at) : moment(after(span));
+  return `The node takes no new work. It is stopped when its work ends, or else at ${end}, which that work sees as a preemption. Ray cannot undo a drain.`;
+}
+
+function firstToStop(drains, before) {
+  const earlier = drains.filter((one) => one.stop_at && seconds(one.stop_at) < before);
+  return earlier.sort((one, other) => seconds(one.stop_at) - seconds(other.stop_at))[0];
+}
+
 function earlierDeadline({ span }, { drains }) {
-  const earlier = drains.filter((one) => one.stop_at && seconds(one.stop_at) < after(span));
-  const [first] = earlier.sort((one, other) => seconds(one.stop_at) - seconds(other.stop_at));
+  const first = firstToStop(drains, after(span));
   return (
     first &&
     `${first.id} already stops this node at ${local(first.stop_at)}. A deadline can only be brought forward, so this will not give its work longer.`

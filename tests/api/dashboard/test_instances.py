@@ -70,6 +70,7 @@ def test_a_second_drain_says_that_a_later_deadline_changes_nothing(service, page
     dialog = page.get_by_role("dialog")
     dialog.get_by_label("Time for running work").select_option("3600")
     expect(dialog.get_by_role("alert")).to_contain_text("op-1 already stops this node at")
+    assert len(set(re.findall(r"\d\d:\d\d:\d\d", dialog.inner_text()))) == 1
     dialog.get_by_label("Time for running work").select_option("120")
     expect(dialog.get_by_role("alert")).to_have_count(0)
 

@@ -1,4 +1,4 @@
-from tests.rigs.updates import allocated, launch_failed, node_id, running
+from tests.rigs.updates import allocated, installing, joined, launch_failed, node_id, restarted, running
 
 
 def found(service, search, **filters):
@@ -31,6 +31,15 @@ def test_a_search_goes_with_the_other_filters_and_with_paging(service):
     first = service.http.get("/instances", params={"search": "web", "limit": 2}).json()
     rest = service.http.get("/instances", params={"search": "web", "cursor": first["next_cursor"]}).json()
     assert [item["instance_id"] for item in first["items"] + rest["items"]] == ["web-1", "web-2", "web-3"]
+
+
+def test_a_machines_present_id_finds_its_records_and_operations_from_before_a_restart(service):
+    (install,) = service.send(installing("first"), joined("first"))
+    service.send(installing("other"), joined("other"), restarted("other", "another"))
+    service.send(restarted("first", "second"), restarted("first", "third"))
+    assert found(service, "THIR") == ["third"]
+    assert found(service, "THIR", include_superseded=True) == ["first", "second", "third"]
+    assert [operation["id"] for operation in service.client.list_operations(search="THIR")] == [install]
 
 
 def test_a_search_that_no_id_could_hold_is_refused_by_name(service):
