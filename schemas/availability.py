@@ -52,6 +52,9 @@ class Availability(Page[NodeTypeAvailability]):
     at: Time
     prior: float = Field(description="The score of a type that has never been seen.")
     steering: SteeringPlan
+    types_with_instances: list[str] = Field(
+        description="Those of this page of which an instance is kept, live or ended."
+    )
 
 
 class BlockInput(Period):

@@ -125,8 +125,19 @@ class Sample(Reply):
     total: dict[str, Number]
 
 
+class Gap(Reply):
+    start: Time
+    end: Time
+    cause: Literal["service_down", "autoscaler_silent"] = Field(
+        description="While only the autoscaler is silent, scores and demand are still known, but instances are not."
+    )
+
+
 class History(Reply):
-    items: list[Sample] = Field(description="Oldest first. A sample holds until the next; the last is now.")
+    items: list[Sample] = Field(
+        description="Oldest first. A sample holds until the next. The last is now, unless `to` is in the past."
+    )
+    gaps: list[Gap] = Field(description="The times in which nothing was recorded, so that no sample holds.")
 
 
 class Probe(Reply):

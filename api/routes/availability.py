@@ -10,6 +10,7 @@ from schemas.fields import Name, TimeInput
 from service.availability import scores
 from service.availability.estimator import PRIOR
 from service.database.change import Change, View
+from service.instances.node_types import types_with_instances
 from service.steering.advice import Advice, announce_changes
 from service.steering.stand_ins import read_plan
 
@@ -32,7 +33,12 @@ async def get_availability(
         items, cursor = paging.cut(advice.items())
         plan = read_plan(view, advice)
         return Availability(
-            items=items, next_cursor=cursor, at=view.now if at is None else at, prior=PRIOR, steering=plan
+            items=items,
+            next_cursor=cursor,
+            at=view.now if at is None else at,
+            prior=PRIOR,
+            steering=plan,
+            types_with_instances=types_with_instances(view, [item.node_type for item in items]),
         )
 
     return await call.reply(read)

@@ -4,7 +4,7 @@ import structlog
 from fastapi import Query, Response
 
 from api.calls import CLUSTER_PATH, Call, router_for, rules
-from api.parameters import Ranked
+from api.parameters import Moment, Ranked
 from schemas.clusters import AutoscalerReport, Caller, Cluster, ClusterPage, History
 from schemas.errors import Code
 from service.clusters.removal import purge
@@ -43,9 +43,15 @@ async def get_cluster(call: Call) -> Response:
 
 
 @router.get(f"{CLUSTER_PATH}/history", response_model=History, summary="Get counts, scores and demand over time")
-async def get_history(call: Call, seconds: Annotated[float, Query(ge=1, le=366 * 86_400)] = 3_600) -> Response:
-    """Sampled within 10 s of a change, and whenever a score has drifted by 0.05. Thinned to about 240 points."""
-    return await call.reply(lambda view: read_history(view, seconds))
+async def get_history(
+    call: Call,
+    seconds: Annotated[float, Query(ge=1, le=366 * 86_400)] = 3_600,
+    end: Annotated[Moment | None, Query(alias="to", description="When those seconds end. Default: now.")] = None,
+) -> Response:
+    """Sampled within 10 s of a change, and whenever a score has drifted by 0.05. Each 240th of the time has at most
+    two samples: its last, and one with the worst values of the others.
+    """
+    return await call.reply(lambda view: read_history(view, seconds, end))
 
 
 @router.put(

@@ -363,8 +363,8 @@ class Routes:
     def delete_cluster(self, *, force: bool = False) -> None:
         self._call("DELETE", self._path(), query={"force": force}, key="")
 
-    def get_history(self, *, seconds: float = 3_600) -> types.History:
-        return cast(types.History, self._call("GET", self._path("/history"), query={"seconds": seconds}))
+    def get_history(self, *, seconds: float = 3_600, end: When | None = None) -> types.History:
+        return cast(types.History, self._call("GET", self._path("/history"), query={"seconds": seconds, "to": end}))
 
     def report_autoscaler(self, report: Json) -> None:
         self._call("PUT", self._path("/autoscaler"), report, key="")

@@ -112,6 +112,12 @@ class Failure(TypedDict):
     message: str
 
 
+class Gap(TypedDict):
+    start: str
+    end: str
+    cause: Literal["service_down", "autoscaler_silent"]
+
+
 class GcsStatus(TypedDict):
     reachable: bool
     since: str
@@ -380,6 +386,7 @@ class Problem(TypedDict):
     cloud_instance_id: str | None
     node_type: str | None
     execution_id: str | None
+    operation_id: str | None
     hourly_cost: float | None
     cost: float | None
 
@@ -579,6 +586,7 @@ class Demand(TypedDict):
 
 class History(TypedDict):
     items: list[Sample]
+    gaps: list[Gap]
 
 
 class Lineage(TypedDict):
@@ -667,6 +675,7 @@ class Availability(TypedDict):
     at: str
     prior: float
     steering: SteeringPlan
+    types_with_instances: list[str]
 
 
 class InstanceDetail(TypedDict):

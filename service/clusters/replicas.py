@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
+from service.clusters.gaps import note_service_is_back
 from service.clusters.tables import offers, replicas
 from service.database.batches import PerCluster
 from service.database.bulk import insert_rows, upsert_rows
@@ -38,6 +39,7 @@ _WATCHED = PerCluster(
 def join(db: Connection, replica: str, edition: int, duties: Collection[Duty], now: float, until: float) -> None:
     """An offer that has ended stays until another replica makes it, as the record of when that duty was last done."""
     lock(db, "replicas")
+    note_service_is_back(db, now)
     former = f"{replica}/{now}"
     upsert_rows(db, replicas, [(replica, until, edition), (former, now, 0)])
     over = select(replicas.c.id).where((replicas.c.until <= now) | (replicas.c.id == replica))

@@ -1,7 +1,7 @@
 """Samples of a cluster over time, for charts."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import orjson
 from sqlalchemy import BigInteger, bindparam, cast, func, select
@@ -9,15 +9,20 @@ from sqlalchemy import BigInteger, bindparam, cast, func, select
 from schemas.clusters import History, Sample
 from service.availability.rules import PoolState, TypeState, score_at
 from service.availability.scores import read_states
+from service.clusters.gaps import read_gaps
 from service.clusters.tables import samples
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.statements import select_rows
 from service.demand.rules import sum_amounts
 from service.demand.sums import read_sums
+from service.explanations.thinning import Reading, thin
 from service.instances.queries import live_counts
 
-_POINTS = 240
+_BUCKETS = 240
+_BYTES_READ = 8 * 1024 * 1024
+# With the fewest, a slice of a week is still under ten minutes.
+_FEWEST_READ, _MOST_READ = 1_200, 4_800
 _DRIFT = 0.05
 _DRIFT_HORIZONS = (30, 60, 120, 300, 600, 1_200, 2_400)
 _LATEST = (
@@ -53,13 +58,27 @@ def next_drift(view: View, states: Iterable[tuple[PoolState, TypeState]]) -> flo
     return math.inf
 
 
-def read_history(view: View, seconds: float) -> History:
-    start, here = view.now - seconds, samples.c.cluster == view.cluster
-    bucket = cast((samples.c.at - start) * (_POINTS / seconds), BigInteger).label("bucket")
-    inside = select(samples.c.at, bucket).where(here, samples.c.at > start).subquery()
-    last_of_each = select(func.max(inside.c.at)).group_by(inside.c.bucket)
-    chosen = select(samples.c.at, samples.c.value).where(here)
-    before = view.db.execute(chosen.where(samples.c.at <= start).order_by(samples.c.at.desc()).limit(1)).all()
-    rows = view.db.execute(chosen.where(samples.c.at.in_(last_of_each)).order_by(samples.c.at)).all()
-    items = [Sample(at=max(at, start), **orjson.loads(value)) for at, value in (*before, *rows)]
-    return History(items=[*items, _current(view)])
+def read_history(view: View, seconds: float, end: float | None = None) -> History:
+    start = (view.now if end is None else end) - seconds
+    end = view.now if end is None else min(end, view.now)
+    if start >= end:
+        return History(items=[], gaps=[])
+    current = _current(view)
+    most = min(max(_BYTES_READ // len(current.model_dump_json()), _FEWEST_READ), _MOST_READ)
+    standing = select(samples.c.value).where(samples.c.cluster == view.cluster, samples.c.at <= start)
+    first = view.db.scalars(standing.order_by(samples.c.at.desc()).limit(1))
+    items = [Sample(at=start, **orjson.loads(value)) for value in first]
+    items += map(Sample.model_validate, thin(_readings(view, start, end, most), seconds / _BUCKETS))
+    return History(items=[*items, current] if end == view.now else items, gaps=read_gaps(view, start, end))
+
+
+def _readings(view: View, start: float, end: float, most: int) -> Iterator[Reading]:
+    """Of more than `most`, the last in each of that many slices of time. Whatever lasted a slice is among them."""
+    here = samples.c.cluster == view.cluster
+    wanted = (samples.c.at > start) & (samples.c.at <= end)
+    if view.db.execute(select(func.count()).where(here, wanted)).scalar_one() > most:
+        number = cast((samples.c.at - start) * (most / (end - start)), BigInteger).label("number")
+        sliced = select(samples.c.at, number).where(here, wanted).subquery()
+        wanted = samples.c.at.in_(select(func.max(sliced.c.at)).group_by(sliced.c.number))
+    for at, value in view.db.execute(select(samples.c.at, samples.c.value).where(here, wanted).order_by(samples.c.at)):
+        yield {"at": at, **orjson.loads(value)}

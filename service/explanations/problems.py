@@ -5,6 +5,8 @@ import shlex
 from collections import Counter
 from typing import get_args
 
+from sqlalchemy import select
+
 from nodekeeper.seam.shapes import Shape
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
@@ -32,6 +34,7 @@ from service.instances.rules import JOINED, LIVE, WITHOUT_MACHINE, InstanceRecor
 from service.instances.silence import silent_since
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
+from service.operations.tables import operations
 from service.steering.advice import Advice
 from service.steering.rules import could_return
 from service.steering.stand_ins import movable, running_stand_ins
@@ -44,6 +47,7 @@ _FAILURES = 3
 _ORDER = get_args(ProblemKind)
 _LINGERING_SECONDS = 1_800
 _INSTALL_FAILING_SECONDS = 86_400
+_FAILED_OPERATIONS_READ = 1_000
 _GROUP_STOP_SECONDS = 120
 
 
@@ -145,9 +149,22 @@ def _failing_types(survey: Survey) -> None:
             survey.add("launches_failing", since, detail, REMEDIES[state.failure_kind], node_type=name)
         recent = view.now - (state.last_install_failure_at or 0) < _INSTALL_FAILING_SECONDS
         if state.install_failures_in_a_row >= BAD_INSTALLS and recent:
-            detail = f"The last {state.install_failures_in_a_row} nodes of the type {name} failed to install."
-            remedy = "Read the output of a failed install, fix the image or the commands, and reset the type."
-            survey.add("install_failing", state.install_failing_since or view.now, detail, remedy, node_type=name)
+            _failing_installs(survey, name, state.install_failures_in_a_row, state.install_failing_since or view.now)
+
+
+def _failing_installs(survey: Survey, node_type: str, count: int, since: float) -> None:
+    view = survey.view
+    failed = select(operations).where(operations.c.cluster == view.cluster, operations.c.state == "failed")
+    latest = failed.order_by(operations.c.position.desc()).limit(_FAILED_OPERATIONS_READ).subquery()
+    of_instance = (instances.c.cluster == latest.c.cluster) & (instances.c.instance_id == latest.c.instance_id)
+    installs = select(latest.c.id).join(instances, of_instance).order_by(latest.c.position.desc()).limit(1)
+    ours = view.db.scalar(
+        installs.where(latest.c.kind == "install", latest.c.ended_at >= since, instances.c.instance_type == node_type)
+    )
+    source = "the output of a failed install" if ours else "Ray's own log of them (monitor.log, on the head)"
+    detail = f"The last {count} nodes of the type {node_type} failed to install."
+    remedy = f"Read {source}, fix the image or the commands, and reset the type."
+    survey.add("install_failing", since, detail, remedy, node_type=node_type, operation_id=ours)
 
 
 def _has_overdue_launch(view: View, node_type: str) -> bool:

@@ -3,6 +3,7 @@
 from schemas.clusters import AutoscalerReport
 from service.availability.overdue import count_unschedulable, is_stale
 from service.clusters.facts import Heartbeat
+from service.clusters.gaps import note_autoscaler_is_heard
 from service.database.change import Change
 from service.steering.advice import announce_changes
 from service.steering.stand_ins import drain_replaced
@@ -16,11 +17,13 @@ def record_poll(change: Change, loop_age_seconds: float) -> None:
     """An idle agent sends no report: its poll is its heartbeat."""
     heartbeat = Heartbeat.load(change)
     if change.now - (heartbeat.at or 0) > _POLL_NOTED_SECONDS:
+        note_autoscaler_is_heard(change)
         report = heartbeat.report.model_copy(update={"loop_age_seconds": loop_age_seconds})
         heartbeat.model_copy(update={"at": change.now, "report": report}).save(change)
 
 
 def record_report(change: Change, report: AutoscalerReport) -> None:
+    note_autoscaler_is_heard(change)
     earlier = Heartbeat.load(change)
     before, heartbeat = earlier.report, earlier.model_copy(update={"at": change.now, "report": report})
     if report.head_address != before.head_address:

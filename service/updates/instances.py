@@ -2,6 +2,7 @@
 
 from schemas.errors import Code
 from schemas.instances import BatchResult, InstanceUpdate, Rejection, Snapshot, UpdateBatch
+from service.clusters.gaps import note_autoscaler_is_heard
 from service.database.change import Change
 from service.errors import ServiceError, invalid_field
 from service.instances.queries import live_ids
@@ -73,6 +74,7 @@ def _as_error(refusal: Refusal, place: str) -> ServiceError:
 def _finish(change: Change, steps: Steps, applied: int, rejected: list[Rejection]) -> BatchResult:
     operations = steps.save()
     if applied:
+        note_autoscaler_is_heard(change)
         change.counters.version += 1
         change.counters.updated_at = change.now
     return BatchResult(version=change.counters.version, applied=applied, rejected=rejected, operations=operations)

@@ -1,0 +1,79 @@
+"""The times of which nothing was recorded. A sample is taken only on a change, so samples alone cannot tell a calm
+cluster from one that nobody was watching.
+"""
+
+from dataclasses import replace
+
+from pydantic import Field
+from sqlalchemy import Connection, func, select
+
+from schemas.clusters import Gap
+from service.clusters.facts import Fact, Heartbeat
+from service.clusters.state import SILENCE_SECONDS, heard_at
+from service.clusters.tables import facts, replicas
+from service.database.bulk import upsert_rows
+from service.database.change import Change, View, read_counters
+
+_KEPT = 500
+# A restart takes less, and loses nothing that a chart could show.
+_OUTAGE_SECONDS = 60
+# No cluster has this name. The service's own gaps are those of every cluster.
+_SERVICE = ""
+_LAST_LEASE = select(func.max(replicas.c.until))
+
+
+class _Gaps(Fact):
+    key = "gaps"
+
+    spans: list[tuple[float, float]] = Field(default_factory=list)
+
+    def plus(self, start: float, end: float) -> "_Gaps":
+        return _Gaps(spans=[*self.spans, (start, end)][-_KEPT:])
+
+
+def note_service_is_back(db: Connection, now: float) -> None:
+    """Call it under the lock on the replicas, before one takes a lease."""
+    if (since := _down_since(db, now)) is not None:
+        stored = db.scalar(select(facts.c.value).where(facts.c.cluster == _SERVICE, facts.c.name == _Gaps.key))
+        gaps = _Gaps.model_validate_json(stored or "{}").plus(since, now)
+        upsert_rows(db, facts, [(_SERVICE, _Gaps.key, gaps.model_dump_json())])
+
+
+def note_autoscaler_is_heard(change: Change) -> None:
+    """Call it before the time of the update or heartbeat is stored."""
+    if (since := _silent_since(change)) is not None:
+        _Gaps.load(change).plus(since, change.now).save(change)
+
+
+def read_gaps(view: View, start: float, end: float) -> list[Gap]:
+    """Oldest first, and cut to the period. Those of the two causes may overlap."""
+    outages = _Gaps.load(replace(view, cluster=_SERVICE, remembered=None))
+    if (since := _down_since(view.db, view.now)) is not None:
+        outages = outages.plus(since, view.now)
+    silences = _Gaps.load(view)
+    if (since := _silent_since(view)) is not None:
+        silences = silences.plus(since, view.now)
+    start = max(start, read_counters(view).created_at)
+    gaps = [
+        Gap(start=max(low, start), end=min(high, end), cause=cause)
+        for cause, known in (("service_down", outages), ("autoscaler_silent", silences))
+        for low, high in known.spans
+        if max(low, start) < min(high, end)
+    ]
+    return sorted(gaps, key=lambda gap: gap.start)
+
+
+def _down_since(db: Connection, now: float) -> float | None:
+    until: float | None = db.scalar(_LAST_LEASE)
+    return until if until is not None and now - until > _OUTAGE_SECONDS else None
+
+
+def _silent_since(view: View) -> float | None:
+    # This comes first, so that a flow of updates reads nothing.
+    if view.now - (read_counters(view).updated_at or 0) <= SILENCE_SECONDS:
+        return None
+    # A caller that sends no heartbeats may rightly be silent for ever.
+    if Heartbeat.load(view).at is None:
+        return None
+    since = heard_at(view)
+    return since if view.now - since > SILENCE_SECONDS else None
