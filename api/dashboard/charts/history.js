@@ -2,31 +2,38 @@
 // long, and each chart ends with the present as the rest of the page shows it.
 
 import { seconds } from "../live/clock.js";
-import { switcher } from "../parts/filters.js";
 import { amount, compact, isBytes, number, own, percent, sum } from "../parts/format.js";
 import { SERIES_LIMIT, STATUSES, seriesTone, statusTone } from "../parts/tones.js";
 import { valueTicks } from "./axes.js";
+import { choosePeriod, periodSwitcher } from "./period.js";
 import { timeChart } from "./timechart.js";
 
-const RANGES = { "15m": 900, "": 3_600, "6h": 21_600, "24h": 86_400, "7d": 604_800 };
+const RANGES = { "15m": 900, "1h": 3_600, "6h": 21_600, "24h": 86_400, "7d": 604_800 };
+const GAP_WORDS = { service_down: "Nodekeeper was down", autoscaler_silent: "Autoscaler silent" };
 
-export function rangeSwitcher() {
-  return switcher(
-    "Time range",
-    "range",
-    Object.keys(RANGES).map((name) => [name, name || "1h"]),
-  );
-}
+export const rangeSwitcher = () => periodSwitcher(RANGES, "1h");
 
 export async function loadHistory(api, query, cluster) {
-  const range = own(RANGES, query.range, RANGES[""]);
-  const { items } = await api.getRecent(["history"], { seconds: range });
-  const past = items.slice(0, -1);
-  return { range, past, times: [...past.map((sample) => seconds(sample.at)), seconds(cluster.time)] };
+  const { range, end } = choosePeriod(query, RANGES, "1h");
+  const { items, gaps } = await api.getRecent(["history"], { seconds: range, to: end });
+  const past = end ? items : items.slice(0, -1);
+  const times = past.map((sample) => seconds(sample.at));
+  const present = seconds(cluster.time);
+  return { range, past, gaps, live: !end, end: end ?? present, times: end ? times : [...times, present] };
 }
 
-export function instanceChart({ range, past, times }, cluster, byType) {
-  const samples = [...past, cluster].map(({ instances }) => {
+/** One sample for each of the history's times. */
+export const withPresent = ({ past, live }, present) => (live ? [...past, present] : past);
+
+/** Scores and demand are the service's own, so it knows them while the autoscaler is silent. */
+function timeAxis({ times, range, end, gaps }, causes = ["service_down"]) {
+  const blank = causes.flatMap((cause) => gaps.filter((gap) => gap.cause === cause));
+  const drawn = (gap) => ({ start: seconds(gap.start), end: seconds(gap.end), words: GAP_WORDS[gap.cause] });
+  return { times, range, end, gaps: blank.map(drawn) };
+}
+
+export function instanceChart(history, cluster, byType) {
+  const samples = withPresent(history, cluster).map(({ instances }) => {
     const counts = new Map();
     for (const row of instances) {
       const name = byType ? row.instance_type || "no type" : row.status;
@@ -42,11 +49,10 @@ export function instanceChart({ range, past, times }, cluster, byType) {
     filled: true,
     tone: byType ? seriesTone(index) : statusTone(one.name),
   }));
-  const ticks = valueTicks(Math.max(...samples.map((counts) => sum([...counts.values()]))));
+  const ticks = valueTicks(Math.max(0, ...samples.map((counts) => sum([...counts.values()]))));
   return timeChart({
     label: "Instances over time",
-    times,
-    range,
+    ...timeAxis(history, Object.keys(GAP_WORDS)),
     series,
     ticks,
     formatValue: number,
@@ -62,32 +68,31 @@ function withSmallestMerged(series) {
 }
 
 /** Of many types, those that score worst now. */
-export function scoreChart({ range, past, times }, types) {
+export function scoreChart(history, types) {
   const shown = types.slice(-SERIES_LIMIT).sort((a, b) => (a.node_type < b.node_type ? -1 : 1));
   const series = shown.map(({ node_type: name, score }, index) => ({
     name,
     tone: seriesTone(index),
-    values: [...past.map((sample) => own(sample.scores, name, null)), score],
+    values: withPresent(history, { scores: { [name]: score } }).map((sample) => own(sample.scores, name, null)),
   }));
   return timeChart({
     label: "Scores over time",
-    times,
-    range,
+    ...timeAxis(history),
     series,
     ticks: [0, 0.25, 0.5, 0.75, 1],
     formatValue: percent,
   });
 }
 
-export function demandChart({ range, past, times }, demand, resource) {
-  const valuesOf = (field) => [...past, demand].map((sample) => own(sample[field], resource));
+export function demandChart(history, demand, resource) {
+  const valuesOf = (field) => withPresent(history, demand).map((sample) => own(sample[field], resource));
   const series = [
     { name: "Requested", tone: "blue", filled: true, values: valuesOf("requested") },
     { name: "Capacity", tone: "ink", dashed: true, values: valuesOf("total") },
   ];
-  const highest = Math.max(...series.flatMap((one) => one.values));
+  const highest = Math.max(0, ...series.flatMap((one) => one.values));
   const ticks = valueTicks(highest, isBytes(resource) ? 2 ** (highest > 2 ** 42 ? 40 : 30) : 1);
   const formatValue = (value) => amount(resource, value);
   const formatTick = isBytes(resource) ? formatValue : compact;
-  return timeChart({ label: "Demand over time", times, range, series, ticks, formatValue, formatTick });
+  return timeChart({ label: "Demand over time", ...timeAxis(history), series, ticks, formatValue, formatTick });
 }

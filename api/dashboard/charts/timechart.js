@@ -4,25 +4,46 @@
 
 import { h } from "../dom/elements.js";
 import { redraw } from "../dom/redraw.js";
+import { eventsBetween } from "../live/route.js";
 import { moment } from "../parts/format.js";
 import { timeTicks } from "./axes.js";
+import { blanksOf, stepsOf } from "./steps.js";
 
 const SIZE = 1_000;
 // By chart, the time that the pointer or the arrow keys are on.
 const pointedAt = new Map();
 
+/** Wide enough for a click that is a few pixels off, and for the seconds by which a sample follows its cause. */
+function minutesAround(at, range) {
+  const margin = Math.max(60, range / 100);
+  return [Math.floor((at - margin) / 60) * 60, Math.ceil((at + margin) / 60) * 60];
+}
+
 /**
  * A series has a `name`, a `tone`, and one of `values` for each of `times` (null where it has none). Those that are
- * `filled` stack up; the others are lines.
+ * `filled` stack up; the others are lines. Nothing is drawn in `gaps`, each of which has a `start`, an `end` and
+ * `words`. A click leads to the events of the period `around` its time.
  */
-export function timeChart({ label, times, range, series, ticks, formatValue, formatTick = formatValue }) {
-  const start = times.at(-1) - range;
+export function timeChart({ label, times, range, ticks, formatValue, formatTick = formatValue, ...more }) {
+  const { end = times.at(-1), gaps = [], around = minutesAround } = more;
+  const start = end - range;
+  const steps = stepsOf(times, gaps, range, end);
+  const series = more.series.map((one) => ({ ...one, values: steps.map(({ index }) => one.values[index] ?? null) }));
   // A little room after the present gives it a width, so that a new cluster's chart is not blank.
   const width = range * 1.015;
-  const x = (at) => Math.round(Math.max(0, (at - start) / width) * SIZE * 10) / 10;
+  const x = (at) => Math.round(Math.min(1, Math.max(0, (at - start) / width)) * SIZE * 10) / 10;
   const y = (value) => Math.round((1 - value / ticks.at(-1)) * SIZE);
+  const xs = steps.map((step) => x(step.drawn));
+  const placeOf = (drawn) => steps.findLastIndex((step) => step.drawn <= drawn);
   const pointed = pointedAt.get(label);
-  const index = pointed === undefined ? times.length - 1 : times.findLastIndex((at) => at <= pointed);
+  const index = placeOf(pointed ?? Infinity);
+
+  /** A step that is drawn later or wider than it was still gives a time that it covered. */
+  function trueTime(drawn) {
+    const place = placeOf(drawn);
+    const moved = place < 0 ? 0 : steps[place].drawn - steps[place].at;
+    return Math.min(drawn - moved, (steps[place + 1]?.at ?? Infinity) - 0.001, end);
+  }
 
   function point(at) {
     if (at === undefined) pointedAt.delete(label);
@@ -30,39 +51,69 @@ export function timeChart({ label, times, range, series, ticks, formatValue, for
     redraw();
   }
 
-  function onpointermove(event) {
+  function under(event) {
     const box = event.currentTarget.getBoundingClientRect();
-    point(start + ((event.clientX - box.left) / box.width) * width);
+    return start + (Math.max(0, event.clientX - box.left) / box.width) * width;
+  }
+
+  function openEvents(drawn) {
+    pointedAt.delete(label);
+    location.hash = eventsBetween(...around(trueTime(drawn), range));
   }
 
   function onkeydown(event) {
-    const target = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: times.length }[event.key];
+    // Keys may come faster than the chart is drawn again.
+    const at = pointedAt.get(label) ?? Infinity;
+    if (event.key === "Enter") return openEvents(at);
+    const target = { ArrowLeft: placeOf(at) - 1, ArrowRight: placeOf(at) + 1, Home: 0, End: Infinity }[event.key];
     if (target === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
-    point(times[Math.max(0, target)]);
+    point(steps[Math.max(0, target)]?.drawn);
   }
 
   const leave = () => pointedAt.has(label) && queueMicrotask(() => point());
   const across = (at) => ({ left: `${x(at) / 10}%` });
   const reading = (values) => ((values[index] ?? null) === null ? "–" : formatValue(values[index]));
-  const plot = { tabindex: 0, role: "group", "aria-label": `${label}. The arrow keys move through time.` };
+  const blank = ({ from, to, words }) =>
+    h(
+      "span.gap",
+      { style: { ...across(from), width: `${(x(to) - x(from)) / 10}%` } },
+      x(to) - x(from) > SIZE / 4 && h("span", words),
+    );
+  const plot = {
+    tabindex: 0,
+    role: "group",
+    "aria-label": `${label}. The arrow keys move through time, and Enter opens that time's events.`,
+    onpointermove: (event) => point(under(event)),
+    onclick: (event) => openEvents(under(event)),
+    onkeydown,
+    onpointerleave: leave,
+    onblur: leave,
+  };
   return h(
     "figure.chart",
     h(
       "div.plot",
-      { ...plot, onpointermove, onkeydown, onpointerleave: leave, onblur: leave },
+      plot,
+      blanksOf(steps, start, start + width).map(blank),
       ticks.map((tick) => h("span.level", { style: { top: `${y(tick) / 10}%` } }, h("span", formatTick(tick)))),
       h(
         "svg",
         { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" },
-        paths(series, times.map(x), y),
+        xs.length > 0 && paths(series, xs, y),
       ),
-      timeTicks(start, times.at(-1)).map(({ at, text }) => h("span.when", { style: across(at) }, text)),
+      timeTicks(start, end).map(({ at, text }) => h("span.when", { style: across(at) }, text)),
       pointed !== undefined &&
         h(
           "span.pointer",
           { style: across(pointed) },
-          h("span", { class: x(pointed) > SIZE / 2 && "before" }, moment(pointed)),
+          h(
+            "span",
+            { class: x(pointed) > SIZE / 2 && "before" },
+            moment(trueTime(pointed)),
+            h("small", steps[index]?.gap?.words),
+            h("small", "Click or press Enter for events"),
+          ),
         ),
     ),
     h(
@@ -77,7 +128,7 @@ function paths(series, xs, y) {
   let floor = xs.map(() => 0);
   return series.map(({ name, tone, values, filled, dashed }) => {
     if (!filled) return h(`path.line.${tone}`, { key: name, class: dashed && "dashed", d: line(xs, values, y) });
-    const ceiling = floor.map((below, index) => below + values[index]);
+    const ceiling = floor.map((below, index) => below + (values[index] ?? 0));
     const outline = [...corners(xs, ceiling, y), ...corners(xs, floor, y).reverse()];
     floor = ceiling;
     return h(`path.area.${tone}`, { key: name, d: `M${outline.join("L")}Z` });

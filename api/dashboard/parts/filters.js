@@ -1,7 +1,9 @@
 // Controls whose state is the address, so that a view can be reloaded, bookmarked and sent to a colleague.
 
 import { h } from "../dom/elements.js";
-import { currentRoute, withQuery } from "../live/route.js";
+import { addressTime, currentRoute, timeIn, withQuery } from "../live/route.js";
+
+const YEARS = { min: "2000-01-01T00:00", max: "2199-12-31T23:59" };
 
 const chosen = (parameter) => currentRoute().query[parameter] ?? "";
 
@@ -37,6 +39,28 @@ export function search(label, parameter) {
     h("label.filter", h("span", label), h("input", input)),
     h("button", "Find"),
   );
+}
+
+/** The fields are in the reader's zone, and the address in UTC, so that a link means the same everywhere. */
+export function between() {
+  const shown = (parameter) => wallClock(timeIn(currentRoute().query, parameter));
+  function submit(event) {
+    event.preventDefault();
+    const typed = ({ name, value, valueAsNumber }) =>
+      // In the hour that the clocks go back, a field that was left alone could be read as another time.
+      valueAsNumber === Date.parse(`${shown(name)}Z`) ? chosen(name) : value && addressTime(Date.parse(value) / 1000);
+    const { from, to } = event.target.elements;
+    location.hash = withQuery({ from: typed(from), to: typed(to) });
+  }
+  const field = (label, name) =>
+    h("label.filter", h("span", label), h("input", { type: "datetime-local", name, value: shown(name), ...YEARS }));
+  return h("form.search", { onsubmit: submit }, field("From", "from"), field("To", "to"), h("button", "Show"));
+}
+
+function wallClock(seconds) {
+  const date = new Date((seconds ?? NaN) * 1000);
+  if (Number.isNaN(date.getTime())) return "";
+  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, "2026-01-31T12:00".length);
 }
 
 /** For how a chart is drawn. It leaves the page of any table as it is. */

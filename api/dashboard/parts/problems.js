@@ -2,11 +2,11 @@ import { h } from "../dom/elements.js";
 import { href } from "../live/route.js";
 import { number, plural, price, sum, words } from "./format.js";
 import { badge } from "./labels.js";
+import { inLocalTime } from "./prose.js";
 import { age } from "./times.js";
 
 const PLACES = {
   launches_failing: ["See scores", ["availability"]],
-  install_failing: ["See failed installs", ["operations"], { kind: "install", state: "failed" }],
   stuck_worker_group: ["See groups", ["worker-groups"], { state: "stopping" }],
   demand_waiting: ["See demand", ["demand"]],
   demand_withheld: ["See demand", ["demand"]],
@@ -44,9 +44,18 @@ export function problemList(clusterName, problems) {
   );
 }
 
+function placeOf({ kind, instance_id: instance, operation_id: operation, since }) {
+  if (instance) return ["See instance", ["instances", instance]];
+  if (kind !== "install_failing") return PLACES[kind] ?? [];
+  // An install that Ray did is no operation of ours, and has left only its event.
+  return operation
+    ? ["See failed installs", ["operations"], { kind: "install", state: "failed" }]
+    : ["See failed installs", ["events"], { status: "RAY_INSTALL_FAILED", from: since }];
+}
+
 function problemItem(clusterName, problem, index) {
   const { kind, instance_id: instance, severity } = problem;
-  const [text, segments, query] = instance ? ["See instance", ["instances", instance]] : (PLACES[kind] ?? []);
+  const [text, segments, query] = placeOf(problem);
   return h(
     "li",
     {
@@ -60,7 +69,7 @@ function problemItem(clusterName, problem, index) {
     ),
     h(
       "div",
-      h("p", problem.detail),
+      h("p", inLocalTime(problem.detail)),
       h("p.muted", problem.remedy, problem.cost > 0 && ` It has cost ${price(problem.cost)} so far.`),
     ),
     text && h("a", { href: href([clusterName, ...segments], query) }, text),

@@ -6,10 +6,10 @@ function time(at, text) {
   return h("time", { datetime: at, title: moment(seconds(at)) }, text);
 }
 
-/** "3 min ago" or "in 3 min". */
-export function relative(at) {
+/** "3 min ago" or "in 3 min". Beside a sentence of the service's, give the time at which that was written. */
+export function relative(at, present = now()) {
   if (!at) return null;
-  const ahead = seconds(at) - now();
+  const ahead = seconds(at) - present;
   return time(at, Math.abs(ahead) < 1 ? "just now" : ahead > 0 ? `in ${span(ahead)}` : `${span(-ahead)} ago`);
 }
 

@@ -4,12 +4,15 @@ import { typeActions } from "../actions/availability.js";
 import { scoreBar } from "../charts/bars.js";
 import { loadHistory, rangeSwitcher, scoreChart } from "../charts/history.js";
 import { h } from "../dom/elements.js";
+import { seconds } from "../live/clock.js";
 import { number, percent, words } from "../parts/format.js";
-import { badge, name, typeLink } from "../parts/labels.js";
+import { badge, name } from "../parts/labels.js";
 import { empty, heading, panel } from "../parts/panels.js";
+import { inLocalTime } from "../parts/prose.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
 import { relative } from "../parts/times.js";
 import { SERIES_LIMIT } from "../parts/tones.js";
+import { typeLinks } from "./instance-counts.js";
 
 export async function load({ api, cluster, query }) {
   const [page, history, decisions] = await Promise.all([
@@ -20,7 +23,8 @@ export async function load({ api, cluster, query }) {
   return { page, history, decisions: decisions.items };
 }
 
-export function render({ page, history, decisions }) {
+export function render({ cluster, page, history, decisions }) {
+  const typeLink = typeLinks(cluster, page);
   const types = page.items;
   const meaning = [
     `The chance that a launch works now. A type that has never been seen scores ${percent(page.prior)}.`,
@@ -36,16 +40,12 @@ export function render({ page, history, decisions }) {
             rangeSwitcher(),
             scoreChart(history, types),
           ),
-          h("div.panel", scoreTable(types)),
+          h("div.panel", scoreTable(page, typeLink)),
         ]
       : h("div.panel", empty("No node types yet", "They come from the config file and from the autoscaler.")),
     pager(page.next_cursor),
-    decisions.length > 0 && panel("Steering's latest decisions", null, decisionTable(decisions)),
+    decisions.length > 0 && panel("Steering's latest decisions", null, decisionTable(decisions, typeLink)),
   ];
-}
-
-function tally(count, lastAt) {
-  return [h("p", number(count)), lastAt && h("small.muted", relative(lastAt))];
 }
 
 const STEERING_TONES = { open: "green", fallback: "grey", resting: "amber", blocked: "red" };
@@ -53,12 +53,12 @@ const STEERING_TONES = { open: "green", fallback: "grey", resting: "amber", bloc
 function steering({ market, steering: { state, reason, until, too_dear: tooDear } }) {
   return [
     h("p", badge(STEERING_TONES[state], state), market && h("small.muted", ` ${market.replace("_", "-")}`)),
-    (state === "resting" || state === "fallback" || tooDear) && h("small.muted", reason),
+    (state === "resting" || state === "fallback" || tooDear) && h("small.muted", inLocalTime(reason)),
     until && h("p", h("small.muted", state === "blocked" ? "block ends " : "rest ends ", relative(until))),
   ];
 }
 
-function decisionTable(decisions) {
+function decisionTable(decisions, typeLink) {
   return table("Decisions", decisions, (decision) => [decision.at, decision.kind, decision.node_type].join(), [
     ["When", (decision) => relative(decision.at), "tight"],
     ["Decision", ({ kind, applied }) => [badge("grey", words(kind)), !applied && h("small.muted", " not applied")]],
@@ -67,9 +67,10 @@ function decisionTable(decisions) {
   ]);
 }
 
-function scoreTable(types) {
+function scoreTable({ items: types, at }, typeLink) {
+  const tally = (count, lastAt) => [h("p", number(count)), lastAt && h("small.muted", relative(lastAt, seconds(at)))];
   const why = (type) => [
-    h("p", type.reason),
+    h("p", inLocalTime(type.reason)),
     type.cause === "launch" && h("small.muted", `${type.last_failure.kind}: ${type.last_failure.message}`),
   ];
   return table("Scores", types, (type) => type.node_type, [

@@ -1,12 +1,12 @@
 // What the cluster has cost, on what and for whom, and the machines that are wasting most now.
 
 import { valueTicks } from "../charts/axes.js";
+import { choosePeriod, periodSwitcher } from "../charts/period.js";
 import { timeChart } from "../charts/timechart.js";
 import { h } from "../dom/elements.js";
 import { seconds } from "../live/clock.js";
 import { inCluster } from "../live/route.js";
-import { switcher } from "../parts/filters.js";
-import { compact, money, own, percent, price, sum } from "../parts/format.js";
+import { compact, money, percent, price, sum } from "../parts/format.js";
 import { badge, name, typeLink } from "../parts/labels.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
 import { table } from "../parts/tables.js";
@@ -14,34 +14,38 @@ import { age } from "../parts/times.js";
 import { SERIES_LIMIT, seriesTone } from "../parts/tones.js";
 
 const DAY = 86_400;
-const DAYS = { "": 7, "30d": 30, "90d": 90, "1y": 365 };
+const RANGES = { "7d": 7 * DAY, "30d": 30 * DAY, "90d": 90 * DAY, "1y": 365 * DAY };
 const TONES = { busy: "green", idle: "amber", starting: "blue", draining: "brown", leaked: "red", unknown: "grey" };
 const WASTE_SHOWN = 10;
 
+const dayOf = (at) => Math.floor(at / DAY) * DAY;
+const wholeDay = (at) => [dayOf(at), dayOf(at) + DAY];
+
 export async function load({ api, cluster, query }) {
-  const today = Math.floor(seconds(cluster.time) / DAY) * DAY;
-  const from = today - (own(DAYS, query.range, DAYS[""]) - 1) * DAY;
+  const { range, end: to } = choosePeriod(query, RANGES, "7d");
+  // The end is not included, so a period that ends at midnight has nothing of the next day.
+  const lastDay = dayOf(to ? to - 0.001 : seconds(cluster.time));
+  const from = lastDay + DAY - range;
   const [states, owners, waste] = await Promise.all([
-    api.getRecent(["costs"], { by: "state", from, daily: true }),
-    api.getRecent(["costs"], { by: "owner", from, daily: true, limit: SERIES_LIMIT }),
+    api.getRecent(["costs"], { by: "state", from, to, daily: true }),
+    api.getRecent(["costs"], { by: "owner", from, to, daily: true, limit: SERIES_LIMIT }),
     api.getRecent(["waste"], { limit: WASTE_SHOWN }),
   ]);
-  return { states, owners, waste, from, today };
+  return { states, owners, waste, from, lastDay, live: !to };
 }
 
-export function render({ states, owners, waste, from, today }) {
-  const days = Array.from({ length: (today - from) / DAY + 1 }, (_, index) => from + index * DAY);
+export function render({ states, owners, waste, from, lastDay, live }) {
+  const days = Array.from({ length: (lastDay - from) / DAY + 1 }, (_, index) => from + index * DAY);
   const on = (day) => money(sum(states.items.map((item) => costOn(item, day))), states.currency);
-  const ranges = Object.keys(DAYS).map((range) => [range, range || "7d"]);
   const ownerTone = (item, index) => (item.key === "unattributed" ? "grey" : seriesTone(index));
   return [
-    heading("Costs", switcher("Time range", "range", ranges)),
+    heading("Costs", periodSwitcher(RANGES, "7d")),
     h(
       "div.panel",
       facts([
         [`In ${days.length} days`, money(states.total, states.currency)],
-        ["Yesterday (UTC)", on(today - DAY)],
-        ["Today so far", on(today)],
+        ["Yesterday (UTC)", live && on(lastDay - DAY)],
+        ["Today so far", live && on(lastDay)],
       ]),
       states.unpriced_types.length > 0 &&
         h("p.more.muted", "Counted as free, for want of an hourly_cost: ", name(states.unpriced_types.join(", "))),
@@ -63,7 +67,7 @@ const costOn = (item, day) => item.days[new Date(day * 1000).toISOString().slice
 function breakdown(noun, { items, total, end }, days, toneOf) {
   const title = `By ${noun.toLowerCase()}`;
   // The last point is the present, which gives today its width.
-  const times = [...days, Math.max(seconds(end), days.at(-1))];
+  const times = [...days, Math.max(seconds(end) - 0.001, days.at(-1))];
   const series = items.map((item, index) => ({
     name: item.key,
     tone: toneOf(item, index),
@@ -76,7 +80,7 @@ function breakdown(noun, { items, total, end }, days, toneOf) {
   return panel(
     title,
     h("span.muted", "Each UTC day"),
-    timeChart({ label, times, range, series, ticks, formatValue: price, formatTick: compact }),
+    timeChart({ label, times, range, series, ticks, formatValue: price, formatTick: compact, around: wholeDay }),
     table(title, items, (item) => item.key, [
       [noun, (item) => name(item.key)],
       ["Cost", (item) => price(item.cost), "number"],

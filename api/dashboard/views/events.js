@@ -1,12 +1,30 @@
-// The feed, newest first. The API reads only forward, so a page starts some way back from its newest event.
+// The feed, newest first.
 
 import { h } from "../dom/elements.js";
-import { resources } from "../parts/format.js";
+import { seconds } from "../live/clock.js";
+import { between, dropdown, filters, search } from "../parts/filters.js";
+import { resources, span } from "../parts/format.js";
 import { badge, groupLink, instanceLink, name, operationLink, statusBadge } from "../parts/labels.js";
-import { empty, heading } from "../parts/panels.js";
-import { PAGE_SIZE, pager, table } from "../parts/tables.js";
+import { empty, heading, panel } from "../parts/panels.js";
+import { pager, table } from "../parts/tables.js";
 import { absolute, relative } from "../parts/times.js";
+import { STATUSES } from "../parts/tones.js";
+import { MOST_INSTANCES, findEvents, isFiltered } from "./event-search.js";
 
+const KINDS = [
+  ["", "Any"],
+  ["instance.*", "Instances"],
+  ["operation.*", "Operations"],
+  ["operation.failed", "Failed operations"],
+  ["interruption.*", "Notices from the cloud"],
+  ["steering.*", "Steering"],
+  ["availability.*", "Blocks and resets"],
+  ["resource*", "Requests and capacity"],
+  ["demand.*", "Withheld demand"],
+  ["worker_group.*", "Worker groups"],
+  ["gcs.*", "Contact with Ray"],
+  ["cluster.*", "The cluster"],
+];
 const ALARMING = /\.(failed|unreachable|withheld|overwritten|received)$/;
 const FORMS = {
   operation_id: operationLink,
@@ -19,56 +37,60 @@ const FORMS = {
   requested: (amounts) => shortened(resources(amounts)),
 };
 const VALUE_LENGTH = 300;
+const LATE_SECONDS = 60;
 
-export async function load({ api, cluster, query }) {
-  const latest = Number(cluster.event_cursor);
-  const last = Math.min(latest, Math.floor(Number(query.cursor)) || latest);
-  const events = [];
-  // One more than is shown, which is where the next page ends.
-  let start = { after: last, back: PAGE_SIZE + 1 };
-  try {
-    // A page of long events ends early.
-    do {
-      const page = await api.get(["events"], { ...start, limit: PAGE_SIZE + 1 });
-      if (!page.items.length) break;
-      events.push(...page.items.filter((event) => Number(event.id) <= last));
-      start = { after: Number(page.next_cursor) };
-    } while (start.after < last);
-  } catch (error) {
-    if (error.status !== 410) throw error;
-  }
-  events.reverse();
-  return { events: events.slice(0, PAGE_SIZE), next: events[PAGE_SIZE]?.id };
-}
+export const load = ({ api, cluster, query }) => findEvents(api, cluster, query);
 
-export function render({ cluster, events, next }) {
-  const nothing = Number(cluster.event_cursor)
-    ? empty("These events are no longer kept", "retention.days in the config file says how long they stay.")
-    : empty("Nothing has happened yet", "Every change to this cluster is recorded here.");
+export function render({ cluster, query, events, next, earlier, ambiguous }) {
   return [
-    heading("Events", h("p.muted", "Newest first.")),
-    h("div.panel", events.length ? eventTable(events) : nothing),
+    heading("Events", h("p.muted", "The latest to be reported come first. Times are when things happened.")),
+    filters(
+      search("Instance, machine or address", "instance"),
+      dropdown("Event", "type", KINDS),
+      dropdown("New status", "status", [["", "Any"], ...STATUSES]),
+      between(),
+    ),
+    h("div.panel", events.length ? eventTable("Events", events) : nothing(cluster, query, earlier, ambiguous)),
+    earlier.length > 0 && panel("The latest before that time", null, eventTable("Earlier events", earlier)),
     pager(next),
   ];
 }
 
-function eventTable(events) {
-  return table("Events", events, (event) => event.id, [
-    ["Time", (event) => absolute(event.at), "tight"],
+function nothing(cluster, query, earlier, ambiguous) {
+  if (ambiguous) return empty(`More than ${MOST_INSTANCES} instances match`, "Type more of the id.");
+  if (!Number(cluster.event_cursor))
+    return empty("Nothing has happened yet", "Every change to this cluster is recorded here.");
+  const kept = "retention.days in the config file says how long events stay.";
+  if (!isFiltered(query)) return empty("These events are no longer kept", kept);
+  const title = query.type || query.status || query.instance ? "No events match" : "No events in this time";
+  return earlier.length ? empty(title) : empty(title, `Clear the filters to see the others. ${kept}`);
+}
+
+function eventTable(label, events) {
+  return table(label, events, (event) => event.id, [
+    ["Time", when, "tight"],
     ["Event", (event) => badge(ALARMING.test(event.type) ? "red" : "grey", event.type)],
     ["Instance", (event) => instanceLink(event.instance_id)],
+    ["Node type", (event) => name(event.node_type)],
     ["Detail", detail, "prose wide"],
     ["By", (event) => name(event.actor)],
   ]);
 }
 
+function when({ occurred_at: happened, at: reported }) {
+  const delay = seconds(reported) - seconds(happened);
+  return [h("p", absolute(happened)), delay >= LATE_SECONDS && h("small.muted", `reported ${span(delay)} later`)];
+}
+
 function detail({ type, data }) {
   if (type === "instance.updated")
     return h("div.chips", statusBadge(data.status), data.details && h("bdi", shortened(data.details)));
-  const known = Object.entries(data).filter(([, value]) => value !== null && value !== "");
+  const known = Object.entries(data).filter(([key, value]) => key !== "node_type" && value !== null && value !== "");
+  // What cancelled an operation is stored as its error, though nothing has failed.
+  const title = (key) => (key === "error" && type === "operation.cancelled" ? "why" : key);
   return h(
     "div.chips",
-    known.map(([key, value]) => h("span", h("span.muted", `${key} `), (FORMS[key] ?? shortened)(value))),
+    known.map(([key, value]) => h("span", h("span.muted", `${title(key)} `), (FORMS[key] ?? shortened)(value))),
   );
 }
 

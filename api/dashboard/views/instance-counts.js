@@ -4,9 +4,17 @@ import { bar } from "../charts/bars.js";
 import { h } from "../dom/elements.js";
 import { withQuery } from "../live/route.js";
 import { number, sum } from "../parts/format.js";
+import { name, typeLink } from "../parts/labels.js";
 import { STATUSES, statusTone } from "../parts/tones.js";
 
 export const countOf = (rows) => sum(rows.map((row) => row.count));
+
+/** Links to each type's live instances, or else to its ended ones. A type that has neither gets no link. */
+export function typeLinks(cluster, availability) {
+  const live = new Set(cluster.instances.map((row) => row.instance_type));
+  const kept = new Set(availability.types_with_instances);
+  return (type) => (live.has(type) || kept.has(type) ? typeLink(type, { live: live.has(type) }) : name(type));
+}
 
 function byStatus(rows) {
   return STATUSES.map((status) => {
@@ -20,13 +28,13 @@ export function statusBar(rows, whole) {
 }
 
 export function statusChips(rows, chosen) {
-  const chip = ({ name, tone, text }) => {
+  const chip = ({ name: status, tone, text }) => {
     const props = {
-      key: name,
-      href: withQuery({ status: name === chosen ? null : name }),
-      "aria-current": name === chosen && "true",
+      key: status,
+      href: withQuery({ status: status === chosen ? null : status }),
+      "aria-current": status === chosen && "true",
     };
-    return h(`a.badge.${tone}`, props, name, h("b", text));
+    return h(`a.badge.${tone}`, props, status, h("b", text));
   };
   return h("div.chips", byStatus(rows).map(chip));
 }

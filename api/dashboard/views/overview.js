@@ -2,20 +2,20 @@
 
 import { scoreBar } from "../charts/bars.js";
 import { capacityMeters, resourcesOf } from "../charts/capacity.js";
-import { instanceChart, loadHistory, rangeSwitcher } from "../charts/history.js";
+import { instanceChart, loadHistory, rangeSwitcher, withPresent } from "../charts/history.js";
 import { h } from "../dom/elements.js";
 import { inCluster } from "../live/route.js";
 import { freshness } from "../live/session.js";
 import { switcher } from "../parts/filters.js";
 import { money, number, plural } from "../parts/format.js";
-import { stateBadge, typeLink, operationLink } from "../parts/labels.js";
-import { subjectLink } from "../parts/operations.js";
+import { operationLink } from "../parts/labels.js";
+import { operationBadge, subjectLink } from "../parts/operations.js";
 import { empty, facts, panel } from "../parts/panels.js";
 import { health, problemCount, problemKinds, problemList } from "../parts/problems.js";
 import { table } from "../parts/tables.js";
 import { age, relative } from "../parts/times.js";
 import { waitingPanel } from "../parts/waiting.js";
-import { countOf, statusBar } from "./instance-counts.js";
+import { countOf, statusBar, typeLinks } from "./instance-counts.js";
 
 const PROBLEMS_SHOWN = 4;
 const ROWS_SHOWN = 6;
@@ -30,18 +30,17 @@ export async function load({ api, cluster, query }) {
     api.get(["demand"]),
     api.get(["operations"], { limit: ROWS_SHOWN, order: "newest" }),
   ]);
-  const types = availability.items;
-  return { problems: problems.items, waiting, history, types, demand, operations: operations.items };
+  return { problems: problems.items, waiting, history, availability, demand, operations: operations.items };
 }
 
 const more = (section, text) => h("a", { href: inCluster([section]) }, text);
 
-export function render({ cluster, query, problems, waiting, history, types, demand, operations }) {
+export function render({ cluster, query, problems, waiting, history, availability, demand, operations }) {
   return [
     verdict(cluster, problems, waiting),
     waitingPanel(waiting, waiting.next_cursor && more("demand", `All ${number(waiting.total)}`)),
     h("div.columns", instancePanel(cluster, history, query), demandPanel(demand)),
-    h("div.columns", typePanel(cluster, types), operationPanel(operations)),
+    h("div.columns", typePanel(cluster, availability), operationPanel(operations)),
   ];
 }
 
@@ -71,7 +70,7 @@ function verdict(cluster, problems, waiting) {
 }
 
 function instancePanel(cluster, history, query) {
-  const any = [...history.past, cluster].some((sample) => sample.instances.length);
+  const any = withPresent(history, cluster).some((sample) => sample.instances.length);
   return panel(
     "Instances",
     [
@@ -96,21 +95,23 @@ function demandPanel(demand) {
   const resources = resourcesOf(demand).slice(0, RESOURCES_SHOWN);
   return panel(
     "Demand and capacity",
-    more("demand", "By owner"),
+    Object.keys(demand.requested).length > 0 && more("demand", "By owner"),
     resources.length
       ? capacityMeters(demand, resources)
       : empty("No demand", "No job has sent Nodekeeper a request, and no capacity is reported."),
   );
 }
 
-function typePanel(cluster, types) {
+function typePanel(cluster, availability) {
+  const [types, typeLink] = [availability.items, typeLinks(cluster, availability)];
   const counts = Map.groupBy(cluster.instances, (row) => row.instance_type);
   const all = types.map((type) => ({ ...type, rows: counts.get(type.node_type) ?? [] }));
   const largest = Math.max(1, ...all.map((type) => countOf(type.rows)));
   const worstFirst = all.slice(-ROWS_SHOWN).reverse();
   return panel(
     "Node types",
-    more("availability", types.length > ROWS_SHOWN ? `All ${number(types.length)} scores` : "Scores"),
+    types.length > 0 &&
+      more("availability", types.length > ROWS_SHOWN ? `All ${number(types.length)} scores` : "Scores"),
     types.length
       ? table("Node types", worstFirst, (type) => type.node_type, [
           ["Type", (type) => typeLink(type.node_type)],
@@ -125,12 +126,12 @@ function typePanel(cluster, types) {
 function operationPanel(operations) {
   return panel(
     "Latest operations",
-    more("operations", "All operations"),
+    operations.length > 0 && more("operations", "All operations"),
     operations.length
       ? table("Latest operations", operations, (operation) => operation.id, [
           ["Operation", (operation) => [operationLink(operation.id), " ", operation.kind], "tight"],
           ["For", subjectLink],
-          ["State", (operation) => stateBadge(operation.state)],
+          ["State", operationBadge],
           ["Age", (operation) => age(operation.created_at), "number"],
         ])
       : empty("No operations yet", "Installs, drains and stops appear here."),
