@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 import orjson
-from sqlalchemy import BigInteger, bindparam, cast, func, select
+from sqlalchemy import BigInteger, ColumnElement, bindparam, cast, func, select
 
 from schemas.clusters import History, Sample
 from service.availability.rules import PoolState, TypeState, score_at
@@ -75,7 +75,7 @@ def read_history(view: View, seconds: float, end: float | None = None) -> Histor
 def _readings(view: View, start: float, end: float, most: int) -> Iterator[Reading]:
     """Of more than `most`, the last in each of that many slices of time. Whatever lasted a slice is among them."""
     here = samples.c.cluster == view.cluster
-    wanted = (samples.c.at > start) & (samples.c.at <= end)
+    wanted: ColumnElement[bool] = (samples.c.at > start) & (samples.c.at <= end)
     if view.db.execute(select(func.count()).where(here, wanted)).scalar_one() > most:
         number = cast((samples.c.at - start) * (most / (end - start)), BigInteger).label("number")
         sliced = select(samples.c.at, number).where(here, wanted).subquery()
