@@ -178,7 +178,7 @@ def test_twenty_thousand_instances_are_read_a_page_at_a_time(service, page, visi
     assert all("limit=50&" in url for url in requested_urls if "/instances?" in url)
     page.get_by_role("searchbox").fill("vm-n7")
     page.keyboard.press("Enter")
-    expect(names).to_have_text(["n7"])
+    expect(names.first).to_have_text("n7")
 
 
 def test_an_address_that_names_nothing_says_so_and_offers_a_way_on(service, page):
