@@ -6,32 +6,34 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
+from api import examples
 from api.calls import role_needed
 from api.errors import MEDIA_TYPE
 from schemas import limits
 from schemas.errors import Code, Error
 
-_DESCRIPTION = """\
+_DESCRIPTION = f"""\
 Nodekeeper is the durable half of a Ray autoscaler. The autoscaler decides; Nodekeeper records, carries out
 and explains.
 
 * A 2xx reply means committed. Send an `Idempotency-Key` with a write, and it is safe to repeat.
 * Errors are RFC 9457 problem details, with a stable `code`.
-* The examples tell one story. On a new service, try them from the top, leaving each DELETE for last.
-  The first creates the cluster `example`.
-"""
+
+{examples.GUIDE}"""
+# In the order of the page. The clusters come last, as their last example removes what the others work on.
 TAGS = {
     "instances": "Status updates from the autoscaler, and the records that they make.",
     "interruptions": "Notices from the cloud, and an operator's control over drains.",
     "operations": "Installs, drains and stops.",
     "demand": "Resource requests, and their sum.",
     "availability": "How likely a launch of each node type is to work.",
-    "worker groups": "Leased gangs of ranked Ray actors.",
+    "steering": "Which node types the autoscaler was steered to, and why.",
+    "worker groups": "Sets of ranked Ray actors that start and end together, for as long as a job renews them.",
     "explanations": "Why work is waiting, why a node is still up, and what needs a person.",
     "costs": "What machines have cost, and for whom.",
     "events": "The ordered feed of all that happened.",
-    "clusters": "Clusters at a glance.",
     "service": "Probes and metrics.",
+    "clusters": "Clusters at a glance.",
 }
 _OPEN_PATHS = ("/healthz", "/readyz")
 _ANY_ROUTE = [Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.UNTRUSTED_ORIGIN, Code.BUSY, Code.DATABASE_UNAVAILABLE]
@@ -42,7 +44,7 @@ _CLUSTER = {
     "in": "path",
     "required": True,
     "schema": _NAME,
-    "examples": {"example": {"value": "example"}},
+    "examples": {"example": {"value": examples.CLUSTER}},
 }
 _IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
@@ -66,6 +68,7 @@ def build_document(app: FastAPI) -> dict[str, Any]:
     }
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
+            examples.tell_story(operation)
             _complete(path, method.upper(), operation)
     return document
 

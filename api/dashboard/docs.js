@@ -1,9 +1,31 @@
-SwaggerUIBundle({
-  url: "openapi.json",
-  dom_id: "#docs",
-  deepLinking: true,
-  tryItOutEnabled: true,
-  defaultModelsExpandDepth: 0,
-  // Otherwise the page sends the document's address to an outside validator.
-  validatorUrl: null,
-});
+// The examples tell one story (api/examples.py), which this page shows in an order that works.
+
+const CLUSTER = "example";
+const prefix = document.getElementById("prefix");
+const isDelete = (operation) => Number(operation.get("method") === "delete");
+
+async function show() {
+  const spec = await (await fetch("openapi.json")).json();
+  const operations = Object.values(spec.paths).flatMap(Object.values);
+  for (const parameter of operations.flatMap((operation) => operation.parameters ?? [])) {
+    // The name keeps its ending, so that no slip aims every example at a real cluster.
+    if (parameter.in === "path" && parameter.name === "cluster") {
+      parameter.examples.example.value = prefix.value.trim() + CLUSTER;
+    }
+  }
+  const domNode = document.createElement("div");
+  document.getElementById("docs").replaceChildren(domNode);
+  SwaggerUIBundle({
+    spec,
+    domNode,
+    deepLinking: true,
+    tryItOutEnabled: true,
+    defaultModelsExpandDepth: 0,
+    operationsSorter: (one, other) => isDelete(one) - isDelete(other),
+    // Otherwise the page sends the document's address to an outside validator.
+    validatorUrl: null,
+  });
+}
+
+prefix.onchange = show;
+show();

@@ -9,7 +9,7 @@ router = router_for("steering")
 
 @router.post("/steering/decisions", status_code=204, summary="Report what steering did")
 async def send_decisions(call: Call, batch: DecisionBatch) -> Response:
-    """The adapter sends these. The advice that it follows is in `GET ~/availability`."""
+    """The adapter sends these. The advice that it follows is in `GET /v1/clusters/{cluster}/availability`."""
     return await call.commit(lambda change: record_decisions(change, batch))
 
 

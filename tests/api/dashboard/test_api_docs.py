@@ -1,5 +1,8 @@
 from playwright.sync_api import expect
 
+from tests.api.test_examples import IN_PAGE_ORDER, promised_status
+from tests.rigs.service import token_entry
+
 
 def test_the_api_docs_render_offline_and_their_first_example_succeeds(serve, page):
     service = serve(workers=False)
@@ -11,3 +14,29 @@ def test_the_api_docs_render_offline_and_their_first_example_succeeds(serve, pag
     first.get_by_role("button", name="Execute").click()
     expect(first.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
     assert service.http.get(f"{service.url}/v1/clusters/example").json()["live_instances"] == 3
+
+
+def test_each_example_runs_in_the_order_shown_under_a_token_for_a_pattern(serve, page):
+    token = {**token_entry("secret", "admin", ["prod"]), "cluster_patterns": ["team-a-*"]}
+    service = serve({}, config={"cluster_patterns": {"team-a-*": {}}, "tokens": [token]})
+    page.goto(f"{service.url}/docs")
+    blocks = page.locator(".opblock")
+    expect(blocks).to_have_count(len(IN_PAGE_ORDER))
+    with page.expect_response("**/openapi.json"):
+        page.get_by_label("The examples' cluster").fill(" team-a- ")
+        page.keyboard.press("Enter")
+    page.locator(".auth-wrapper button.authorize").click()
+    page.locator(".modal-ux input").fill("secret")
+    page.locator(".modal-ux button.authorize").click()
+    page.locator(".modal-ux button.btn-done").click()
+    expect(blocks.locator(".opblock-summary-description")).to_have_text(
+        [entry[2]["summary"] for entry in IN_PAGE_ORDER]
+    )
+    for block, (path, _, operation) in zip(blocks.all(), IN_PAGE_ORDER, strict=True):
+        if "rather than on this page" in operation.get("description", ""):
+            continue
+        block.locator(".opblock-summary-control").click()
+        block.locator("button.execute").click()
+        status = block.locator(".live-responses-table tbody .response-col_status")
+        expect(status, path).to_have_text(str(promised_status(operation)))
+        block.locator(".opblock-summary-control").click()

@@ -1,0 +1,44 @@
+"""The story that the examples of `/docs` tell, and what a reader must do to follow it."""
+
+from typing import Any
+
+CLUSTER = "example"
+GUIDE = f"""\
+### Trying the examples
+
+Open each route, from top to bottom, and press **Execute**. The first creates a made-up cluster, `{CLUSTER}`, and the
+last removes it. They need no Ray. The few that cannot work here say so.
+
+**Do not send the examples to a real cluster.** They would replace its list of instances, and then remove its records.
+
+A service with no config file needs nothing more. Otherwise:
+
+| If | Then |
+|---|---|
+| The config file lists `clusters` | Add `{CLUSTER}: {{}}` under `clusters`, with no settings |
+| The service has tokens, and yours is limited to other clusters or is not `admin` | Run \
+`nodekeeper token --name examples --role admin --cluster {CLUSTER}`, and add the entry that it prints under `tokens` |
+| You have changed the config file | Send the service SIGHUP, or restart it |
+| Your `admin` token is for names like `team-a-*` | Type `team-a-` in the box at the top of this page |
+| You have run the examples before | Type another start in that box, as a removed cluster stays removed. Use the new \
+name in the config file and the token too |
+| The service has tokens | Press **Authorize**, and paste the token |
+"""
+_NOTES = {
+    "forget_host_key": "This example answers 404, as Nodekeeper has never reached the made-up machine over SSH.",
+    "put_worker_group": "In the examples the group fails at once, as the made-up cluster has no Ray.",
+    "renew_worker_group": "This example answers 409, as a group cannot run in the made-up cluster.",
+    "delete_cluster": "Try this example last: the name cannot be used for the examples again.",
+}
+# The first operation is an install, which would only fail again. The second is the drain that was just cancelled.
+_PARAMETERS = {("retry_operation", "operation_id"): "op-2"}
+
+
+def tell_story(operation: dict[str, Any]) -> None:
+    """Add to a route's own examples what follows from their place among the others."""
+    route = operation["operationId"]
+    if note := _NOTES.get(route):
+        operation["description"] = f"{operation.get('description', '')}\n\n{note}".strip()
+    for parameter in operation.get("parameters", []):
+        if value := _PARAMETERS.get((route, parameter["name"])):
+            parameter["examples"] = {"example": {"value": value}}

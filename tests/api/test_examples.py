@@ -1,0 +1,73 @@
+"""The examples of /docs, sent as they stand and in the page's order, after doing only what the page says."""
+
+import re
+import shlex
+import subprocess
+
+import yaml
+
+from tests.api.test_openapi import DOCUMENT, OPERATIONS
+from tests.rigs.service import COMMAND, token_entry
+from tests.rigs.updates import running
+from tests.rigs.waiting import eventually
+
+GUIDE = DOCUMENT["info"]["description"]
+TAGS = [tag["name"] for tag in DOCUMENT["tags"]]
+# The dashboard's tests hold the page to this order.
+IN_PAGE_ORDER = sorted(OPERATIONS, key=lambda entry: (TAGS.index(entry[2]["tags"][0]), entry[1] == "delete"))
+
+
+def promised_status(operation):
+    told = re.search(r"This example answers (\d+)", operation.get("description", ""))
+    return int(told[1] if told else min(operation["responses"]))
+
+
+def example_request(path, method, operation):
+    given = [p for p in operation.get("parameters", []) if p["required"] or "examples" in p]
+    names, query = (
+        {p["name"]: p["examples"]["example"]["value"] for p in given if p["in"] == place} for place in ("path", "query")
+    )
+    body = None
+    if "requestBody" in operation:
+        schema = operation["requestBody"]["content"]["application/json"]["schema"]
+        body = DOCUMENT["components"]["schemas"][schema["$ref"].rpartition("/")[2]]["examples"][0]
+    return {"method": method, "url": path.format(**names), "params": query, "json": body}
+
+
+def send_example(service, entry, headers=None):
+    example = example_request(*entry)
+    with service.http.stream(**{**example, "url": service.url + example["url"]}, headers=headers) as reply:
+        return reply.status_code, b"" if reply.is_success else reply.read()
+
+
+def follow_story(service, headers=None):
+    for entry in IN_PAGE_ORDER:
+        status, error = send_example(service, entry, headers)
+        assert status == promised_status(entry[2]), (entry[:2], error)
+        if entry[2]["operationId"] == "put_worker_group":
+            # No reader is quicker than the worker that fails it.
+            group = service.url + example_request(*entry)["url"]
+            eventually(lambda group=group: service.http.get(group, headers=headers).json()["state"] == "failed")
+
+
+def test_the_examples_run_from_top_to_bottom_on_a_new_service(serve):
+    follow_story(serve())
+    refused = {operation["operationId"] for _, _, operation in OPERATIONS if promised_status(operation) >= 400}
+    assert refused == {"renew_worker_group", "forget_host_key"}
+
+
+def test_under_a_config_and_a_scoped_token_they_run_after_the_pages_changes_and_leave_other_clusters_alone(serve):
+    config = {"clusters": {"prod": {}}, "tokens": [token_entry("ours", "admin", ["prod"])]}
+    service = serve(config=config, token="ours")
+    # Its machine has the name of one in the examples.
+    service.send(running("2"))
+    assert send_example(service, IN_PAGE_ORDER[0])[0] == 403
+
+    words = shlex.split(re.search(r"`nodekeeper (token [^`]+)`", GUIDE)[1])
+    secret, _, advice = subprocess.check_output([COMMAND, *words], text=True).partition("\n")
+    config["tokens"] += yaml.safe_load(advice[advice.index("tokens:") :])["tokens"]
+    config["clusters"] |= yaml.safe_load(re.search(r"Add `([^`]+)` under `clusters`", GUIDE)[1])
+    service.reload(config)
+    follow_story(service, {"Authorization": f"Bearer {secret}"})
+    (instance,) = service.client.list_instances()
+    assert (instance["status"], instance["interruption_deadline"]) == ("RAY_RUNNING", None)
