@@ -98,9 +98,10 @@ def test_a_write_and_a_read_touch_no_more_rows_among_many_executions(serve, gcs,
     service = serve({"gcs_address": gcs.address, "demand": {"max_pushed_bundles": 10}}, workers=False)
     rows_read, run_sql = [], statements.run_sql
 
-    def counting(*arguments, **options):
-        rows = run_sql(*arguments, **options)
-        rows_read[-1] += len(rows)
+    def counting(db, statement, *arguments, **options):
+        rows = run_sql(db, statement, *arguments, **options)
+        # The one row of `lineage` is read again by the clock, during whichever request that falls in.
+        rows_read[-1] += 0 if "FROM lineage" in statement else len(rows)
         return rows
 
     rows_read.append(0)
