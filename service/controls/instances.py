@@ -13,6 +13,7 @@ from service.interruptions.draining import is_draining, present_instance
 from service.operations.deadlines import drain_by
 from service.operations.queries import present
 from service.operations.records import OperationSet
+from service.operations.rules import OperationRecord
 from service.timing import end_of
 
 
@@ -40,27 +41,32 @@ def drain_instance(change: Change, instance_id: str, request: DrainInput) -> Ope
 
 def protect_instance(change: Change, instance_id: str, request: ProtectionInput) -> Instance:
     instance = _live_instance(change, instance_id)
-    if is_draining(change, instance):
-        raise ServiceError(
-            Code.WRONG_STATE, "Ray is already draining the node and cannot undo that, so nothing can keep it."
-        )
-    if not instance.is_protected(change.now):
-        instance.protected_since = change.now
-    instance.protected_until, instance.protection_reason = end_of(request, change.now), request.reason
-    save_instance(change, instance)
-    data = {"until": format_time(instance.protected_until), "reason": request.reason}
-    change.emit("instance.protected", data, instance_id)
+    until = end_of(request, change.now)
     with OperationSet(change) as operations:
         operations.load_live([instance_id])
-        for operation in operations.live(instance_id):
-            if operation.voluntary and operation.enforces_deadline and operation.call_sent:
-                detail = f"{operation.id} has already asked Ray to drain the node, and Ray cannot undo a drain."
-                raise ServiceError(Code.WRONG_STATE, detail)
+        voluntary = [operation for operation in operations.live(instance_id) if operation.voluntary]
+        _require_not_draining(change, instance, voluntary)
+        if not instance.is_protected(change.now):
+            instance.protected_since = change.now
+        instance.protected_until, instance.protection_reason = until, request.reason
+        save_instance(change, instance)
+        change.emit("instance.protected", {"until": format_time(until), "reason": request.reason}, instance_id)
+        for operation in voluntary:
             # One that has not reached Ray goes back through the gate, which now refuses it.
-            if operation.voluntary and operation.admitted and not operation.call_sent:
+            if operation.admitted and not operation.call_sent:
                 operation.admitted, operation.state, operation.due_at = False, "pending", change.now
                 operations.touch(operation)
     return present_instance(change, instance)
+
+
+def _require_not_draining(change: Change, instance: InstanceRecord, voluntary: list[OperationRecord]) -> None:
+    for operation in voluntary:
+        if operation.enforces_deadline and operation.call_sent:
+            detail = f"{operation.id} has already asked Ray to drain the node, and Ray cannot undo a drain."
+            raise ServiceError(Code.WRONG_STATE, detail)
+    if is_draining(change, instance):
+        detail = "Ray is already draining the node and cannot undo that, so nothing can keep it."
+        raise ServiceError(Code.WRONG_STATE, detail)
 
 
 def unprotect_instance(change: Change, instance_id: str) -> Instance:
