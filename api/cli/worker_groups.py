@@ -110,7 +110,7 @@ def stop_group(
     token: Token = None,
     as_json: AsJson = False,
 ) -> None:
-    """Shut a worker group down. Its workers end, and its machines stay up for other work."""
+    """Shut a worker group down. Its workers end, and its machines are freed for other work."""
     client = connect(url, cluster, token)
     found = _find_group(client, name, group_id)
     name, latest = found["name"], found

@@ -37,7 +37,7 @@ def read_delivery(view: View, sums: Sums) -> Delivery:
     wanted = as_ray_reports(sums.with_padding - withheld)
     obstacle = _obstacle(view)
     sent = Counter() if obstacle else wanted & _held_by_ray(view)
-    state, detail = obstacle or _progress(wanted, sent)
+    state, detail = obstacle or _progress(wanted, sent, withheld)
     return Delivery(
         state=state,
         detail=detail,
@@ -56,10 +56,12 @@ def _held_by_ray(view: View) -> Counter[Shape]:
     return by_shape(seen.counts) if seen.head == _reporting_head(view) else Counter()
 
 
-def _progress(wanted: Counter[Shape], sent: Counter[Shape]) -> tuple[DeliveryState, str]:
+def _progress(wanted: Counter[Shape], sent: Counter[Shape], withheld: Counter[Shape]) -> tuple[DeliveryState, str]:
     if sent != wanted:
         return "pending", "Ray has not confirmed the latest requests yet. That normally takes a few seconds."
-    return "confirmed", "Ray has confirmed all that there is to send." if wanted else "There is nothing to send."
+    if withheld:
+        return "confirmed", "Ray has confirmed all but what is withheld." if wanted else "All of it is withheld."
+    return "confirmed", "Ray has confirmed every request." if wanted else "There is nothing to send."
 
 
 def _obstacle(view: View) -> tuple[DeliveryState, str] | None:

@@ -84,7 +84,7 @@ def renew_group(change: Change, name: str, group_id: str | None) -> WorkerGroup:
 
 def delete_group(change: Change, name: str, group_id: str | None, patience_seconds: float) -> WorkerGroup:
     group = require_group(change, name, group_id)
-    begin_stop(change, group, f"Shut down by {change.actor or 'a caller'}.", patience_seconds=patience_seconds)
+    begin_stop(change, group, f"Shut down by {change.token_name or 'a caller'}.", patience_seconds=patience_seconds)
     return present_group(change, group)
 
 

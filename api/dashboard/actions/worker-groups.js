@@ -29,5 +29,5 @@ export function shutDown(group) {
 
 function effectOf({ state, num_workers: count }) {
   if (state === "pending") return "It will not start, and the job that is waiting for it gets an error.";
-  return `Its ${plural(count, "worker")} will end, and work that is not saved is lost. The machines stay up for other work.`;
+  return `Its ${plural(count, "worker")} will end, and work that is not saved is lost. Its machines are freed for other work.`;
 }

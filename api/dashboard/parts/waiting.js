@@ -19,7 +19,7 @@ export function waitingPanel({ items, caveat }, aside) {
       "Waiting for a machine",
       aside,
       table("Waiting for a machine", items, keyOf, [
-        ["Bundles", shape],
+        ["Needs", shape],
         ["For", what],
         ["Owner", (wait) => name(wait.owner) ?? h("span.muted", "not known")],
         ["Reason", (wait) => badge(TONES[wait.reason] ?? "amber", words(wait.reason))],

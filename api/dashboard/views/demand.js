@@ -83,7 +83,7 @@ export function render({ query, demand, waiting, page, history, owners }) {
         h("span.muted", "Ray scales up for these through their placement groups"),
         table("Pending worker groups", demand.pending_groups, (group) => group.worker_group, [
           ["Group", (group) => groupLink(group.worker_group)],
-          ["Bundles", shape, "prose"],
+          ["Needs", shape, "prose"],
         ]),
       ),
   ];
@@ -91,6 +91,9 @@ export function render({ query, demand, waiting, page, history, owners }) {
 
 function ownerPanel({ items, total, refusal }) {
   const who = ({ owner, execution_id: id }) => name(owner) ?? [h("span.muted", "Request "), name(id)];
+  // The bars show what is withheld apart, so an owner may be large here and missing there.
+  const withheldOf = ({ withheld }) =>
+    Object.keys(withheld).length > 0 && h("p.muted", `Withheld: ${resources(withheld)}`);
   return panel(
     "Largest owners",
     total > items?.length && h("span.muted", `${items.length} of ${number(total)}`),
@@ -99,7 +102,7 @@ function ownerPanel({ items, total, refusal }) {
       : table("Largest owners", items, (item) => JSON.stringify([item.owner, item.execution_id]), [
           ["Owner", who],
           ["Requests", (item) => number(item.requests), "number"],
-          ["In all", (item) => resources(item.requested), "prose"],
+          ["In all", (item) => [resources(item.requested), withheldOf(item)], "prose"],
         ]),
   );
 }
@@ -122,12 +125,16 @@ function deliveryPanel({ delivery }, names) {
 function withheldPanel({ withheld, withheld_count: count }) {
   return panel(
     "Withheld from Ray",
-    count > withheld.length &&
-      h("span.muted", `The first ${withheld.length} of ${number(count)}. The bars count only these.`),
+    h(
+      "span.muted",
+      count > withheld.length
+        ? `The first ${withheld.length} of ${number(count)}. The bars count only these.`
+        : "Nodekeeper keeps these back, so that the other requests can still get machines",
+    ),
     table("Withheld from Ray", withheld, (item) => `${item.execution_id} ${shape(item)}`, [
       ["Request", (item) => name(item.execution_id) ?? h("span.muted", "padding")],
-      ["Bundles", shape],
-      ["Why", (item) => [h("code", item.code), " ", item.reason], "prose"],
+      ["Asks for", shape],
+      ["Why", (item) => item.reason, "prose"],
     ]),
   );
 }
@@ -142,9 +149,9 @@ function requestTable(requests, demand) {
     ["Request", ({ execution_id: id }) => h("div.chips", name(id), withheld.has(id) && badge("red", "withheld"))],
     ["Owner", (request) => name(request.owner)],
     ["Priority", (request) => number(request.priority), "number"],
-    ["Bundles", bundles],
+    ["Asks for", bundles],
     ["In all", (request) => resources(request.requested)],
-    ["Padded", (request) => (request.pad ? "yes" : "no")],
+    ["Wants spare CPUs", (request) => (request.pad ? "yes" : "no")],
     ["Renewed", (request) => relative(request.updated_at), "number"],
     ["Expires", (request) => relative(request.expires_at), "number"],
   ]);

@@ -1,7 +1,7 @@
 import { shutDown } from "../actions/worker-groups.js";
 import { h } from "../dom/elements.js";
 import { number, own, span } from "../parts/format.js";
-import { badge, groupBadge, instanceLink, name, statusBadge, typeLink } from "../parts/labels.js";
+import { badge, groupBadge, instanceLink, name, statusBadge } from "../parts/labels.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
 import { PAGE_SIZE, pager, table } from "../parts/tables.js";
 import { absolute, relative } from "../parts/times.js";
@@ -64,11 +64,10 @@ function workerTable(workers, group, machines) {
     ["Local rank", (worker) => worker.local_rank, "number"],
     ["Instance", ofMachine(instanceOrNode)],
     ["Status now", ofMachine(({ status }) => status && statusBadge(status))],
-    ["Type", ofMachine((machine) => typeLink(machine.instance_type))],
     ["Machine", ofMachine((machine) => name(machine.cloud_instance_id))],
     ["Address", ofMachine((machine) => name(machine.address))],
-    ["Actor", (worker) => name(worker.actor_name)],
     ...(group.killed_ranks.length || Object.keys(group.hook_errors).length ? [["Shutdown", shutdown]] : []),
+    ["Actor", (worker) => name(worker.actor_name)],
   ]);
 }
 

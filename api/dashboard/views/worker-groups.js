@@ -52,7 +52,7 @@ function groupTable(groups) {
     ["Group", (group) => link(group, name(group.name))],
     ["Owner", (group) => name(group.owner)],
     ["State", (group) => groupBadge(group.state)],
-    ["Workers", workersOf],
+    ["Workers", workersOf, "tight"],
     ["Machines", machinesOf, "tight"],
     ["Why it ended", endingOf, "prose"],
     ["Created", (group) => relative(group.created_at), "number"],

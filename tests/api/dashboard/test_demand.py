@@ -37,3 +37,11 @@ def test_the_largest_owner_is_named_though_none_of_its_requests_is_on_the_first_
     page.reload()
     expect(owners).to_contain_text("too many shapes")
     expect(page.locator(".meter .bar")).to_have_attribute("aria-label", "Not sent to Ray: 70")
+
+
+def test_an_owner_whose_request_is_withheld_is_told_so_beside_its_total(serve, gcs, page, visit):
+    service = serve({"gcs_address": gcs.address, "node_types": {"cpu": {"resources": {"CPU": 8}}}})
+    service.client.put_resource_request("train", [{"CPU": 2}, {"TPU": 4}], owner="nlp", ttl_seconds=600)
+    visit(service, "demand")
+    expect(page.get_by_role("region", name="Largest owners")).to_contain_text("2 CPU, 4 TPUWithheld: 4 TPU")
+    expect(page.get_by_role("region", name="What Ray has been sent")).to_contain_text("all but what is withheld")

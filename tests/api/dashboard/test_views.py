@@ -114,7 +114,7 @@ def test_demand_shows_owners_padding_expiry_and_what_is_withheld(serve, gcs, pag
     expect(page.locator(".meter .bar").first).to_have_attribute("aria-label", "etl: 40, Padding: 8")
     expect(page.locator(".meter .bar").last).to_have_attribute("aria-label", "Withheld: 8")
     expect(rows(page, "Requests").first).to_contain_text("in 12 h")
-    expect(rows(page, "Withheld from Ray")).to_contain_text(re.compile("giant.*fits_no_node_type"))
+    expect(rows(page, "Withheld from Ray")).to_contain_text(re.compile("giant.*No node type"))
 
 
 def test_an_instance_shows_the_time_in_each_status_and_what_holds_it(service, page, visit):
