@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.api.test_examples import IN_PAGE_ORDER, promised_status
+from tests.api.test_examples import IN_PAGE_ORDER
 from tests.rigs.service import token_entry
 
 
@@ -22,7 +22,7 @@ def test_the_api_docs_render_offline_and_their_first_example_succeeds(serve, pag
     assert service.http.get(f"{service.url}/v1/clusters/example").json()["live_instances"] == 3
 
 
-def test_each_example_runs_in_the_order_shown_under_a_token_for_a_pattern(serve, page):
+def test_the_examples_are_shown_in_the_tested_order_and_can_be_aimed_within_a_tokens_pattern(serve, page):
     token = {**token_entry("secret", "admin", ["prod"]), "cluster_patterns": ["team-a-*"]}
     service = serve({}, config={"cluster_patterns": {"team-a-*": {}}, "tokens": [token]})
     open_docs(page, service)
@@ -38,12 +38,10 @@ def test_each_example_runs_in_the_order_shown_under_a_token_for_a_pattern(serve,
     expect(blocks.locator(".opblock-summary-description")).to_have_text(
         [entry[2]["summary"] for entry in IN_PAGE_ORDER]
     )
-    for block, (path, _, operation) in zip(blocks.all(), IN_PAGE_ORDER, strict=True):
-        if "rather than on this page" in operation.get("description", ""):
-            continue
-        # Swagger draws slowly, and a real click would wait each time for the page to stand still.
-        block.locator(".opblock-summary-control").dispatch_event("click")
-        block.locator("button.execute").dispatch_event("click")
-        status = block.locator(".live-responses-table tbody .response-col_status")
-        expect(status, path).to_have_text(str(promised_status(operation)))
-        block.locator(".opblock-summary-control").dispatch_event("click")
+    # Swagger takes seconds to draw each, so those in between are left to tests/api/test_examples.py.
+    for block, status in ((blocks.first, "200"), (blocks.last, "204")):
+        block.locator(".opblock-summary-control").click()
+        expect(block.get_by_placeholder("cluster")).to_have_value("team-a-example")
+        expect(block.locator(".responses-table .microlight").first).to_be_visible()
+        block.locator("button.execute").click()
+        expect(block.locator(".live-responses-table tbody .response-col_status")).to_have_text(status)
