@@ -28,7 +28,10 @@ _NOTES = {
     "forget_host_key": "This example answers 404, as Nodekeeper has never reached the made-up machine over SSH.",
     "put_worker_group": "In the examples the group fails at once, as the made-up cluster has no Ray.",
     "renew_worker_group": "This example answers 409, as a group cannot run in the made-up cluster.",
-    "delete_cluster": "Try this example last: the name cannot be used for the examples again.",
+    "delete_cluster": (
+        "For this example, set `force` to `true`, as the made-up instances are still live. "
+        "Try it last: the name cannot be used for the examples again."
+    ),
 }
 # The first operation is an install, which would only fail again. The second is the drain that was just cancelled.
 _PARAMETERS = {("retry_operation", "operation_id"): "op-2"}

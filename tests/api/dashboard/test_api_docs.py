@@ -43,5 +43,7 @@ def test_the_examples_are_shown_in_the_tested_order_and_can_be_aimed_within_a_to
         block.locator(".opblock-summary-control").click()
         expect(block.get_by_placeholder("cluster")).to_have_value("team-a-example")
         expect(block.locator(".responses-table .microlight").first).to_be_visible()
+        for force in block.locator("[data-param-name=force] select:not(.examples-select-element)").all():
+            force.select_option("true")
         block.locator("button.execute").click()
         expect(block.locator(".live-responses-table tbody .response-col_status")).to_have_text(status)
