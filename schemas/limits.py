@@ -1,4 +1,4 @@
-"""Every limit on what a caller may send. docs/api.md lists them for users."""
+"""Every limit on what a caller may send. docs/reference/api.md lists them for users."""
 
 BODY_BYTES = 16 * 1024 * 1024
 JSON_DEPTH = 32

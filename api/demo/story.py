@@ -69,7 +69,7 @@ def run_demo(once: bool, port: int | None) -> int:
             if not once:
                 say()
                 say(f"The dashboard is at {story.client.url}/")
-                say("Try `nodekeeper request CPU=2 --wait` or `nodekeeper status`. Ctrl-C ends everything.")
+                say("The cluster stays up for you to try; docs/tutorial.md goes on from here. Ctrl-C ends everything.")
                 signal.pause()
         except (_NotSeen, RuntimeError) as error:
             for line in f"error: {error}".splitlines():
@@ -139,6 +139,8 @@ class _Story:
 
     def _replace(self, node: types.Instance) -> types.Instance:
         machine, deadline = node["cloud_instance_id"] or "", time.time() + _WARNING_SECONDS
+        # A cloud takes spot machines back when it has run out of them.
+        (self._ray.folder / f"{node['instance_type']}.sold-out").touch()
         self.client.send_interruption({"cloud_instance_id": machine, "kind": "preemption", "deadline": deadline})
         self._say(f"A spot warning comes: the cloud takes {machine} in {_WARNING_SECONDS} s.")
         stand_in = self._decision("replacement")["node_type"]

@@ -1,1 +1,1 @@
-"""What a job gets on spot traces, with and without steering. docs/steering.md describes the method."""
+"""What a job gets on spot traces, with and without steering. docs/replay.md describes the method."""

@@ -1,4 +1,4 @@
-# PostgreSQL and two replicas on one host. See docs/deployment.md.
+# PostgreSQL and two replicas on one host. See docs/how-to/deployment.md.
 name: nodekeeper
 
 x-replica: &replica

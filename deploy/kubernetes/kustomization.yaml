@@ -1,4 +1,4 @@
-# Needs PostgreSQL and two Secrets. See docs/deployment.md.
+# Needs PostgreSQL and two Secrets. See docs/how-to/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: nodekeeper

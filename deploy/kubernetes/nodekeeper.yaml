@@ -1,4 +1,4 @@
-# docs/configuration.md has every key. ../secrets is the Secret nodekeeper-files.
+# docs/reference/configuration.md has every key. ../secrets is the Secret nodekeeper-files.
 
 # The Secret nodekeeper holds the admin token. Add narrower ones from `nodekeeper token` here.
 tokens: []

@@ -1,4 +1,4 @@
-# Scrapes the two replicas of deploy/compose from their host. See docs/monitoring.md.
+# Scrapes the two replicas of deploy/compose from their host. See docs/how-to/monitoring.md.
 global:
   scrape_interval: 30s
   evaluation_interval: 30s

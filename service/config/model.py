@@ -1,4 +1,4 @@
-"""The keys of the config file, with their defaults. docs/configuration.md explains each."""
+"""The keys of the config file, with their defaults. docs/reference/configuration.md explains each."""
 
 import fnmatch
 import ipaddress

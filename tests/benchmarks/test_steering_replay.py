@@ -12,7 +12,7 @@ from benchmarks.steering import autoscalers, scenarios
 from benchmarks.steering.policies import POLICIES
 from benchmarks.steering.requests import rays
 from benchmarks.steering.world import World
-from tests.rigs.manual import ROOT
+from tests.rigs.pages import ROOT
 
 
 def runs(rng, ticks):

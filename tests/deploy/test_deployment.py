@@ -103,7 +103,7 @@ def test_the_kubernetes_config_loads_where_the_pod_mounts_it_and_its_secrets(tmp
         folder.mkdir(parents=True)
     for name in KUSTOMIZATION["configMapGenerator"][0]["files"]:
         shutil.copy(DEPLOY / "kubernetes" / name, mounts["config"])
-    for name in re.findall(r"--from-file=([\w-]+)=", (ROOT / "docs/deployment.md").read_text()):
+    for name in re.findall(r"--from-file=([\w-]+)=", (ROOT / "docs/how-to/deployment.md").read_text()):
         (mounts["secrets"] / name).write_text(f"the {name}")
     [path] = [variable["value"] for variable in CONTAINER["env"] if variable["name"] == "NODEKEEPER_CONFIG"]
     config = load_config(tmp_path / path[1:])

@@ -102,5 +102,7 @@ def test_a_scrape_needs_a_token_and_shows_only_its_clusters(serve):
 
 
 def test_the_manual_lists_every_alert_with_its_severity_and_delay():
-    rows = re.findall(r"^\| `(Nodekeeper\w+)` \| (\w+) \| (\w+) \|", (ROOT / "docs/monitoring.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `(Nodekeeper\w+)` \| (\w+) \| (\w+) \|", (ROOT / "docs/reference/metrics.md").read_text(), re.M
+    )
     assert rows == [(name, rule["labels"]["severity"], rule.get("for", "0")) for name, rule in ALERTS.items()]

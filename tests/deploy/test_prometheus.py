@@ -253,7 +253,7 @@ def test_the_metrics_of_a_busy_service_are_valid(site, promtool):
 
 
 def test_the_manual_lists_every_metric_with_its_type_and_labels(site):
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     rows = re.findall(r"^\| `((?:nodekeeper|process)_\w+)` \| (\w+) \|([^|]*)\|", manual, re.M)
     assert {name.removesuffix("_total"): (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows} == {
         family.name: (family.type, set(family.samples[0].labels) - {"cluster", "le"})

@@ -1,11 +1,9 @@
-"""Attach a `ray up` cluster by running the manual's code blocks: those of docs/ray-up.md, or of docs/direct.md."""
+"""Attach a `ray up` cluster by running the manual's code blocks, for the agent or for direct mode."""
 
 import os
 import re
 import signal
-import textwrap
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import yaml
@@ -15,14 +13,8 @@ from schemas.fields import format_time
 from tests.rigs import metadata
 from tests.rigs.ec2 import GATEWAY, PREFIX
 from tests.rigs.hosts import answering_only
+from tests.rigs.pages import ROOT, code_blocks
 from tests.rigs.waiting import eventually
-
-ROOT = Path(__file__).parents[2]
-
-
-def code_blocks(page, heading):
-    section = (ROOT / "docs" / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return [textwrap.dedent(block) for block in re.findall(r"(?ms)^ *```\w+\n(.*?)^ *```", section)]
 
 
 class Attachment:
@@ -98,7 +90,7 @@ class ByAgent(Attachment):
             block.replace("10.0.0.2", self._ADDRESS)
             .replace("nodekeeper serve", f"{self.as_the_service} nodekeeper serve")
             .replace("nodekeeper attach", f"nodekeeper attach --metadata-url {metadata.URL}")
-            for block in code_blocks("ray-up.md", heading)
+            for block in code_blocks("docs/how-to/ray-up.md", heading)
         ]
 
     def warn(self, machine, deadline):
@@ -128,7 +120,7 @@ class Direct(Attachment):
         self.wait_until_in_charge()
 
     def _blocks(self, heading):
-        blocks = code_blocks("direct.md", heading)
+        blocks = code_blocks("docs/how-to/direct.md", heading)
         return [block.replace("10.0.0.2", GATEWAY).replace("/path/to/nodekeeper", str(ROOT)) for block in blocks]
 
     def _edit_file(self, additions):

@@ -1,4 +1,4 @@
-# docs/configuration.md has every key. After a change, send both replicas SIGHUP; see docs/deployment.md.
+# docs/reference/configuration.md has every key. After a change, send both replicas SIGHUP; see docs/how-to/deployment.md.
 
 # ADMIN_TOKEN in .env is the admin token. Add narrower ones from `nodekeeper token` here.
 tokens: []

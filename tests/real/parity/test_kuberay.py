@@ -1,4 +1,4 @@
-"""The manifests of docs/direct.md, docs/kuberay.md and deploy/kubernetes, on a real Kubernetes API server."""
+"""The manifests of the manual and of deploy/kubernetes, on a real Kubernetes API server."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ import yaml
 
 from tests.real.parity.scenarios import soon
 from tests.rigs.kuberay import NAME, NAMESPACE, KubeRay, worker_group
-from tests.rigs.manual import ROOT, code_blocks
+from tests.rigs.pages import ROOT, code_blocks
 from tests.rigs.ray_cluster import RayCluster
 from tests.rigs.service import ProcessService, token_entry
 
@@ -27,7 +27,7 @@ run_kuberay_autoscaler(*sys.argv[1:])
 
 @pytest.fixture(scope="module")
 def system(kubernetes):
-    manifest = yaml.safe_load(code_blocks("direct.md", "KubeRay")[1])
+    manifest = yaml.safe_load(code_blocks("docs/how-to/direct.md", "KubeRay")[1])
     manifest["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 5
     groups = [worker_group(name, {name: 1}) for name in ("eks", "aks", "full")]
     for name, market in (("spot", "spot"), ("steady", "on-demand")):
@@ -132,7 +132,7 @@ def test_under_kuberays_own_permissions_a_notice_finds_an_aks_pod_and_says_why_n
 
 
 def test_with_the_manuals_role_a_notice_finds_an_eks_pod(kubernetes, system, run_autoscaler):
-    kubernetes.kubectl("apply", "--filename=-", text=code_blocks("kuberay.md", "Notices")[0])
+    kubernetes.kubectl("apply", "--filename=-", text=code_blocks("docs/how-to/kuberay.md", "Notices")[0])
     client = run_autoscaler()
     with client.reserve([{"eks": 1}]):
         pod = running(system, client, "eks")

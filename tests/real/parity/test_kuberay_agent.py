@@ -1,4 +1,4 @@
-"""One RayJob, attached as docs/kuberay.md says, and run twice at once under one token."""
+"""One RayJob, attached as docs/how-to/kuberay.md says, and run twice at once under one token."""
 
 import os
 import secrets
@@ -18,7 +18,7 @@ from tests.real.parity.scenarios import soon
 from tests.rigs import metadata
 from tests.rigs.hosts import bare_python
 from tests.rigs.kuberay import NAMESPACE, KubeRay, worker_group
-from tests.rigs.manual import code_blocks
+from tests.rigs.pages import code_blocks
 from tests.rigs.ports import free_port
 from tests.rigs.ray_cluster import RayCluster
 from tests.rigs.service import ProcessService, token_entry
@@ -65,7 +65,7 @@ def cloud(stack, tmp_path):
 @pytest.fixture
 def service(stack, kubernetes, cloud, tmp_path):
     """Leaves the attached manifest in rayjob.yaml, and the heads' token in head.token."""
-    make_token, patterns, attach = code_blocks("kuberay.md", "Set it up")
+    make_token, patterns, attach = code_blocks("docs/how-to/kuberay.md", "Set it up")
     (tmp_path / "rayjob.yaml").write_text(yaml.safe_dump(_RAY_JOB))
 
     def shell(block):

@@ -164,7 +164,7 @@ def test_paths_are_relative_to_the_file_and_an_empty_file_is_the_defaults(tmp_pa
 
 
 def test_every_key_is_in_the_manual():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
+    manual = (ROOT / "docs/reference/configuration.md").read_text()
     sections = [value for value in vars(model).values() if isinstance(value, type) and issubclass(value, model.Section)]
     assert [
         key for section in sections for key in section.model_fields if not re.search(rf"[`.]{key}[`.]", manual)

@@ -1,0 +1,76 @@
+"""What can be checked of the manual without running it. tests/real/ray/test_manual.py runs its commands."""
+
+import re
+
+import pytest
+import typer
+
+from api.cli.main import app
+from tests.rigs.pages import ROOT, code_blocks
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)$", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for target in re.findall(r"\]\(([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) <= {target for target, _ in links(PAGES[0])}
+
+
+def test_the_code_names_only_pages_that_exist():
+    folders = ("api", "benchmarks", "client", "deploy", "schemas", "scripts", "service", "tests")
+    files = [
+        file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".yaml", ".yml")
+    ]
+    named = {name for file in files for name in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_routes_are_written_in_full():
+    assert [page.name for page in PAGES if re.search(r"(GET|PUT|POST|DELETE) ~|`~`", page.read_text())] == []
+
+
+def test_every_command_is_in_the_reference_and_every_flag_that_is_shown_exists():
+    commands = typer.main.get_command(app).commands
+    reference = (ROOT / "docs/reference/cli.md").read_text()
+    assert [name for name in commands if not re.search(rf"`{name}[` ]", reference)] == []
+    for page in PAGES:
+        text = page.read_text().replace("\\\n", " ")
+        for name, rest in re.findall(r"(?m)(?:^ *|`|\$ |bin/)nodekeeper ([a-z-]+)([^`\n#|>]*)", text):
+            family = [commands[name], *getattr(commands[name], "commands", {}).values()]
+            flags = {flag for command in family for item in command.params for flag in item.opts + item.secondary_opts}
+            assert set(re.findall(r"(?<= )--?[a-z][\w-]*", rest)) <= flags | {"--help"}, f"{page.name}: {name}{rest}"
+
+
+def test_the_readme_attaches_with_the_commands_that_are_run_under_ray_up():
+    shown = "".join(code_blocks("README.md", "Attach your cluster")).splitlines()
+    run = "".join(code_blocks("docs/how-to/ray-up.md", "Set it up")).splitlines()
+    assert len(shown) > 5 and shown == run[: len(shown)]
+
+
+@pytest.mark.parametrize("target", re.findall(r"(?m)^make \S+", code_blocks("README.md", "Test it")[0]))
+def test_ci_runs_the_readmes_tests(target):
+    assert f" {target} ARGS=--no-skips" in (ROOT / ".ci/run").read_text()
