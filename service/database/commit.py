@@ -31,6 +31,9 @@ from service.errors import DatabaseUnavailable, cluster_removed, unknown_cluster
 _GROUP_SECONDS = 0.02
 # After this long a large write goes ahead, so that a storm of notices cannot starve it.
 _GIVE_WAY_SECONDS = 3
+# Even then it is undone once it has held up another cluster's preemption for this long, and in the end it is refused.
+_HOLD_UP_SECONDS = 0.3
+_REFUSE_SECONDS = 20
 # A write that has run this long is large.
 _LARGE_SECONDS = 0.05
 _EVENTS_AT_ONCE = 4_096
@@ -41,6 +44,13 @@ _counter_values = attrgetter(*(field.name for field in fields(Counters)))
 
 class GaveWay(Exception):
     """The write was undone for one that cannot wait, and is still to be done."""
+
+
+class CrowdedOut(GaveWay):
+    """The write was undone once too often, and is not to be tried again."""
+
+    def __init__(self, write: Write) -> None:
+        self.write = write
 
 
 class _OneFailed(Exception):
@@ -218,9 +228,9 @@ class Committer:
             kept_waiting = self.lane.unable_to_pass(write)
         else:
             kept_waiting = bool(self.lane.waiting("preemption"))
-        if kept_waiting and patient:
+        if kept_waiting and (patient or self.lane.longest_wait_of_others(write) > _HOLD_UP_SECONDS):
             write.gave_way_at = write.gave_way_at or now
-            raise GaveWay
+            raise CrowdedOut(write) if now - write.gave_way_at > _REFUSE_SECONDS else GaveWay
 
     def _pause(self, large: Write, lender: Lender) -> None:
         for priority in get_args(Priority):

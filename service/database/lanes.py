@@ -1,8 +1,9 @@
 """Writes that wait to be committed, and which of them a large write must make way for."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from service.database.change import Change
@@ -24,6 +25,7 @@ class Write:
     actor: str | None
     priority: Priority
     reach: Reach
+    queued_at: float = field(default_factory=time.monotonic)
     result: Any = None
     error: Exception | None = None
     # When it was first undone for a preemption.
@@ -65,6 +67,11 @@ class Lane:
     def unable_to_pass(self, large: Write) -> bool:
         """Whether a preemption waits that a pause does not help."""
         return any(write.large or write.cluster == large.cluster for write in self.waiting("preemption"))
+
+    def longest_wait_of_others(self, large: Write) -> float:
+        """How long a preemption in another cluster has waited. Only on SQLite do clusters share a lane."""
+        now = time.monotonic()
+        return max((now - w.queued_at for w in self.waiting("preemption") if w.cluster != large.cluster), default=0)
 
     def settle(self, writes: Iterable[Write], wakes: Wakes) -> None:
         for write in writes:

@@ -13,7 +13,7 @@ from schemas.errors import Code
 from service.config.model import Config
 from service.database.batches import Batch
 from service.database.change import Change, View, read_counters
-from service.database.commit import Committer, GaveWay
+from service.database.commit import Committer, CrowdedOut, GaveWay
 from service.database.engine import POOL_SIZE, Database
 from service.database.haste import Haste
 from service.database.lanes import GROUP_SIZE, Lane, Reach, Write
@@ -31,6 +31,7 @@ _READERS = 4
 _STATEMENT_SECONDS = 0.0004
 _QUEUE_LIMIT = 10_000
 _BATCH_SIZE = 1_000
+_CROWDED_OUT = "This write is too large to fit between other clusters' spot warnings on SQLite; send it again later."
 
 
 class Store:
@@ -138,10 +139,13 @@ class Store:
         committer = Committer(self.database, lane, self.settings, self.clock, self.timers)
         try:
             taken, wakes = await self._writers.call(partial(committer.commit, writes))
-        except GaveWay:
+        except GaveWay as undone:
             for write in writes:
                 write.error = None
-            return
+            if not isinstance(undone, CrowdedOut):
+                return
+            undone.write.error = ServiceError(Code.BUSY, _CROWDED_OUT)
+            taken, wakes = [undone.write], []
         except Exception as error:
             taken, wakes = [write for write in writes if not write.passed], []
             for write in taken:

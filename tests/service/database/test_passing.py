@@ -13,6 +13,7 @@ from service.config.model import Config
 from service.database import commit
 from service.database.engine import Database
 from service.database.store import Store
+from service.errors import ServiceError
 from service.events.queries import events_after
 from service.updates.instances import apply_snapshot
 from tests.rigs.updates import allocated
@@ -87,14 +88,32 @@ def test_what_has_passed_stays_and_is_not_repeated_when_the_large_write_fails(sq
     )
 
 
-def test_a_write_that_has_stored_something_is_undone_rather_than_committed_in_part(sqlite_url):
-    def storing(change):
-        assert not Totals.load(change).resources
-        Totals(resources={"CPU": 1}).save(change)
-        pausing(change)
+def storing(change):
+    assert not Totals.load(change).resources
+    Totals(resources={"CPU": 1}).save(change)
+    pausing(change)
 
+
+def test_a_write_that_has_stored_something_is_undone_rather_than_committed_in_part(sqlite_url):
     ran = ["large begins", "preemption", "large begins", "large ends"]
     assert beside(sqlite_url, storing, ("other", "preemption", note)) == (ran, [], [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("cluster", "hold_up", "refuse", "expected"),
+    [
+        ("other", 60, 60, (["large begins", "large ends", "preemption"], [], [1, 1])),
+        ("other", 0, 60, (["large begins", "preemption", "large begins", "large ends"], [], [1, 1])),
+        ("other", 0, -1, (["large begins", "preemption"], [ServiceError], [0, 1])),
+        ("large", 0, -1, (["large begins", "large ends", "preemption"], [], [2, 0])),
+    ],
+)
+def test_a_write_that_has_given_way_enough_holds_up_another_clusters_warning_only_briefly(
+    sqlite_url, monkeypatch, cluster, hold_up, refuse, expected
+):
+    for name, seconds in {"_GIVE_WAY_SECONDS": 0, "_HOLD_UP_SECONDS": hold_up, "_REFUSE_SECONDS": refuse}.items():
+        monkeypatch.setattr(commit, name, seconds)
+    assert beside(sqlite_url, storing, (cluster, "preemption", note)) == expected
 
 
 def test_one_large_write_does_not_pass_another(sqlite_url):
