@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import psycopg
 import structlog
@@ -164,11 +164,13 @@ class Database:
         session = session_of(connection)
         # A standby would answer with old news. A copy may be taken from one all the same.
         if session.on_standby and (write or pace != "long"):
-            connection.invalidate()
-            raise psycopg.errors.ReadOnlySqlTransaction("the server is read-only")
+            _leave_standby(connection)
         # Nothing has been done yet, so another connection can be tried soon.
         session.patience_seconds = CALL_SECONDS["brief"]
-        self._time(connection, session.beginning(write, pace))
+        try:
+            self._time(connection, session.beginning(write, pace))
+        except psycopg.errors.FeatureNotSupported:
+            _leave_standby(connection)
         session.patience_seconds = CALL_SECONDS[pace]
 
     def _time(self, connection: Connection, begin: str) -> None:
@@ -180,6 +182,11 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
         self._write_engine.dispose()
+
+
+def _leave_standby(connection: Connection) -> NoReturn:
+    connection.invalidate()
+    raise psycopg.errors.ReadOnlySqlTransaction("the server is read-only")
 
 
 def _set_pragmas(connection: Any, _record: object) -> None:

@@ -81,6 +81,9 @@ class Session(psycopg.Connection[Any]):
     def beginning(self, write: bool, pace: Pace) -> str:
         """The statements that begin a transaction."""
         begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if write else "REPEATABLE READ READ ONLY")
+        if self.pooled and not write and pace != "long":
+            # This transaction may get a standby, which refuses the first of these.
+            begin += "; SET TRANSACTION READ WRITE; SET TRANSACTION READ ONLY"
         if pace == "long" or self.pooled:
             return f"{begin}; {_settings('LOCAL', _LONG if pace == 'long' else _USUAL)}"
         if time.monotonic() > self._plans_until:

@@ -262,6 +262,8 @@ def read_only(site, choices):
             site.postgres.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {_ours(site)}")
             site.require_unready(*site.replicas)
             site.hold(1)
+            if any(replica.http.get(f"{replica.url}/v1/clusters/direct").is_success for replica in site.replicas):
+                raise Violation("old news from a standby")
             site.database_host.redirect(DATABASE_PORT, site.postgres.port)
         yield
         site.require_ready(*site.replicas)

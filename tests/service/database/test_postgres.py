@@ -12,7 +12,8 @@ from service.database import postgres as sessions
 from service.database.engine import Database
 from service.database.migration import migrate
 from service.database.statements import run_sql
-from tests.rigs.postgres import Pooler, find_pooler
+from service.errors import DatabaseUnavailable
+from tests.rigs.postgres import Pooler, Postgres, find_pooler
 from tests.rigs.relay import Relay
 from tests.rigs.service import QUICK_COMMAND, ProcessService, ThreadService
 from tests.rigs.updates import allocated, installing, launch_failed
@@ -154,6 +155,20 @@ def test_behind_pgbouncer_work_is_done_and_no_setting_is_left_on_its_connections
             eventually(lambda: peer.execute("NOTIFY nodekeeper, 'peer demand prod'") and woken.is_set())
         else:
             assert ("nodekeeper",) not in peer.execute("SELECT pg_listening_channels()").fetchall()
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_standby_gives_no_old_news_but_can_be_copied(postgres, postgres_url, pooled, request):
+    if not find_pooler():
+        pytest.skip("pgbouncer is not installed (apt-get install pgbouncer)")
+    request.addfinalizer((standby := Postgres(standby_of=postgres)).close)
+    request.addfinalizer((pooler := Pooler(address := f"127.0.0.1:{standby.port}")).close)
+    url = f"postgresql://test@{pooler.address if pooled else address}/{postgres_url.rpartition('/')[2]}"
+    with closing(Database(url)) as database:
+        with pytest.raises(DatabaseUnavailable), database.transaction(write=False):
+            pass
+        with database.transaction(write=False, pace="long") as db:
+            assert run_sql(db, "SELECT pg_is_in_recovery()") == [(True,)]
 
 
 def test_an_owner_with_no_other_rights_can_do_it_all(postgres, tmp_path, request):
