@@ -93,6 +93,8 @@ class Runtime:
         if self._with_workers and watched:
             await asyncio.to_thread(protos)
         before, store.settings = store.settings, settings
+        if settings is not before:
+            self._referrals.note_reload(store.clock())
         try:
             stored = await store.cluster_names()
             repriced = await store.read_each(stored, changed_prices)

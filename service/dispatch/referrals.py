@@ -30,6 +30,11 @@ class Referrals:
         """`only_peers_reach` says of a cluster that another replica can call its GCS, and this one cannot."""
         self._only_peers_reach, self._stand_back_seconds = only_peers_reach, stand_back_seconds
         self._standing_back: dict[tuple[str, Lane], float] = {}
+        self._reloaded_at = 0.0
+
+    def note_reload(self, now: float) -> None:
+        """Work under way keeps the old config, and peers have not heard of the new one, so it gets another try."""
+        self._reloaded_at = now
 
     def leaves(self, cluster: str, lane: Lane) -> bool:
         if time.monotonic() < self._standing_back.get((cluster, lane), 0):
@@ -42,10 +47,15 @@ class Referrals:
         if not isinstance(failure, Failed) or failure.code not in _OF_THE_CONFIG or Capabilities(change).by_agent:
             return None
         refused_only_us = failure.code == "gcs_unauthenticated" and self._only_peers_reach(change.cluster)
-        if not (refused_only_us or workers_differ_on(change.db, change.now, change.cluster)):
+        peers_may = refused_only_us or workers_differ_on(change.db, change.now, change.cluster)
+        if not (peers_may or change.now - self._reloaded_at < _REFERRAL_SECONDS):
             return None
         for operation in load_operations(change, [ticket.operation_id]):
-            if change.now - (since := operation.referred_at or change.now) < _REFERRAL_SECONDS:
+            since = operation.referred_at or change.now
+            if change.now - since < _REFERRAL_SECONDS and (
+                peers_may or (operation.referred_at or 0) < self._reloaded_at
+            ):
                 self._standing_back[change.cluster, operation.lane] = time.monotonic() + self._stand_back_seconds
-                return Wait(0, f"One replica has left it to the others. {failure.message}"), since
+                why = "One replica has left it to the others" if peers_may else "The config has just been reloaded"
+                return Wait(0, f"{why}. {failure.message}"), since
         return None

@@ -1,5 +1,7 @@
 """Replicas that differ, as in a rollout."""
 
+import asyncio
+import threading
 import time
 
 import pytest
@@ -69,6 +71,26 @@ def test_an_install_goes_to_the_replica_with_commands_and_fails_in_the_end_if_no
             service.advance(16)
         beat(new, old)
     assert old.reaches(hopeless, "failed")["error"]["code"] == "not_configured"
+
+
+def test_work_that_failed_for_a_config_that_is_gone_by_now_is_tried_with_the_new_one(serve, monkeypatch):
+    service, failed, reloaded = serve({}), threading.Event(), threading.Event()
+    finish = service.runtime.desk.finish
+
+    async def after_the_reload(*arguments):
+        failed.set()
+        await asyncio.to_thread(reloaded.wait, 20)
+        return await finish(*arguments)
+
+    monkeypatch.setattr(service.runtime.desk, "finish", after_the_reload)
+    (install,) = service.send(installing("a"))
+    assert failed.wait(20)
+    service.reload({"clusters": {"prod": {"runner": "local", "node_types": {"gpu": {"commands": ["true"]}}}}})
+    reloaded.set()
+    service.reaches(install, "succeeded")
+    assert (
+        service.reaches(*service.send(installing("b", node_type="cpu")), "failed")["error"]["code"] == "not_configured"
+    )
 
 
 def test_a_cluster_that_only_a_peer_knows_gets_503_and_its_notices_are_not_ignored(serve):
