@@ -71,6 +71,8 @@ def report(site, rounds):
     print(f"\nfaults: {dict(sorted(Counter(name for names in rounds for name in names).items()))}")
     for name, storm in site.storms.items():
         waits = [site.notices[name].wait_of(notice) for notice in site.notices[name].sent if notice.reached_at]
+        if len(waits) < 2:
+            continue
         cuts = statistics.quantiles(waits, n=100, method="inclusive")
         print(
             f"{name}: {len(storm.versions):,} batches, {len(storm.seen):,} events, {len(waits):,} notices, which took "
@@ -82,8 +84,10 @@ def test_every_notice_gets_through_and_nothing_is_lost_or_repeated(tmp_path, lon
     choices = random.Random(request.config.getoption("--seed"))
     rounds = draw(request.config.getoption("--faults"), choices) if long else _SHORT
     with open_site(tmp_path, quick=not long) as site:
-        weather(site, rounds, choices)
-        report(site, rounds)
+        try:
+            weather(site, rounds, choices)
+        finally:
+            report(site, rounds)
 
 
 def test_the_proof_fails_with_a_fix_taken_out(tmp_path, long, fix):

@@ -182,11 +182,13 @@ class Site:
             raise Violation("ready though it cannot write")
 
     def finish(self):
+        found = []
         for name in CLUSTERS:
             self.notices[name].settle()
             self.storms[name].settle()
-            for violation in self.storms[name].violations():
-                raise Violation(f"{violation} ({name})")
+            found += [f"{violation} ({name})" for violation in self.storms[name].violations()]
+        if found:
+            raise Violation("; ".join(found))
         self.expect(self._all_delivered, 120, "webhook missed events")
         self.check()
         for replica in self.replicas:
