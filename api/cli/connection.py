@@ -60,11 +60,17 @@ def find_instance(client: Client, name: str, *, to_act: bool = False) -> str:
         fits = f"fits {len(found):,} machines" if len(found) > 1 else "may not mean this machine"
         raise NodekeeperError("ambiguous", f"{text!r} {fits}; give more of it, or the instance id.")
     instance_id = found[0]["instance_id"]
-    if found[0]["superseded_by"] and (lineage := client.get_instance(instance_id, whole_history=False)["lineage"]):
-        instance_id = lineage["instance_ids"][-1]
+    if found[0]["superseded_by"]:
+        instance_id = records_of_machine(client, instance_id)[-1]
     if to_act:
         progress(f"{text!r} is the instance {instance_id}.")
     return instance_id
+
+
+def records_of_machine(client: Client, instance_id: str) -> list[str]:
+    """A restart of the autoscaler gives a machine another instance id. Oldest first."""
+    lineage = client.get_instance(instance_id, whole_history=False)["lineage"]
+    return lineage["instance_ids"] if lineage else [instance_id]
 
 
 def _summary(instance: types.Instance) -> str:

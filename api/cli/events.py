@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from api.cli.connection import ClusterName, Token, Url, connect, find_instance
+from api.cli.connection import ClusterName, Token, Url, connect, find_instance, records_of_machine
 from api.cli.moments import WHEN, moment
 from api.cli.output import epoch, progress, say, span
 from nodekeeper import ApiError, NodekeeperError, Unreachable, types
@@ -39,9 +39,9 @@ def events(
 ) -> None:
     """What has happened and when, in the order that it was reported."""
     client = connect(url, cluster, token)
-    instance_id = find_instance(client, instance) if instance else None
+    records = records_of_machine(client, find_instance(client, instance)) if instance else None
     poll = partial(
-        client.poll_events, type=patterns, instance_id=instance_id, status=status, start=moment(start), end=moment(end)
+        client.poll_events, type=patterns, instance_id=records, status=status, start=moment(start), end=moment(end)
     )
     cursor, back = _starting_point(client.get_cluster()["event_cursor"], after, tail, whole=start is not None)
     away = shown = False

@@ -95,7 +95,7 @@ def describe(
     ]
     table(("KIND", "SINCE", "UNTIL", "WHAT"), rows, holds["summary"], "Holds")
     _show_timeline(detail, now)
-    return show_operations(operations, "None.", "Operations")
+    return show_operations(operations, now, "None.", "Operations")
 
 
 def _show_timeline(detail: types.InstanceDetail, now: str) -> None:

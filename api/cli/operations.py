@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from api.cli.connection import AsJson, ClusterName, Token, Url, connect, find_instance
+from api.cli.connection import AsJson, ClusterName, Token, Url, connect, find_instance, records_of_machine
 from api.cli.output import (
     fail,
     progress,
@@ -23,14 +23,14 @@ app = typer.Typer()
 _LIVE = ("pending", "running")
 
 
-def show_operations(operations: list[types.Operation], empty: str, title: str = "") -> None:
+def show_operations(operations: list[types.Operation], now: str, empty: str, title: str = "") -> None:
     rows = [
         (
             item["id"],
             item["kind"],
             item["phase"],
             item["instance_id"] or item["worker_group"],
-            relative(item["created_at"]),
+            relative(item["created_at"], now),
             item["attempt_count"],
             _retries(item) + (_note(item) or item["reason"]),
         )
@@ -69,14 +69,14 @@ def operations(
 ) -> None:
     """List installs, drains, stops and the work on groups, newest first."""
     states = [one for word in state or () for one in (_LIVE if word.strip().lower() == "live" else [word])]
-    listed = connect(url, cluster, token).list_operations(
-        search=search, state=states, kind=kind, origin=origin, order="newest"
-    )
+    client = connect(url, cluster, token)
+    listed = client.list_operations(search=search, state=states, kind=kind, origin=origin, order="newest")
     found = list(islice(listed, limit))
     if as_json:
         show_json(found)
     else:
-        show_operations(found, "No operation matches." if search or state or kind or origin else "No operations yet.")
+        nothing = "No operation matches." if search or state or kind or origin else "No operations yet."
+        show_operations(found, client.get_cluster()["time"], nothing)
     if next(listed, None):
         progress(f"These are the newest {limit:,}; --limit lists more.")
 
@@ -115,6 +115,7 @@ def _operation_meant(client: Client, name: str) -> str:
     if not (word := name.strip().lower()) or (word.startswith("op-") and word[3:].isdecimal()):
         return word or fail("name an instance or an operation", 2)
     instance_id = find_instance(client, name)
-    for operation in client.list_operations(instance_id=instance_id, kind="install", order="newest"):
+    records = records_of_machine(client, instance_id)
+    for operation in client.list_operations(instance_id=records, kind="install", order="newest"):
         return operation["id"]
     raise NodekeeperError("not_found", f"Nodekeeper has run no install for {instance_id!r}.")

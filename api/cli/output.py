@@ -1,7 +1,6 @@
 """Tables for people and JSON for scripts. Users' text never reaches the terminal as control codes."""
 
 import json
-import re
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +10,6 @@ from typing import Any, NoReturn
 from nodekeeper import types
 from nodekeeper.base.spans import describe_span
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
 
 def safe(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
@@ -20,12 +17,6 @@ def safe(text: object) -> str:
 
 def say(text: str = "") -> None:
     print(safe(text), flush=True)
-
-
-def say_output(output: str) -> None:
-    """A command's output, less its colours."""
-    for line in re.split(r"\r\n|[\r\n]", _COLOUR.sub("", output).rstrip("\r\n")):
-        say(line.expandtabs())
 
 
 def progress(text: str) -> None:

@@ -45,7 +45,7 @@ def status(
             _show_cluster(summary, problems, scores)
             show_waiting(waits)
             show_capacity(demand)
-            show_operations(live, "None is under way.", "Operations")
+            show_operations(live, summary["time"], "None is under way.", "Operations")
             say()
     if as_json:
         show_json({"clusters": reports})

@@ -2,9 +2,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import cast
 
-from nodekeeper import types
 from nodekeeper.discovery import discover, present_job_id
 from nodekeeper.leases import Reservation
 from nodekeeper.routes import Json, Resources, Routes
@@ -62,13 +60,6 @@ class Client(Routes):
 
     def close(self) -> None:
         self._transport.close()
-
-    def get_demand_owners(self, *, limit: int = 10) -> "types.DemandOwners":
-        return cast(types.DemandOwners, self._call("GET", self._path("/demand/owners"), query={"limit": limit}))
-
-    def get_worker_group_machines(self, name: str, *, group_id: str | None = None) -> "types.GroupMachines":
-        path = self._path("/worker-groups/{}/machines", name)
-        return cast(types.GroupMachines, self._call("GET", path, query={"group_id": group_id}))
 
     @contextmanager
     def reserve(

@@ -194,6 +194,9 @@ class Routes:
     def get_demand(self, *, expand: bool = False, owners: bool = False) -> types.Demand:
         return cast(types.Demand, self._call("GET", self._path("/demand"), query={"expand": expand, "owners": owners}))
 
+    def get_demand_owners(self, *, limit: int = 10) -> types.DemandOwners:
+        return cast(types.DemandOwners, self._call("GET", self._path("/demand/owners"), query={"limit": limit}))
+
     def put_resources(self, total: Resources) -> types.ClusterResources:
         return cast(types.ClusterResources, self._call("PUT", self._path("/resources"), {"total": total}))
 
@@ -269,6 +272,10 @@ class Routes:
     ) -> types.WorkerGroup:
         query = {"patience_seconds": patience_seconds, "group_id": group_id}
         return cast(types.WorkerGroup, self._call("DELETE", self._path("/worker-groups/{}", name), query=query))
+
+    def get_worker_group_machines(self, name: str, *, group_id: str | None = None) -> types.GroupMachines:
+        path = self._path("/worker-groups/{}/machines", name)
+        return cast(types.GroupMachines, self._call("GET", path, query={"group_id": group_id}))
 
     def list_worker_groups(self, *, state: AnyOf = None) -> Iterator[types.WorkerGroup]:
         return self._pages(self._path("/worker-groups"), state=state)

@@ -22,7 +22,7 @@ _INSTALLS_HELD = "The autoscaler is out of touch and may be installing this node
 
 
 def installs_held(view: View) -> bool:
-    """True while the autoscaler's lease on our installs has lapsed. See docs/ray-up.md, Outages."""
+    """True while the autoscaler's lease on our installs has lapsed. See docs/reference/outages.md."""
     until = Heartbeat.load(view).report.install_lease_until
     return until is not None and until <= view.now < until + _LAPSED_LEASE_HOLD_SECONDS
 

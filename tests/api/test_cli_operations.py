@@ -10,7 +10,7 @@ from itertools import takewhile
 import pytest
 
 from tests.rigs.service import COMMAND
-from tests.rigs.updates import installing, running
+from tests.rigs.updates import installing, restarted, running
 from tests.rigs.waiting import eventually
 
 
@@ -42,6 +42,14 @@ def test_operations_are_listed_newest_first_with_the_filters_of_the_page(service
     assert one.stdout.splitlines()[1].startswith("op-3") and "--limit" in one.stderr
     refused = run(service, "operations", "--state", "done")
     assert refused.returncode == 1 and "succeeded" in refused.stderr
+
+
+def test_a_machines_install_and_events_are_found_after_the_autoscaler_has_restarted(serve):
+    service = serve({"runner": "local", "install": {"commands": ["echo driver loaded"]}})
+    service.reaches(*service.send(installing("first")), "succeeded")
+    service.send(restarted("first", "second"))
+    assert "driver loaded" in run(service, "logs", "second").stdout
+    assert "operation.succeeded" in run(service, "events", "--instance", "second").stdout
 
 
 def test_following_prints_each_line_once_says_where_it_was_cut_and_waits_for_the_last(serve, tmp_path):
