@@ -128,12 +128,13 @@ HOSTILE = [
 
 
 def test_hostile_text_stays_text_in_paths_queries_commands_and_metrics(serve, tmp_path):
-    echo = f'cd {tmp_path}; printf %s "$RAY_CLOUD_INSTANCE_ID|$RAY_NODE_TYPE_NAME|$NODEKEEPER_INSTANCE_ID"'
+    echo = f'cd {tmp_path}; printf %s "$RAY_CLOUD_INSTANCE_ID|$RAY_NODE_TYPE_NAME|$NODEKEEPER_INSTANCE_ID" > seen'
     service = serve({"runner": "local", "install": {"commands": [echo]}}, config={"open_clusters": True})
     client = service.client
     for text in HOSTILE:
         (install,) = service.send(installing(text, text, details=f"{text}\0"))
-        assert service.reaches(install, "succeeded")["attempts"][0]["output"] == f"vm-{text}|{text}|{text}"
+        service.reaches(install, "succeeded")
+        assert (tmp_path / "seen").read_bytes().decode() == f"vm-{text}|{text}|{text}"
         assert client.get_instance(text)["history"][0]["details"] == f"{text}\0"
         assert [item["instance_id"] for item in client.list_instances(instance_type=text)] == [text]
         assert client.put_resource_request(text, [{text: 1}]) == client.get_resource_request(text)
