@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from schemas.availability import Counts, FailureKind, LaunchFailure, Score, ScoreCause
 from schemas.fields import format_time
-from service.availability.estimator import PRIOR, Estimate
+from service.availability.estimator import Estimate
 from service.availability.failures import Cause
 from service.timing import describe_span
 
@@ -279,4 +279,4 @@ def _explain(pool: PoolState, own: TypeState, at: float) -> tuple[ScoreCause | N
         return cause, f"{text}; {record}." if pool.successes + pool.failures else f"{text}."
     if pool.successes:
         return None, f"A launch worked {ago(pool.last_success_at)}; {record}."
-    return None, f"No launch has been seen, so it has the prior of {PRIOR:.2f}."
+    return None, "No launch has been seen, so this is a first guess."

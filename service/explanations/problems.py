@@ -288,9 +288,10 @@ def _may_idle(view: View, instance: InstanceRecord, idle_seconds: float) -> bool
 
 def _withheld_demand(survey: Survey) -> None:
     record = PushRecord.load(survey.view)
-    reasons = {item.execution_id: item.reason for item in record.withheld if item.code != "probing"}
-    for owner, reason in reasons.items():
+    withheld = {item.execution_id: item for item in record.withheld if item.code != "probing"}
+    for owner, item in withheld.items():
         if owner is not None:
-            detail = f"Part of the request of {owner} is not sent to Ray. {reason}"
+            detail = f"The request of {owner} has bundles that are not sent to Ray. {item.reason}"
             since = record.withheld_from.get(owner, survey.view.now)
-            survey.add("demand_withheld", since, detail, "Change the request, or raise the limit.", execution_id=owner)
+            cure = "raise the limit" if item.code in ("over_capacity", "push_limit") else "add a node type that fits"
+            survey.add("demand_withheld", since, detail, f"Change the request, or {cure}.", execution_id=owner)
