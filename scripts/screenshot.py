@@ -17,14 +17,14 @@ from tests.rigs.updates import allocated, joined, launch_failed, launched, node_
 from tests.rigs.waiting import eventually
 
 _PICTURE = Path(__file__).parent.parent / "docs" / "dashboard.png"
-_STEPS, _STEP_SECONDS = 72, 300
+_STEPS, _STEP_SECONDS, _HEARTBEAT_SECONDS = 72, 300, 60
 _MACHINE = {"CPU": 8, "GPU": 1}
 _TYPES = {
     "g5-spot-a": {"market": "spot", "hourly_cost": 0.42},
     "g5-spot-b": {"market": "spot", "hourly_cost": 0.45},
     "g5-on-demand": {"market": "on_demand", "hourly_cost": 1.21},
 }
-_SOLD_OUT = {"g5-spot-a": {*range(24, 46), *range(68, _STEPS)}, "g5-spot-b": set(range(32, 42))}
+_SOLD_OUT = {"g5-spot-a": {*range(24, 42), *range(70, _STEPS)}, "g5-spot-b": set(range(30, 46))}
 _REPORT = {
     "node_types": {name: {"resources": _MACHINE, "max_workers": 64} for name in _TYPES},
     "head_node_type": "head",
@@ -63,8 +63,9 @@ class _Fleet:
         self._gcs.kill(node_id(name))
         self._service.send([update(name, "RAY_STOPPING"), update(name, "RAY_STOPPED"), update(name, "TERMINATED")])
 
-    def end_with_news(self) -> None:
-        service, (first, second, third) = self._service, [self._next_name() for _ in range(3)]
+    def end_with_news(self, service: ThreadService) -> None:
+        first, second, third = (self._next_name() for _ in range(3))
+        service.client.report_autoscaler(_REPORT)
         for name in (first, second):
             self._gcs.add_node(node_id(name), f"vm-{name}", _MACHINE, busy=True)
             steps = [*requested(name, "g5-spot-b"), *allocated(name, "g5-spot-b"), update(name, "RAY_INSTALLING")]
@@ -74,27 +75,29 @@ class _Fleet:
         service.client.send_interruption({"cloud_instance_id": f"vm-{warned}", "kind": "preemption"})
         service.send(requested(third, "g5-spot-b"))
         self._gcs.add_job("01000000", owner="vision")
-        self._gcs.wants({"GPU": 1})
         self._gcs.add_task("01000000", {"GPU": 1}, service.now())
+        self._gcs.wants({"GPU": 1})
         for owner, count in (("vision", 28), ("speech", 16)):
             service.client.put_resource_request(
                 f"{owner}-training", shapes=[{"resources": _MACHINE, "count": count}], pad=False, owner=owner
             )
-        eventually(lambda: service.client.get_waiting()["items"] and self._gcs.pushes)
+        eventually(
+            lambda: self._gcs.pushes and any(item["owner"] for item in service.client.get_waiting()["items"]), 60
+        )
 
 
-def _simulate(service: ThreadService, gcs: FakeGcs) -> None:
+def _simulate(service: ThreadService, gcs: FakeGcs) -> _Fleet:
     service.advance(-_STEPS * _STEP_SECONDS)
     gcs.add_node(node_id("head"), "vm-head", {"CPU": 0}, head=True)
     service.send(running("head", "head", node_kind="HEAD"))
     fleet = _Fleet(service, gcs)
     for number in range(_STEPS):
-        service.client.report_autoscaler(_REPORT)
         fleet.step(number)
         service.write(take_sample)
-        service.advance(_STEP_SECONDS)
-    service.client.report_autoscaler(_REPORT)
-    fleet.end_with_news()
+        for _ in range(_STEP_SECONDS // _HEARTBEAT_SECONDS):
+            service.client.report_autoscaler(_REPORT)
+            service.advance(_HEARTBEAT_SECONDS)
+    return fleet
 
 
 def _photograph(url: str) -> None:
@@ -112,8 +115,11 @@ def main() -> None:
         migrate(Database(url := f"sqlite:///{folder}/nodekeeper.db"))
         cluster = {"gcs_address": gcs.address, "runner": "local", "install": {"commands": ["sleep 2"]}}
         config = {"currency": "USD", "clusters": {"prod": {**cluster, "node_types": _TYPES}}}
+        # Workers would take each jump of the clock for an outage.
+        with closing(ThreadService(Path(folder), url, config, workers=False)) as service:
+            fleet = _simulate(service.start(), gcs)
         with closing(ThreadService(Path(folder), url, config)) as service:
-            _simulate(service.start(), gcs)
+            fleet.end_with_news(service.start())
             _photograph(service.url)
 
 
