@@ -111,7 +111,7 @@ def _photograph(url: str) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, closing(FakeGcs()) as gcs:
+    with tempfile.TemporaryDirectory() as folder, closing(FakeGcs(namespaces=True)) as gcs:
         migrate(Database(url := f"sqlite:///{folder}/nodekeeper.db"))
         cluster = {"gcs_address": gcs.address, "runner": "local", "install": {"commands": ["sleep 2"]}}
         config = {"currency": "USD", "clusters": {"prod": {**cluster, "node_types": _TYPES}}}

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 
 import psutil
@@ -65,17 +66,24 @@ def missing_lines(shown, printed):
     return [line for line, pattern in patterns.items() if not re.search(pattern, plain(printed))]
 
 
+def follow(block, shown):
+    """A reader is slower than a test, so a command that only looks may be typed again."""
+    for _ in range(1 if re.search("nodekeeper (request|drain)", block) else 15):
+        print(printed := type_in(block))
+        if not (missing := missing_lines(shown, printed)):
+            break
+        time.sleep(1)
+    return missing
+
+
 def test_the_tutorial_shows_what_its_commands_print_and_the_demo_leaves_nothing_behind(tmp_path):
     (_, demo), (_, last_line), *steps = fenced((ROOT / "docs/tutorial.md").read_text())
     assert [demo] == code_blocks("README.md", "See it work")
     before, log, activate = ray_processes(), tmp_path / "demo.log", steps[0][1].splitlines()[0]
     with first_terminal(demo, log, until=last_line):
-        for kind, block in steps:
+        for (kind, block), (next_kind, shown) in zip(steps, [*steps[1:], ("sh", "")], strict=True):
             if kind == "sh":
-                printed = type_in(f"{activate}\n{block}")
-                print(f"$ {block}{printed}")
-            else:
-                assert missing_lines(block, printed) == []
+                assert follow(f"{activate}\n{block}", shown if next_kind == "text" else "") == []
     story = ("is sold out", "launches `spot-medium`", "add up to 2470", "warning", "replacement is up", "drained")
     places = [log.read_text().index(step) for step in story]
     assert places == sorted(places)
