@@ -188,7 +188,7 @@ def test_an_address_that_names_nothing_says_so_and_offers_a_way_on(service, page
         "prod/instances?status=bogus": "is not one of",
         "prod/instances/..": "A browser cannot ask",
         "prod/instances/%": "has no instance '%'",
-        "elsewhere": "is not in the config file",
+        "elsewhere": "has no cluster of that name",
     }.items():
         page.goto(f"{service.url}/#/clusters/{path}")
         expect(page.locator(".empty")).to_contain_text(text)
