@@ -46,6 +46,6 @@ def is_sure(text: str, instance: types.Instance) -> bool:
     if text.lower() in names_of(instance) or instance["instance_id"].startswith(text):
         return True
     before = r"(?<!\d)" if re.match(r"\d+\.", text) else ""
-    after = r"(?!\d+\b)" if re.search(r"\W\d+$", text) else ""
+    after = r"(?!\d)" if text[-1].isdigit() else ""
     uncut = re.compile(before + re.escape(text.lower()) + after)
     return len(text) >= _SHORTEST_SURE_PART and any(uncut.search(name) for name in names_of(instance))
