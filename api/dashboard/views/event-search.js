@@ -2,8 +2,10 @@
 
 import { timeIn } from "../live/route.js";
 import { PAGE_SIZE } from "../parts/tables.js";
+import { isNamed } from "./instances.js";
 
 export const MOST_INSTANCES = 20;
+const MOST_SEARCHED = 1_000;
 const EARLIER_SHOWN = 10;
 
 // A search may go through millions of events, so it is repeated only once a new event matches.
@@ -30,13 +32,15 @@ export async function findEvents(api, cluster, query) {
 
 export const isFiltered = (query) => ["type", "status", "instance", "from", "to"].some((name) => query[name]);
 
-/** A whole id means that instance alone. Anything else means all that it finds. */
+/** A whole id or address means that machine alone. Anything else means all that it finds. */
 async function instancesMeant(api, text) {
   if (!text) return { ids: [] };
-  const page = await api.getRecent(["instances"], { search: text, include_superseded: true, limit: MOST_INSTANCES });
-  const ids = page.items.map((instance) => instance.instance_id);
+  const page = await api.getRecent(["instances"], { search: text, include_superseded: true, limit: MOST_SEARCHED });
+  const named = page.items.filter((instance) => isNamed(instance, text));
+  const ids = (named.length ? named : page.items).map((instance) => instance.instance_id);
   if (ids.includes(text) || !ids.length) return { ids: [text] };
-  return page.next_cursor ? { ids: [text], ambiguous: true } : { ids };
+  if (named.length) return { ids: ids.slice(-MOST_INSTANCES) };
+  return ids.length > MOST_INSTANCES ? { ids: [text], ambiguous: true } : { ids };
 }
 
 async function stillHolds(api, wanted, { latest: searchedTo, found }, latest) {

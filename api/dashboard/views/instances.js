@@ -32,10 +32,11 @@ async function find(api, text, cursor) {
   // A whole id may be part of so many others that it is not on the first page.
   const named = page.next_cursor && !cursor ? await withId(api, text, all) : [];
   const found = new Map([...named, ...page.items].map((instance) => [instance.instance_id, instance]));
-  const isNamed = (instance) => NAMES.some((field) => instance[field]?.toLowerCase() === text.toLowerCase());
   const machines = [...found.values()].filter((instance) => !found.has(instance.superseded_by));
-  return { ...page, items: machines.sort((one, other) => isNamed(other) - isNamed(one)) };
+  return { ...page, items: machines.sort((one, other) => isNamed(other, text) - isNamed(one, text)) };
 }
+
+export const isNamed = (instance, text) => NAMES.some((field) => instance[field]?.toLowerCase() === text.toLowerCase());
 
 async function withId(api, id, query) {
   const [byId, byMachine] = await Promise.all([

@@ -59,6 +59,13 @@ def test_a_late_event_reads_when_it_happened_and_is_found_by_that_time(service, 
     assert parse_time(parse_qs(page.url.partition("?")[2])["from"][0]) == night - 60
 
 
+def test_a_whole_address_means_its_machine_though_it_is_part_of_many_others(service, page, visit):
+    service.send(*(allocated(f"n{number}", "other", address=f"10.0.0.{number}") for number in range(100, 130)))
+    service.send(allocated("meant", "wanted", address="10.0.0.1"))
+    visit(service, "events", query="instance=10.0.0.1")
+    expect(column(page, "Node type")).to_have_text(["wanted"])
+
+
 def test_events_are_filtered_by_kind_status_and_part_of_a_machines_id_and_stay_live(service, page, visit):
     service.send(installing("first"), installing("second", "cpu"))
     visit(service, "events")
