@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from schemas.clusters import Gap
 from service.clusters.facts import Fact, Heartbeat
-from service.clusters.state import SILENCE_SECONDS, heard_at
+from service.clusters.state import SILENCE_SECONDS
 from service.clusters.tables import facts, replicas
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View, read_counters
@@ -39,9 +39,9 @@ def note_service_is_back(db: Connection, now: float) -> None:
         upsert_rows(db, facts, [(_SERVICE, _Gaps.key, gaps.model_dump_json())])
 
 
-def note_autoscaler_is_heard(change: Change) -> None:
+def note_autoscaler_is_heard(change: Change, earlier: Heartbeat | None = None) -> None:
     """Call it before the time of the update or heartbeat is stored."""
-    if (since := _silent_since(change)) is not None:
+    if (since := _silent_since(change, earlier)) is not None:
         _Gaps.load(change).plus(since, change.now).save(change)
 
 
@@ -68,12 +68,12 @@ def _down_since(db: Connection, now: float) -> float | None:
     return until if until is not None and now - until > _OUTAGE_SECONDS else None
 
 
-def _silent_since(view: View) -> float | None:
+def _silent_since(view: View, heartbeat: Heartbeat | None = None) -> float | None:
     # This comes first, so that a flow of updates reads nothing.
-    if view.now - (read_counters(view).updated_at or 0) <= SILENCE_SECONDS:
+    if view.now - (updated_at := read_counters(view).updated_at or 0) <= SILENCE_SECONDS:
         return None
     # A caller that sends no heartbeats may rightly be silent for ever.
-    if Heartbeat.load(view).at is None:
+    if (beat_at := (heartbeat or Heartbeat.load(view)).at) is None:
         return None
-    since = heard_at(view)
+    since = max(beat_at, updated_at)
     return since if view.now - since > SILENCE_SECONDS else None

@@ -17,14 +17,14 @@ def record_poll(change: Change, loop_age_seconds: float) -> None:
     """An idle agent sends no report: its poll is its heartbeat."""
     heartbeat = Heartbeat.load(change)
     if change.now - (heartbeat.at or 0) > _POLL_NOTED_SECONDS:
-        note_autoscaler_is_heard(change)
+        note_autoscaler_is_heard(change, heartbeat)
         report = heartbeat.report.model_copy(update={"loop_age_seconds": loop_age_seconds})
         heartbeat.model_copy(update={"at": change.now, "report": report}).save(change)
 
 
 def record_report(change: Change, report: AutoscalerReport) -> None:
-    note_autoscaler_is_heard(change)
     earlier = Heartbeat.load(change)
+    note_autoscaler_is_heard(change, earlier)
     before, heartbeat = earlier.report, earlier.model_copy(update={"at": change.now, "report": report})
     if report.head_address != before.head_address:
         heartbeat.head_since = change.now
