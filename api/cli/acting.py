@@ -142,6 +142,5 @@ def protect(
         cautions.before_unprotect(client, instance_id)
         result = client.unprotect_instance(instance_id)
     until = result["protected_until"]
-    show_json(result) if as_json else say(
-        f"{instance_id} is " + (f"protected until {until}." if until else "not protected.")
-    )
+    without = "not protected: Ray is draining it, and cannot undo that." if result["draining"] else "not protected."
+    show_json(result) if as_json else say(f"{instance_id} is " + (f"protected until {until}." if until else without))

@@ -81,7 +81,8 @@ async def protect_instance(
 ) -> Response:
     """Until it expires, the autoscaler's drains and stops are refused. A cloud's notice still drains it.
 
-    It replaces any protection that the node has, even a longer one. A node that Ray is draining is refused.
+    It replaces any protection that the node has, even a longer one. Nothing can keep a node that Ray is
+    draining: the reply then has `draining` and no `protected_until`.
     """
     return await call.commit(lambda change: controls.protect_instance(change, instance_id, request))
 

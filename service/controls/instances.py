@@ -45,7 +45,10 @@ def protect_instance(change: Change, instance_id: str, request: ProtectionInput)
     with OperationSet(change) as operations:
         operations.load_live([instance_id])
         voluntary = [operation for operation in operations.live(instance_id) if operation.voluntary]
-        _require_not_draining(change, instance, voluntary)
+        _require_none_sent(voluntary)
+        if is_draining(change, instance):
+            # Not an error, or a job that keeps renewing its protection would fail on a spot warning.
+            return present_instance(change, instance)
         if not instance.is_protected(change.now):
             instance.protected_since = change.now
         instance.protected_until, instance.protection_reason = until, request.reason
@@ -59,14 +62,11 @@ def protect_instance(change: Change, instance_id: str, request: ProtectionInput)
     return present_instance(change, instance)
 
 
-def _require_not_draining(change: Change, instance: InstanceRecord, voluntary: list[OperationRecord]) -> None:
+def _require_none_sent(voluntary: list[OperationRecord]) -> None:
     for operation in voluntary:
         if operation.enforces_deadline and operation.call_sent:
             detail = f"{operation.id} has already asked Ray to drain the node, and Ray cannot undo a drain."
             raise ServiceError(Code.WRONG_STATE, detail)
-    if is_draining(change, instance):
-        detail = "Ray is already draining the node and cannot undo that, so nothing can keep it."
-        raise ServiceError(Code.WRONG_STATE, detail)
 
 
 def unprotect_instance(change: Change, instance_id: str) -> Instance:

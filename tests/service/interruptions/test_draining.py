@@ -36,8 +36,8 @@ def test_a_node_whose_drain_was_cancelled_is_still_draining_and_cannot_be_protec
     }
     assert holds(watched, "a") == ["running_work", "draining"]
     assert watched.client.get_holds("a")["summary"].startswith("Ray is draining it")
-    refusal = watched.http.put("/instances/a/protection").json()
-    assert refusal["code"] == "wrong_state" and "cannot undo" in refusal["detail"]
+    reply = watched.client.protect_instance("a")
+    assert (reply["draining"], reply["protected_until"]) == (True, None)
     assert watched.events("instance.protected") == []
     gcs.kill(node_id("a"))
     eventually(lambda: not watched.client.get_instance("a")["draining"])
