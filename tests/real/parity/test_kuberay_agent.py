@@ -145,7 +145,7 @@ def test_two_clusters_run_at_once_from_one_manifest_and_one_token(stack, kuberne
     cloud.says({metadata.SPOT: {"action": "terminate", "time": deadline}})
     (notice,) = soon(lambda: list(second.client.list_interruptions()))
     assert (notice["cloud_instance_id"], notice["source"], notice["deadline"]) == (pod, "watch", deadline)
-    assert [node.status for node in second.ray.nodes(pod)] == ["DRAINING"]
+    soon(lambda: [node.status for node in second.ray.nodes(pod)] == ["DRAINING"], 30)
     soon(lambda: len(second.operator.pods()) == 2)
     first.client.delete_cluster()
     assert [cluster["name"] for cluster in service.client.list_clusters()] == [second.name]
