@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import AsyncIterator, Hashable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack
 from typing import Any
 
 from pydantic import BaseModel
@@ -60,7 +60,7 @@ class Intake:
         if await _receive(chunks, raw, _SMALL_BYTES):
             _check_type(request, raw)
             return _parse(bytes(raw), model, fingerprint) if raw else (None, "")
-        async with _emptied_if_busy(chunks), self._arriving.take(owner, size, patient=vital):
+        async with self._arriving.take(owner, size, patient=vital):
             if not await _receive(chunks, raw, limits.BODY_BYTES):
                 raise _too_large()
             _check_type(request, raw)
@@ -73,20 +73,6 @@ class Intake:
         if isinstance(parsed, ServiceError):
             raise parsed
         return parsed
-
-
-@asynccontextmanager
-async def _emptied_if_busy(chunks: AsyncIterator[bytes]) -> AsyncIterator[None]:
-    """After the reply, uvicorn would skip the rest with no pause, and many such bodies hold up the loop for seconds."""
-    try:
-        yield
-    except ServiceError as error:
-        if error.code is Code.BUSY:
-            with suppress(ClientDisconnect, TimeoutError):
-                async with asyncio.timeout(limits.STALL_SECONDS):
-                    async for _ in chunks:
-                        pass
-        raise
 
 
 async def _receive(chunks: AsyncIterator[bytes], raw: bytearray, most: int) -> bool:

@@ -1,7 +1,6 @@
 """One cluster's load waits behind itself. The benchmark `neighbours` has the times."""
 
 import asyncio
-import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -118,17 +117,6 @@ def test_large_bodies_wait_unread_behind_their_own_clusters_but_a_notice_and_a_h
         assert service.http.post("/instance-updates", json=MEDIUM, headers={HEAD_HEADER: "s"}).status_code != 429
         notice = {"Events": [{"EventType": "Preempt", "Resources": ["vm-a"], "Description": " " * 20_000}]}
         assert service.http.post("/interruptions", json=notice).json()["items"][0]["outcome"] == "accepted"
-
-
-def test_a_body_that_is_refused_for_its_wait_is_read_to_its_end_first(service, monkeypatch):
-    monkeypatch.setattr(limits, "QUEUE_SECONDS", 0.05)
-    arriving, start = service.app.state.intake._arriving, b" " * 20_000
-    with raw_request(service, "PUT ~/instances", f"Content-Length: {limits.BODY_BYTES}", body=start):
-        eventually(lambda: arriving._held)
-        with raw_request(service, "PUT ~/instances", "Content-Length: 40000", body=start) as refused:
-            assert select.select([refused], [], [], 1)[0] == []
-            refused.sendall(start)
-            assert refused.recv(12) == b"HTTP/1.1 429"
 
 
 def test_a_body_that_stands_still_gives_up_its_share(service, monkeypatch):
