@@ -77,6 +77,7 @@ class KubeRay:
         kubernetes.apply(*_permissions(self.name), {**manifest, "spec": spec})
         self._create_pod(f"{self.name}-head", "head", "headgroup", "control")
         self._stopping, self._failure = threading.Event(), None
+        self._reconciling = threading.Lock()
         self._thread = threading.Thread(target=self._operate, daemon=True)
         self._thread.start()
 
@@ -103,6 +104,15 @@ class KubeRay:
         ).raise_for_status()
         return [pod["metadata"]["name"] for pod in listed.json()["items"]]
 
+    def remove_workers(self):
+        """Leave no pod, and no wish for one. A wish may still be on its way when the last pod goes."""
+        with self._reconciling:
+            groups = [{**group, "replicas": 0, "scaleStrategy": {"workersToDelete": []}} for group in self._groups()]
+            self._merge(f"{_RAY_CLUSTERS}/{self.name}", {"spec": {"workerGroupSpecs": groups}})
+            for pod in self.pods():
+                self._delete_pod(pod)
+            self.slow_to_delete = False
+
     def close(self):
         self._stopping.set()
         self._thread.join()
@@ -114,20 +124,21 @@ class KubeRay:
     def _operate(self):
         try:
             while not self._stopping.wait(0.3):
-                for group in (
-                    self._http.get(f"{_RAY_CLUSTERS}/{self.name}").raise_for_status().json()["spec"]["workerGroupSpecs"]
-                ):
-                    self._reconcile(group)
+                with self._reconciling:
+                    for group in self._groups():
+                        self._reconcile(group)
         except Exception as error:
             self._failure = error
+
+    def _groups(self):
+        return self._http.get(f"{_RAY_CLUSTERS}/{self.name}").raise_for_status().json()["spec"]["workerGroupSpecs"]
 
     def _reconcile(self, group):
         name, doomed = group["groupName"], set(group.get("scaleStrategy", {}).get("workersToDelete", []))
         self.asked_to_delete |= doomed
         pods = set(self.pods(name))
         for pod in () if self.slow_to_delete else pods & doomed:
-            self._http.delete(f"{_PODS}/{pod}").raise_for_status()
-            self._ray.kill_node(pod)
+            self._delete_pod(pod)
         if len(pods - doomed) < group["replicas"]:
             self._create_pod(pod := f"{self.name}-{name}-{next(self._numbers)}", "worker", name, self.nodes.get(name))
             if name in self.nodes:
@@ -147,5 +158,12 @@ class KubeRay:
             condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
             condition |= {"message": "0/3 nodes are available.", "lastTransitionTime": format_time(int(time.time()))}
             status = {"conditions": [condition]}
+        self._merge(f"{_PODS}/{name}/status", {"status": status})
+
+    def _delete_pod(self, name):
+        self._http.delete(f"{_PODS}/{name}").raise_for_status()
+        self._ray.kill_node(name)
+
+    def _merge(self, path, change):
         headers = {"Content-Type": "application/merge-patch+json"}
-        self._http.patch(f"{_PODS}/{name}/status", json={"status": status}, headers=headers).raise_for_status()
+        self._http.patch(path, json=change, headers=headers).raise_for_status()

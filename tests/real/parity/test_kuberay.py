@@ -50,6 +50,8 @@ def system(kubernetes):
 def run_autoscaler(system, tmp_path):
     """Returns the service's client, unless the autoscaler is Ray's own."""
     with ExitStack() as stack:
+        # Last of all, when no autoscaler can ask for another pod.
+        stack.callback(system.operator.remove_workers)
 
         def run(side="attached", **settings):
             ray, client = system.ray, None
