@@ -1,14 +1,17 @@
 """One cluster's load waits behind itself. The benchmark `neighbours` has the times."""
 
 import asyncio
+import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.client import HTTPResponse
 
 import httpx
 import pytest
 
+from api import leftovers
 from api.routes import demand
 from nodekeeper import ApiError
 from schemas import limits
@@ -123,6 +126,28 @@ def test_a_body_that_stands_still_gives_up_its_share(service, monkeypatch):
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.05)
     with raw_request(service, "PUT ~/instances", "Content-Length: 30000", body=b" " * 20_000) as connection:
         assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_refused_body_is_answered_at_once_and_its_rest_is_dropped_piece_by_piece(service, monkeypatch):
+    monkeypatch.setattr(leftovers, "_PAUSE_SECONDS", 3)
+    monkeypatch.setattr(leftovers, "_SILENCE_SECONDS", 20)
+    with raw_request(service, "PUT ~/instances", f"Content-Length: {2**30}") as connection:
+        (reply := HTTPResponse(connection)).begin()
+        assert json.load(reply)["code"] == "body_too_large"
+        connection.settimeout(1)
+        with pytest.raises(TimeoutError):
+            for _ in range(256):
+                connection.sendall(b" " * 2**20)
+
+
+@pytest.mark.parametrize("stalls", [False, True])
+def test_a_connection_serves_again_after_a_refused_body(service, monkeypatch, stalls):
+    monkeypatch.setattr(leftovers, "_SILENCE_SECONDS", 0 if stalls else 20)
+    with raw_request(service, "PUT ~/nothing", f"Content-Length: {2**21}", body=b" " * 2**20) as connection:
+        for status, then in ((404, b" " * 2**20 + b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"), (200, b"")):
+            (reply := HTTPResponse(connection)).begin()
+            assert reply.status == status and reply.read()
+            connection.sendall(then)
 
 
 def test_large_replies_that_nobody_reads_are_bounded_and_then_dropped(service, monkeypatch):
