@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from api.outlines import check_outline, too_deep
 from api.validation import validate, validate_large
 from schemas import limits
+from schemas.courtesy import stand_aside
 from schemas.errors import Code
 from service.database.shares import Shares
 from service.database.threads import Threads
@@ -124,6 +125,7 @@ def _parse(raw: bytes, model: type[BaseModel], fingerprint: bool) -> tuple[BaseM
     digest = hashlib.sha256()
     for piece in _sorted_json(value) if large else [json.dumps(value, sort_keys=True)]:
         digest.update(piece.encode())
+        stand_aside()
     return parsed, digest.hexdigest()
 
 
@@ -170,6 +172,7 @@ class Interner:
         self._seen: dict[str, dict[str, Any]] = {}
 
     def __call__(self, value: dict[str, Any]) -> dict[str, Any]:
+        stand_aside()
         if len(value) > limits.KEYS_PER_SHAPE:
             return value
         for item in value.values():

@@ -123,8 +123,7 @@ class Store:
         elif lane.turn is not None and priority != "ordinary":
             self._writers.move_up(lane.turn, priority)
         if priority == "preemption" and self.haste:
-            self.haste.renew()
-            done.add_done_callback(self.haste.renew)
+            self.haste.until(done)
         return await done
 
     async def _drain(self, key: str, lane: Lane) -> None:

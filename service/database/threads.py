@@ -11,7 +11,10 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Literal, TypeVar
+
+from schemas.courtesy import courteously
 
 Result = TypeVar("Result")
 # Urgent work goes ahead of what is queued. A preemption waits for no turn, and interrupts its cluster's large batch.
@@ -39,7 +42,7 @@ class Threads:
 
     async def run(self, work: Callable[[], Result], priority: Priority) -> Result:
         async with self.turn(priority):
-            return await self.call(work)
+            return await self.call(partial(courteously, work) if priority == "ordinary" else work)
 
     @asynccontextmanager
     async def turn(self, priority: Priority, place: Turn | None = None) -> AsyncIterator[None]:

@@ -10,6 +10,7 @@ from sqlalchemy import ClauseElement, Connection, bindparam, select
 
 from nodekeeper.seam.shapes import Shape
 from schemas import limits
+from schemas.courtesy import stand_aside
 from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceRequestPage
 from schemas.demand import Shape as ShapeReply
 from schemas.errors import Code
@@ -59,6 +60,7 @@ def shapes_of(row: StoredRequest) -> Counter[Shape]:
 
 
 def shape_reply(shape: Shape, count: int) -> dict[str, Any]:
+    stand_aside()
     return {"resources": shape.amounts, "count": count, "label_selector": dict(shape.selector)}
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from schemas import courtesy
 from service.config.model import Config
 from service.database import threads as threads_module
 from service.database.engine import Database
@@ -97,6 +98,39 @@ def test_threads_switch_faster_during_a_preemption_and_only_then(sqlite_url):
         await store.close()
 
     run(scenario)
+
+
+def test_only_ordinary_reads_stand_aside_and_only_until_the_preemption_is_committed(sqlite_url, stuck, monkeypatch):
+    monkeypatch.setattr(courtesy, "_WORK_SECONDS", 0)
+    monkeypatch.setattr(courtesy, "_WAIT_SECONDS", 30)
+
+    def work(_):
+        courtesy.stand_aside()
+        return courtesy.calm.is_set()
+
+    async def scenario():
+        store, usual = Store(Database(sqlite_url), Config()), sys.getswitchinterval()
+        store.haste = Haste()
+        notice, read = await started(
+            store.write("prod", lambda _: stuck.wait() and work(_), priority="preemption"), store.query(work)
+        )
+        assert await store.query(work, "urgent") is False
+        # Longer than haste lingers.
+        await asyncio.sleep(0.3)
+        assert not read.done() and sys.getswitchinterval() < usual / 10
+        stuck.set()
+        assert (await notice, await read) == (False, True)
+        while sys.getswitchinterval() < usual / 2:
+            await asyncio.sleep(0.01)
+        await store.close()
+
+    run(scenario)
+
+
+def test_long_work_goes_on_beside_a_preemption_that_does_not_end(monkeypatch):
+    monkeypatch.setattr(courtesy, "calm", threading.Event())
+    monkeypatch.setattr(courtesy, "_WORK_SECONDS", 0)
+    assert courtesy.courteously(lambda: courtesy.stand_aside() or "done") == "done"
 
 
 def test_work_that_fails_or_is_given_up_frees_its_place(endless_turns, stuck):
