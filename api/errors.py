@@ -36,6 +36,8 @@ def error_response(error: ServiceError, scope: Scope, headers: dict[str, str] | 
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(ServiceError)
     async def refused(request: Request, error: ServiceError) -> Response:
+        # Its frames are in a cycle with it, and would keep a large body until the next full collection.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
         return error_response(error, request.scope)
 
     @app.exception_handler(RequestValidationError)
