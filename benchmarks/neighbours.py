@@ -23,6 +23,8 @@ _SECONDS = float(os.environ.get("BENCH_SECONDS", 60))
 # Words, of which a load's name must have one.
 _ONLY = os.environ.get("BENCH_LOADS", "").split(",")
 _NOTICE_PAUSE = float(os.environ.get("BENCH_NOTICE_PAUSE", 0.5))
+# Whether the drains are the autoscaler's, of idle nodes, and not for notices.
+_IDLE = os.environ.get("BENCH_DRAINS") == "idle"
 
 
 class Ask(NamedTuple):
@@ -157,12 +159,16 @@ def _asking(port: int, clients: list[list[Ask]], pause: float = 0) -> Iterator[C
 
 
 def _drain_seconds(port: int, gcs: FakeGcs, names: Iterator[str], duration: float) -> list[float]:
-    """From sending a notice until its drain reaches the GCS."""
+    """From sending a notice, or an update, until its drain reaches the GCS."""
     wire, delays, until = Wire(port), [], time.monotonic() + duration
     while time.monotonic() < until:
         time.sleep(_NOTICE_PAUSE)
         name, sent_at = next(names), time.time()
-        wire.call("POST", f"{PREFIX}/interruptions", _json({"cloud_instance_id": f"vm-{name}", "kind": "preemption"}))
+        notice = {"cloud_instance_id": f"vm-{name}", "kind": "preemption"}
+        if _IDLE:
+            wire.send(batch(stop_requested(name)))
+        else:
+            wire.call("POST", f"{PREFIX}/interruptions", _json(notice))
         node = node_id(name)
         reached_at = eventually(lambda node=node: [call[3] for call in gcs.calls if call[1] == node], 300)[0]
         delays.append(reached_at - sent_at)

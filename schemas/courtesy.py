@@ -1,4 +1,4 @@
-"""Let long work in memory leave the interpreter to a preemption, and to the write that it waits for.
+"""Let long work in memory leave the interpreter to a drain, and to the write that it waits for.
 
 sqlite3 lets go of the interpreter at every row. Beside three busy threads, a write of 0.1 s has taken 3 s. This is in
 the lowest layer because validation is such work.
@@ -11,11 +11,11 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-# Short work never waits. In a storm of notices long work goes on in such turns, so that it cannot starve.
+# Short work never waits. In a storm of drains long work goes on in such turns, so that it cannot starve.
 _WAIT_SECONDS = 0.1
 _WORK_SECONDS = 0.01
 
-# Cleared while a preemption waits for its commit.
+# Cleared while a step of a drain waits for its commit.
 calm = threading.Event()
 calm.set()
 
@@ -29,7 +29,7 @@ _worker = _Worker()
 
 
 def courteously(work: Callable[[], Result]) -> Result:
-    """For work on a thread, which holds nothing that a preemption needs."""
+    """For work on a thread, which holds nothing that a drain needs."""
     _worker.resumed_at = time.monotonic()
     try:
         return work()

@@ -67,7 +67,7 @@ async def drain_instance(call: Call, instance_id: InstanceId, request: DrainInpu
     """The node takes no new work, and is stopped when its work ends or at the deadline. Its work sees a
     preemption. It waits for the drain budget. Asking again can only bring the deadline forward.
     """
-    return await call.commit(lambda change: controls.drain_instance(change, instance_id, request))
+    return await call.commit(lambda change: controls.drain_instance(change, instance_id, request), priority="drain")
 
 
 @router.put(

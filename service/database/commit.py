@@ -31,7 +31,7 @@ from service.errors import DatabaseUnavailable, cluster_removed, unknown_cluster
 _GROUP_SECONDS = 0.02
 # After this long a large write goes ahead, so that a storm of notices cannot starve it.
 _GIVE_WAY_SECONDS = 3
-# Even then it is undone once it has held up another cluster's preemption for this long, and in the end it is refused.
+# Even then it is undone once it has held up another cluster's drain for this long, and in the end it is refused.
 _HOLD_UP_SECONDS = 0.3
 _REFUSE_SECONDS = 20
 # A write that has run this long is large.
@@ -170,12 +170,7 @@ class Committer:
         with self.database.transaction(write=True) as db:
             # The commit of those that pass would end a savepoint.
             lender = None if self.database.is_postgres or run is _run_in_savepoint else Lender(db)
-            applied = self._apply(
-                db,
-                writes,
-                run,
-                lambda write, since: self._give_way(write, since, lender if write is writes[0] else None),
-            )
+            applied = self._apply(db, writes, run, partial(self._give_way, first=writes[0], lender=lender))
         applied.after_commit()
         return applied.writes, applied.wakes
 
@@ -217,18 +212,21 @@ class Committer:
 
         return _Applied(taken, wakes, leave_mark)
 
-    def _give_way(self, write: Write, since: float, lender: Lender | None) -> None:
+    def _give_way(self, write: Write, since: float, *, first: Write, lender: Lender | None) -> None:
         if write.priority != "ordinary":
             return
         now = time.monotonic()
         write.large |= now - since > _LARGE_SECONDS
+        if write.large and write is not first:
+            # Those before it in the group would wait for all of it.
+            raise GaveWay
         patient = now - (write.gave_way_at or now) < _GIVE_WAY_SECONDS
         if write.large and lender and lender.can_lend and (patient or not write.overtaken):
             self._pause(write, lender)
             kept_waiting = self.lane.unable_to_pass(write)
         else:
             kept_waiting = bool(self.lane.waiting("preemption"))
-        if kept_waiting and (patient or self.lane.longest_wait_of_others(write) > _HOLD_UP_SECONDS):
+        if (kept_waiting and patient) or self.lane.longest_wait_of_others(write) > _HOLD_UP_SECONDS:
             write.gave_way_at = write.gave_way_at or now
             raise CrowdedOut(write) if now - write.gave_way_at > _REFUSE_SECONDS else GaveWay
 

@@ -1,4 +1,4 @@
-"""While a preemption is under way, make threads take turns faster, and long reads and parses stand aside.
+"""While a drain is under way, make threads take turns faster, and long reads and parses stand aside.
 
 A drain lets go of the interpreter some two hundred times, for a statement or a socket, and the write that it waits for
 may do so for each of thousands of rows. Each time it waits a whole switch interval for every busy thread. A short

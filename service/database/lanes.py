@@ -69,9 +69,9 @@ class Lane:
         return any(write.large or write.cluster == large.cluster for write in self.waiting("preemption"))
 
     def longest_wait_of_others(self, large: Write) -> float:
-        """How long a preemption in another cluster has waited. Only on SQLite do clusters share a lane."""
-        now = time.monotonic()
-        return max((now - w.queued_at for w in self.waiting("preemption") if w.cluster != large.cluster), default=0)
+        """How long a step of a drain in another cluster has waited. Only on SQLite do clusters share a lane."""
+        now, steps = time.monotonic(), self.waiting("preemption") + self.waiting("drain")
+        return max((now - write.queued_at for write in steps if write.cluster != large.cluster), default=0)
 
     def settle(self, writes: Iterable[Write], wakes: Wakes) -> None:
         for write in writes:

@@ -31,7 +31,7 @@ _READERS = 4
 _STATEMENT_SECONDS = 0.0004
 _QUEUE_LIMIT = 10_000
 _BATCH_SIZE = 1_000
-_CROWDED_OUT = "This write is too large to fit between other clusters' spot warnings on SQLite; send it again later."
+_CROWDED_OUT = "This write is too large to fit between other clusters' drains on SQLite; send it again later."
 
 
 class Store:
@@ -122,7 +122,7 @@ class Store:
             lane.task = asyncio.create_task(self._drain(key, lane))
         elif lane.turn is not None and priority != "ordinary":
             self._writers.move_up(lane.turn, priority)
-        if priority == "preemption" and self.haste:
+        if priority in ("preemption", "drain") and self.haste:
             self.haste.until(done)
         return await done
 

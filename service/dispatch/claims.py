@@ -42,11 +42,11 @@ class Claimer:
             lambda db: survey(db, View(db, "", store.settings, store.clock()), self._leaves), "urgent"
         )
         pause, now = store.timers.poll, store.clock()
-        for (cluster, forced), next_time in next_times.items():
+        for key, next_time in next_times.items():
             if next_time > now:
                 pause = min(pause, next_time - now)
-            elif (cluster, forced) not in self._claims:
-                self._claims.start(self._claim(cluster, "preemption" if forced else "urgent"), key=(cluster, forced))
+            elif key not in self._claims:
+                self._claims.start(self._claim(*key), key=key)
         return pause
 
     async def _claim(self, cluster: str, priority: Priority) -> None:

@@ -29,7 +29,8 @@ class ServiceDesk:
         self._pusher_of = lru_cache(_PLANS_KEPT)(partial(Pusher, store))
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
-        return await self._write(ticket, lambda change: progress.begin(change, ticket, calling_ray))
+        work = partial(progress.begin, ticket=ticket, calling_ray=calling_ray)
+        return await self._write(ticket, work, "drain" if calling_ray else "ordinary")
 
     async def note(self, ticket: Ticket, step: Progress) -> None:
         await self._write(ticket, lambda change: note_progress(change, progress.require_claim(change, ticket), step))
@@ -61,7 +62,7 @@ class ServiceDesk:
                 raise
             return Orders(settled=True, stored=False)
 
-    async def _write(self, ticket: Ticket, work: Callable[[Change], Result]) -> Result:
+    async def _write(self, ticket: Ticket, work: Callable[[Change], Result], usual: Priority = "ordinary") -> Result:
         # In a cluster that was removed it finds its claim gone.
-        priority: Priority = "preemption" if ticket.urgent else "ordinary"
+        priority: Priority = "preemption" if ticket.urgent else usual
         return await self._store.write(ticket.cluster, work, priority=priority, reach="stored")

@@ -11,6 +11,7 @@ from service.clusters.facts import cluster_limits
 from service.database.change import Change, View
 from service.database.statements import select_rows
 from service.database.tables import clusters
+from service.database.threads import Priority
 from service.instances.queries import load_instances
 from service.instances.rules import InstanceRecord
 from service.operations.gate import Gate
@@ -38,6 +39,7 @@ _LANES = (
     .group_by(operations.c.cluster, operations.c.lane)
 )
 _CLUSTER_LANES = _LANES.where(operations.c.cluster == bindparam("cluster"))
+_PRIORITIES: dict[Lane, Priority] = {"forced": "preemption", "drain": "drain", "stop": "drain"}
 _ALL_LANES = (
     _LANES.add_columns(
         func.min(case((operations.c.due_at <= _now, operations.c.give_up_at))).label("abandoned_at"), clusters.c.agent
@@ -76,14 +78,14 @@ def lane_cap(view: View, lane: Lane) -> int:
     return cap - int(select_rows(view.db, _LINGERING, cluster=view.cluster, now=view.now)[0][0])
 
 
-def survey(db: Connection, like: View, leaves: Leaves) -> dict[tuple[str, bool], float]:
-    """For each cluster, with its forced drains apart, when a claim by the service could next do something."""
-    next_times: dict[tuple[str, bool], float] = {}
+def survey(db: Connection, like: View, leaves: Leaves) -> dict[tuple[str, Priority], float]:
+    """For each cluster, with its drains apart, when a claim by the service could next do something."""
+    next_times: dict[tuple[str, Priority], float] = {}
     for cluster, lane, running, due_at, give_up_at, abandoned_at, agent in select_rows(db, _ALL_LANES, now=like.now):
         # Another replica may have a newer config. Here its operations would only fail as not configured.
         if not like.settings.serves(cluster):
             continue
-        key, times = (cluster, lane == "forced"), [give_up_at]
+        key, times = (cluster, _PRIORITIES.get(lane, "urgent")), [give_up_at]
         if agent and not is_direct(like.settings.cluster(cluster)):
             # An agent that went while it held a claim leaves it running.
             times.append(abandoned_at)

@@ -1,6 +1,7 @@
 """One cluster's load waits behind itself. The benchmark `neighbours` has the times."""
 
 import asyncio
+import gc
 import json
 import socket
 import threading
@@ -16,8 +17,10 @@ from api.routes import demand
 from nodekeeper import ApiError
 from schemas import limits
 from schemas.heads import HEAD_HEADER
+from schemas.instances import UpdateBatch
+from service.database import commit
 from service.database.shares import Shares
-from tests.rigs.updates import allocated, running
+from tests.rigs.updates import allocated, running, stop_requested
 from tests.rigs.waiting import eventually
 
 MEDIUM = {"updates": allocated("m", details="x" * 20_000)}
@@ -148,6 +151,29 @@ def test_a_connection_serves_again_after_a_refused_body(service, monkeypatch, st
             (reply := HTTPResponse(connection)).begin()
             assert reply.status == status and reply.read()
             connection.sendall(then)
+
+
+def test_only_a_small_batch_that_starts_a_drain_goes_ahead_of_other_writes(service, monkeypatch):
+    service.send(*map(running, "abc"))
+    priorities, write = [], service.store.write
+    monkeypatch.setattr(service.store, "write", lambda *a, **k: priorities.append(k["priority"]) or write(*a, **k))
+    service.send(stop_requested("a"))
+    service.send(stop_requested("b", handled=True))
+    service.send(stop_requested("c"), *(allocated(f"n{number}") for number in range(100)))
+    assert priorities == ["drain", "ordinary", "ordinary"]
+
+
+def test_a_batch_that_is_refused_is_freed_without_a_collection(service, monkeypatch):
+    # As when it shares a commit with others.
+    monkeypatch.setattr(commit.Committer, "commit", lambda self, writes: self._commit(writes, commit._run_in_savepoint))
+    gc.collect()
+    gc.disable()
+    try:
+        reply = service.http.post("/instance-updates", json={"updates": stop_requested("never-seen")})
+        assert reply.status_code == 409
+        eventually(lambda: not any(type(each) is UpdateBatch for each in gc.get_objects()), 5)
+    finally:
+        gc.enable()
 
 
 def test_large_replies_that_nobody_reads_are_bounded_and_then_dropped(service, monkeypatch):

@@ -116,6 +116,42 @@ def test_a_write_that_has_given_way_enough_holds_up_another_clusters_warning_onl
     assert beside(sqlite_url, storing, (cluster, "preemption", note)) == expected
 
 
+@pytest.mark.parametrize(
+    ("cluster", "priority", "hold_up", "expected"),
+    [
+        ("other", "drain", 0, ["large begins", "drain", "large begins", "large ends"]),
+        ("other", "drain", 60, ["large begins", "large ends", "drain"]),
+        ("large", "drain", 0, ["large begins", "large ends", "drain"]),
+        ("other", "urgent", 0, ["large begins", "large ends", "urgent"]),
+    ],
+)
+def test_any_drain_of_another_cluster_undoes_a_large_write_once_it_has_waited(
+    sqlite_url, monkeypatch, cluster, priority, hold_up, expected
+):
+    monkeypatch.setattr(commit, "_HOLD_UP_SECONDS", hold_up)
+    assert beside(sqlite_url, storing, (cluster, priority, note))[0] == expected
+
+
+def test_a_small_write_is_committed_without_the_large_one_that_joined_its_group(sqlite_url, monkeypatch):
+    monkeypatch.setattr(commit, "_GROUP_SECONDS", 60)
+    answered = threading.Event()
+
+    def large(change):
+        pausing(change)
+        return answered.wait(10)
+
+    async def scenario():
+        store = Store(Database(sqlite_url), Config())
+        small, later = (asyncio.create_task(store.write(*each)) for each in (("other", note), ("large", large)))
+        small.add_done_callback(lambda _: answered.set())
+        assert await later
+        pages = await store.read_each(["large", "other"], lambda view: events_after(view, None, 10))
+        await store.close()
+        return [len(page.items) for page in pages]
+
+    assert asyncio.run(scenario()) == [1, 1]
+
+
 def test_one_large_write_does_not_pass_another(sqlite_url):
     ran = ["large begins", "ordinary", "large ends", "ordinary"]
     assert beside(sqlite_url, pausing, ("other", "ordinary", pausing)) == (ran, [], [1, 1])
