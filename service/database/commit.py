@@ -273,7 +273,8 @@ def _run_hopefully(write: Write, change: Change) -> None:
     except Exception as error:
         if _ends_the_group(error, change):
             raise
-        raise _OneFailed from error
+        # Its frames may be in a cycle with it, and would keep a large batch until the next full collection.
+        raise _OneFailed from error.with_traceback(None)
 
 
 def _ends_the_group(error: Exception, change: Change) -> bool:

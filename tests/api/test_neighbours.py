@@ -4,9 +4,10 @@ import asyncio
 import gc
 import json
 import socket
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.client import HTTPResponse
 
 import httpx
@@ -18,7 +19,6 @@ from nodekeeper import ApiError
 from schemas import limits
 from schemas.heads import HEAD_HEADER
 from schemas.instances import UpdateBatch
-from service.database import commit
 from service.database.shares import Shares
 from tests.rigs.updates import allocated, running, stop_requested
 from tests.rigs.waiting import eventually
@@ -163,17 +163,17 @@ def test_only_a_small_batch_that_starts_a_drain_goes_ahead_of_other_writes(servi
     assert priorities == ["drain", "ordinary", "ordinary"]
 
 
-def test_a_batch_that_is_refused_is_freed_without_a_collection(service, monkeypatch):
-    # As when it shares a commit with others.
-    monkeypatch.setattr(commit.Committer, "commit", lambda self, writes: self._commit(writes, commit._run_in_savepoint))
+def test_refused_batches_that_share_a_commit_are_freed_without_a_collection(service, sqlite_url, request):
     gc.collect()
     gc.disable()
-    try:
-        reply = service.http.post("/instance-updates", json={"updates": stop_requested("never-seen")})
-        assert reply.status_code == 409
-        eventually(lambda: not any(type(each) is UpdateBatch for each in gc.get_objects()), 5)
-    finally:
-        gc.enable()
+    request.addfinalizer(gc.enable)
+    with ThreadPoolExecutor(3) as pool, closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        body = {"updates": stop_requested("never-seen", handled=True)}
+        replies = [pool.submit(service.http.post, "/instance-updates", json=body) for _ in range(3)]
+        eventually(lambda: sum(len(lane.queues["ordinary"]) for lane in list(service.store._lanes.values())) == 3)
+    assert [reply.result().status_code for reply in replies] == [409] * 3
+    eventually(lambda: not any(type(each) is UpdateBatch for each in gc.get_objects()), 5)
 
 
 def test_large_replies_that_nobody_reads_are_bounded_and_then_dropped(service, monkeypatch):
