@@ -2,13 +2,13 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-from service.backup import back_up
 from service.database.engine import Database
 from service.database.migration import migrate
 from tests.rigs.fake_gcs import FakeGcs
@@ -29,6 +29,8 @@ _READS = [
     "/availability?at=2030-01-01T00:00:00Z",
     "/interruptions",
     "/worker-groups",
+    "/steering/decisions",
+    "/demand/owners",
 ]
 
 
@@ -44,18 +46,22 @@ def _fill(service: ThreadService, gcs: FakeGcs) -> None:
         {"cloud_instance_id": "vm-steady", "kind": "maintenance", "deadline": "2099-01-01T00:00:00Z"}
     )
     client.block_node_type("spot", until="2099-01-01T00:00:00Z")
+    client.send_decisions([{"kind": "passed_over", "node_type": "spot", "count": 2, "reason": "It is blocked."}])
     shapes = [{"resources": {"CPU": 0.5}, "count": 3, "label_selector": {"zone": "a"}}, {"resources": {"CPU": 1}}]
-    client.put_resource_request("job", shapes=shapes, ttl_seconds=86_400)
+    client.put_resource_request("job", shapes=shapes, owner="team-a", ttl_seconds=86_400)
     eventually(lambda: gcs.pushes and client.get_resources()["total"])
+    # A report brings the ledger up to date.
+    client.get_costs()
 
 
 def main() -> None:
     target = ROOT / "tests" / "releases" / version("nodekeeper")
     target.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as folder, closing(FakeGcs()) as gcs:
-        migrate(database := Database(url := f"sqlite:///{folder}/nodekeeper.db"))
+        migrate(Database(url := f"sqlite:///{folder}/nodekeeper.db"))
         install = {"commands": ["echo no driver; exit 3"], "max_attempts": 2, "retry_interval_seconds": 0}
-        cluster = {"runner": "local", "install": install, "node_types": {"spot": {"pool": "zone-a"}}}
+        node_types = {"spot": {"pool": "zone-a"}, "gpu": {"hourly_cost": 2}}
+        cluster = {"runner": "local", "install": install, "node_types": node_types}
         with closing(
             ThreadService(Path(folder), url, {"clusters": {"prod": {**cluster, "gcs_address": gcs.address}}})
         ) as service:
@@ -69,8 +75,10 @@ def main() -> None:
                 "config": config,
                 "replies": {path: service.http.get(path).json() for path in _READS},
             }
-        back_up(database, target / "nodekeeper.db")
-    (target / "nodekeeper.db").chmod(0o644)
+        # The file and its mark, as an upgrade finds them. A backup would open as one that was restored.
+        with closing(sqlite3.connect(Path(folder, "nodekeeper.db"))) as connection:
+            connection.execute("VACUUM INTO ?", (str(target / "nodekeeper.db"),))
+        shutil.copy(Path(folder, "nodekeeper.db-mark"), target)
     (target / "replies.json").write_text(json.dumps(record, indent=1) + "\n")
     shutil.copy(ROOT / "docs" / "openapi.json", target)
     subprocess.run(

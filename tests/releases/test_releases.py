@@ -45,8 +45,12 @@ def hours_by_history(service):
 @RELEASES
 def test_a_releases_database_opens_whole_and_can_be_written_to(release, serve, database_url, tmp_path):
     record = json.loads((release / "replies.json").read_text())
-    migrate(old := Database(f"sqlite:///{shutil.copy(release / 'nodekeeper.db', tmp_path / 'old.db')}"))
-    copy_database(old, Database(database_url))
+    migrate(old := Database(f"sqlite:///{shutil.copytree(release, tmp_path / 'old')}/nodekeeper.db"))
+    if (database := Database(database_url)).is_postgres:
+        copy_database(old, database)
+    else:
+        old.close()
+        shutil.copytree(tmp_path / "old", tmp_path, dirs_exist_ok=True)
     service = serve(config=record["config"], workers=False)
     service.advance(record["time"] - service.now())
     for path, reply in record["replies"].items():
