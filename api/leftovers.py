@@ -2,7 +2,8 @@
 
 Once a reply is complete, the server drops the rest as fast as it comes. Each piece waits for the interpreter behind
 every busy thread, so dozens of large bodies that are refused together would stop the loop for seconds. Closing the
-connection is no cure: most clients read no reply until they have sent all, and would see only a reset.
+connection at once is no cure: most clients read no reply until they have sent all, and would see only a reset. It is
+closed afterwards, or its next request would wait behind what the kernel still holds.
 """
 
 import asyncio
@@ -10,12 +11,13 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from schemas import limits
+
 # A body whose length has no more digits than this arrives in a piece or two.
 _FEW_DIGITS = 5
 # Between pieces, of all such bodies together.
 _PAUSE_SECONDS = 0.005
-# A sender that is slower than this needs no pacing.
-_SILENCE_SECONDS = 2
+_CLOSE = (b"connection", b"close")
 
 
 class PacedLeftovers:
@@ -38,7 +40,9 @@ class PacedLeftovers:
 
         async def send_but_for_the_end(message: Message) -> None:
             nonlocal held_open
-            if unread and message["type"] == "http.response.body" and not message.get("more_body"):
+            if unread and message["type"] == "http.response.start" and _CLOSE not in message["headers"]:
+                message["headers"] = [*message["headers"], _CLOSE]
+            elif unread and message["type"] == "http.response.body" and not message.get("more_body"):
                 held_open, message = True, {**message, "more_body": True}
             await send(message)
 
@@ -52,7 +56,7 @@ class PacedLeftovers:
         self._dropping += 1
         try:
             with suppress(TimeoutError):
-                while (await asyncio.wait_for(receive(), _SILENCE_SECONDS)).get("more_body"):
+                while (await asyncio.wait_for(receive(), limits.STALL_SECONDS)).get("more_body"):
                     await asyncio.sleep(_PAUSE_SECONDS * self._dropping)
         finally:
             self._dropping -= 1

@@ -111,7 +111,7 @@ class Change(View):
     counters: Counters
     actor: str | None
     # Long work calls this between its steps. Other clusters' writes may be committed meanwhile.
-    # It raises if a preemption is still waiting, and the work is redone later.
+    # It raises if a write that cannot wait is still held up, and the work is redone later.
     give_way: Callable[[], None]
     # Those of the writes before this one in its commit, which are not in the table yet.
     earlier_tallies: Mapping[tuple[str, str, str], float]

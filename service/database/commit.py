@@ -227,8 +227,10 @@ class Committer:
         else:
             kept_waiting = bool(self.lane.waiting("preemption"))
         if (kept_waiting and patient) or self.lane.longest_wait_of_others(write) > _HOLD_UP_SECONDS:
-            write.gave_way_at = write.gave_way_at or now
-            raise CrowdedOut(write) if now - write.gave_way_at > _REFUSE_SECONDS else GaveWay
+            if kept_waiting:
+                write.gave_way_at = write.gave_way_at or now
+            write.undone_at = write.undone_at or now
+            raise CrowdedOut(write) if now - write.undone_at > _REFUSE_SECONDS else GaveWay
 
     def _pause(self, large: Write, lender: Lender) -> None:
         for priority in get_args(Priority):

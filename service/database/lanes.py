@@ -30,6 +30,8 @@ class Write:
     error: Exception | None = None
     # When it was first undone for a preemption.
     gave_way_at: float | None = None
+    # When it was first undone for that, or for any other drain.
+    undone_at: float | None = None
     # Whether it has been seen to take long, and so must begin a commit and may pass no other.
     large: bool = False
     # Whether it had to start again because another process wrote in its pause.

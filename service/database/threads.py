@@ -18,7 +18,7 @@ from schemas.courtesy import courteously
 
 Result = TypeVar("Result")
 # Urgent work goes ahead of what is queued. A preemption waits for no turn, and interrupts its cluster's large batch.
-# A step of any other drain is urgent, and is also kept waiting only briefly by another cluster's large write.
+# A step that starts any other drain is urgent, and is also kept waiting only briefly by another cluster's large write.
 Priority = Literal["preemption", "urgent", "drain", "ordinary"]
 
 # Ordinary work that has waited this long is no longer overtaken by urgent work.

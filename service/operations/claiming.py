@@ -39,10 +39,11 @@ _LANES = (
     .group_by(operations.c.cluster, operations.c.lane)
 )
 _CLUSTER_LANES = _LANES.where(operations.c.cluster == bindparam("cluster"))
-_PRIORITIES: dict[Lane, Priority] = {"forced": "preemption", "drain": "drain", "stop": "drain"}
 _ALL_LANES = (
     _LANES.add_columns(
-        func.min(case((operations.c.due_at <= _now, operations.c.give_up_at))).label("abandoned_at"), clusters.c.agent
+        func.min(case((operations.c.due_at <= _now, operations.c.give_up_at))).label("abandoned_at"),
+        func.count(case((operations.c.due_at <= operations.c.created_at, 1))).label("new"),
+        clusters.c.agent,
     )
     .join(clusters, clusters.c.name == operations.c.cluster)
     .group_by(clusters.c.agent)
@@ -81,11 +82,12 @@ def lane_cap(view: View, lane: Lane) -> int:
 def survey(db: Connection, like: View, leaves: Leaves) -> dict[tuple[str, Priority], float]:
     """For each cluster, with its drains apart, when a claim by the service could next do something."""
     next_times: dict[tuple[str, Priority], float] = {}
-    for cluster, lane, running, due_at, give_up_at, abandoned_at, agent in select_rows(db, _ALL_LANES, now=like.now):
+    for row in select_rows(db, _ALL_LANES, now=like.now):
+        cluster, lane, running, due_at, give_up_at, abandoned_at, new, agent = row
         # Another replica may have a newer config. Here its operations would only fail as not configured.
         if not like.settings.serves(cluster):
             continue
-        key, times = (cluster, _PRIORITIES.get(lane, "urgent")), [give_up_at]
+        key, times = (cluster, _priority(lane, new)), [give_up_at]
         if agent and not is_direct(like.settings.cluster(cluster)):
             # An agent that went while it held a claim leaves it running.
             times.append(abandoned_at)
@@ -94,6 +96,13 @@ def survey(db: Connection, like: View, leaves: Leaves) -> dict[tuple[str, Priori
         if known := [time for time in (*times, next_times.get(key)) if time is not None]:
             next_times[key] = min(known)
     return next_times
+
+
+def _priority(lane: Lane, new: int) -> Priority:
+    if lane == "forced":
+        return "preemption"
+    # One that waits or is under way is looked at every second or two, which would leave no time for a large write.
+    return "drain" if new and lane in ("drain", "stop") else "urgent"
 
 
 def clusters_with_work_due(db: Connection, now: float) -> set[str]:

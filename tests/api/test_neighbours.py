@@ -20,6 +20,8 @@ from schemas import limits
 from schemas.heads import HEAD_HEADER
 from schemas.instances import UpdateBatch
 from service.database.shares import Shares
+from service.dispatch.claims import claim_due
+from service.operations.claiming import survey
 from tests.rigs.updates import allocated, running, stop_requested
 from tests.rigs.waiting import eventually
 
@@ -133,7 +135,6 @@ def test_a_body_that_stands_still_gives_up_its_share(service, monkeypatch):
 
 def test_a_refused_body_is_answered_at_once_and_its_rest_is_dropped_piece_by_piece(service, monkeypatch):
     monkeypatch.setattr(leftovers, "_PAUSE_SECONDS", 3)
-    monkeypatch.setattr(leftovers, "_SILENCE_SECONDS", 20)
     with raw_request(service, "PUT ~/instances", f"Content-Length: {2**30}") as connection:
         (reply := HTTPResponse(connection)).begin()
         assert json.load(reply)["code"] == "body_too_large"
@@ -144,13 +145,21 @@ def test_a_refused_body_is_answered_at_once_and_its_rest_is_dropped_piece_by_pie
 
 
 @pytest.mark.parametrize("stalls", [False, True])
-def test_a_connection_serves_again_after_a_refused_body(service, monkeypatch, stalls):
-    monkeypatch.setattr(leftovers, "_SILENCE_SECONDS", 0 if stalls else 20)
-    with raw_request(service, "PUT ~/nothing", f"Content-Length: {2**21}", body=b" " * 2**20) as connection:
-        for status, then in ((404, b" " * 2**20 + b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"), (200, b"")):
-            (reply := HTTPResponse(connection)).begin()
-            assert reply.status == status and reply.read()
-            connection.sendall(then)
+def test_a_connection_is_closed_after_a_refused_body_but_not_before_the_reply_is_read(service, monkeypatch, stalls):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1 if stalls else 20)
+    length = f"Content-Length: {2**23 + stalls}"
+    with raw_request(service, "PUT ~/nothing", length, body=b" " * 2**23) as connection:
+        (reply := HTTPResponse(connection)).begin()
+        assert (reply.headers["connection"], json.load(reply)["code"], connection.recv(1)) == (
+            "close",
+            "not_found",
+            b"",
+        )
+
+
+def test_a_connection_stays_open_after_a_large_body_that_was_read(service):
+    reply = service.http.post("/instance-updates", json={"updates": [], "x": " " * 2**20})
+    assert (reply.status_code, reply.headers.get("connection")) == (200, None)
 
 
 def test_only_a_small_batch_that_starts_a_drain_goes_ahead_of_other_writes(service, monkeypatch):
@@ -161,6 +170,18 @@ def test_only_a_small_batch_that_starts_a_drain_goes_ahead_of_other_writes(servi
     service.send(stop_requested("b", handled=True))
     service.send(stop_requested("c"), *(allocated(f"n{number}") for number in range(100)))
     assert priorities == ["drain", "ordinary", "ordinary"]
+
+
+def test_only_the_first_claim_of_a_drain_goes_ahead_of_other_writes(serve):
+    service = serve({"gcs_address": "127.0.0.1:1"}, workers=False)
+    service.send(running("a"), stop_requested("a"))
+
+    def priorities(change):
+        return [priority for _, priority in survey(change.db, change, lambda *_: False)]
+
+    assert service.write(priorities) == ["drain"]
+    assert service.write(claim_due)
+    assert service.write(priorities) == ["urgent"]
 
 
 def test_refused_batches_that_share_a_commit_are_freed_without_a_collection(service, sqlite_url, request):

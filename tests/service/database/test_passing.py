@@ -132,6 +132,19 @@ def test_any_drain_of_another_cluster_undoes_a_large_write_once_it_has_waited(
     assert beside(sqlite_url, storing, (cluster, priority, note))[0] == expected
 
 
+def test_giving_way_to_another_drain_uses_up_none_of_the_patience_for_a_notice(sqlite_url, monkeypatch):
+    monkeypatch.setattr(commit, "_HOLD_UP_SECONDS", 0)
+    seen = []
+
+    def large(change):
+        seen.append(change.give_way.args[0].gave_way_at)
+        storing(change)
+
+    beside(sqlite_url, large, ("other", "drain", note))
+    beside(sqlite_url, lambda change: (Totals().save(change), large(change)), ("other", "preemption", note))
+    assert [at is not None for at in seen] == [False, False, False, True]
+
+
 def test_a_small_write_is_committed_without_the_large_one_that_joined_its_group(sqlite_url, monkeypatch):
     monkeypatch.setattr(commit, "_GROUP_SECONDS", 60)
     answered = threading.Event()
