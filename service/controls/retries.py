@@ -93,7 +93,7 @@ class RetryRule:
         if old.kind == "install" and installs_held(view):
             yield "The autoscaler is out of touch, and may be installing this node itself."
         if old.voluntary and instance.is_protected(view.now):
-            yield f"The node is protected until {format_time(round(instance.protected_until or 0))}."
+            yield f"The node is protected until {format_time(int(instance.protected_until or 0))}."
         if old.lane == "forced" and not any(
             _calls_for(notice, old, view.now) for notice in self._notices[old.instance_id]
         ):

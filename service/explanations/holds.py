@@ -52,7 +52,7 @@ def read_holds(view: View, instance_id: str) -> Holds:
     elif instance.status in JOINED:
         summary = "Nothing that Nodekeeper can see holds it. Stopping it is up to the autoscaler."
     else:
-        summary = f"It has been {instance.status} since {format_time(round(instance.status_since))}."
+        summary = f"It has been {instance.status} since {format_time(int(instance.status_since))}."
     if not can.watches_ray:
         summary += " Running work is unknown, as the cluster has neither an agent nor a gcs_address."
     elif can.health and can.health.error:
@@ -143,6 +143,8 @@ def _by_drains(view: View, instance: InstanceRecord, draining_from: float | None
             until=drain.deadline,
         )
     if drains and drains[0].state == "failed" and (error := drains[0].error) and instance.status in JOINED:
+        if error.code == "protected" and (instance.protected_until or 0) <= view.now:
+            return
         detail = f"Its last {drains[0].kind} did not go through ({error.code}). {error.message}"
         yield Hold(kind="refused_drain", subject=drains[0].id, detail=detail, since=drains[0].ended_at)
 

@@ -158,9 +158,9 @@ def _failing_installs(survey: Survey, node_type: str, count: int, since: float) 
     latest = failed.order_by(operations.c.position.desc()).limit(_FAILED_OPERATIONS_READ).subquery()
     of_instance = (instances.c.cluster == latest.c.cluster) & (instances.c.instance_id == latest.c.instance_id)
     installs = select(latest.c.id).join(instances, of_instance).order_by(latest.c.position.desc()).limit(1)
-    ours = view.db.scalar(
-        installs.where(latest.c.kind == "install", latest.c.ended_at >= since, instances.c.instance_type == node_type)
-    )
+    # Not by the operation's end, which comes before the autoscaler's report of it.
+    in_this_run = (instances.c.instance_type == node_type) & (instances.c.status_since >= since)
+    ours = view.db.scalar(installs.where(latest.c.kind == "install", in_this_run))
     source = "the output of a failed install" if ours else "Ray's own log of them (monitor.log, on the head)"
     detail = f"The last {count} nodes of the type {node_type} failed to install."
     remedy = f"Read {source}, fix the image or the commands, and reset the type."

@@ -72,7 +72,7 @@ class Gate:
 
     def _refuse_protected(self, operation: OperationRecord, instance: InstanceRecord) -> None:
         """The autoscaler asks again within seconds, all night. So a repeat is refused only after a while."""
-        until = format_time(round(instance.protected_until or 0))
+        until = format_time(int(instance.protected_until or 0))
         message = f"The node is protected until {until}. {instance.protection_reason or ''}".strip()
         refusals = select(operations.c.id).where(
             operations.c.cluster == operation.cluster,

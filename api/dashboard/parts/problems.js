@@ -1,6 +1,6 @@
 import { h } from "../dom/elements.js";
 import { href } from "../live/route.js";
-import { number, plural, price, sum, words } from "./format.js";
+import { money, number, plural, sum, words } from "./format.js";
 import { badge } from "./labels.js";
 import { inLocalTime } from "./prose.js";
 import { age } from "./times.js";
@@ -37,10 +37,10 @@ export function problemKinds(counts) {
   return Object.entries(counts).map(([kind, count]) => badge("grey", words(kind), h("b", number(count))));
 }
 
-export function problemList(clusterName, problems) {
+export function problemList(cluster, problems) {
   return h(
     "ul.problems",
-    problems.map((problem, index) => problemItem(clusterName, problem, index)),
+    problems.map((problem, index) => problemItem(cluster, problem, index)),
   );
 }
 
@@ -53,7 +53,7 @@ function placeOf({ kind, instance_id: instance, operation_id: operation, since }
     : ["See failed installs", ["events"], { status: "RAY_INSTALL_FAILED", from: since }];
 }
 
-function problemItem(clusterName, problem, index) {
+function problemItem(cluster, problem, index) {
   const { kind, instance_id: instance, severity } = problem;
   const [text, segments, query] = placeOf(problem);
   return h(
@@ -70,8 +70,8 @@ function problemItem(clusterName, problem, index) {
     h(
       "div",
       h("p", inLocalTime(problem.detail)),
-      h("p.muted", problem.remedy, problem.cost > 0 && ` It has cost ${price(problem.cost)} so far.`),
+      h("p.muted", problem.remedy, problem.cost > 0 && ` It has cost ${money(problem.cost, cluster.currency)} so far.`),
     ),
-    text && h("a", { href: href([clusterName, ...segments], query) }, text),
+    text && h("a", { href: href([cluster.name, ...segments], query) }, text),
   );
 }

@@ -73,7 +73,7 @@ function card(cluster, problems) {
         statusBar(cluster.instances, cluster.live_instances),
       ),
     ),
-    problems.length > 0 && problemList(cluster.name, problems),
+    problems.length > 0 && problemList(cluster, problems),
     problemCount(cluster) > problems.length &&
       h("p.more", h("a", { href: href([cluster.name, "problems"]) }, "All problems"), problemKinds(cluster.problems)),
   );

@@ -64,7 +64,7 @@ function verdict(cluster, problems, waiting) {
         ["GCS", !gcs ? "not watched" : gcs.reachable ? "reachable" : ["down for ", age(gcs.since)]],
       ]),
     ),
-    problems.length > 0 && problemList(cluster.name, problems),
+    problems.length > 0 && problemList(cluster, problems),
     unlisted > 0 && h("p.more", more("problems", plural(unlisted, "more problem")), problemKinds(cluster.problems)),
   );
 }

@@ -22,7 +22,7 @@ export function render({ cluster, page }) {
       page.total_cost > 0 && h("p.muted", `They have cost ${money(page.total_cost, cluster.currency)} so far`),
       h("div.chips", kinds),
     ),
-    h("div.panel", page.items.length ? problemList(cluster.name, page.items) : nothing),
+    h("div.panel", page.items.length ? problemList(cluster, page.items) : nothing),
     pager(page.next_cursor),
   ];
 }

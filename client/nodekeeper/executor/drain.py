@@ -79,4 +79,4 @@ async def _dies(gcs: Gcs, node_id: str) -> bool:
 
 
 def _shown(at: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(round(at)))
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))

@@ -76,7 +76,7 @@ def test_failed_installs_of_our_own_lead_to_their_operations(serve, page, visit)
     for name in "abc":
         # The local runner skips an install if any raylet on this machine has the same cloud id.
         service.reaches(*service.send(installing(name, cloud_instance_id=f"vm-{service.port}-{name}")), "failed")
-        service.send([update(name, "RAY_INSTALL_FAILED")])
+    service.send([update(name, "RAY_INSTALL_FAILED") for name in "abc"])
     visit(service)
     expect(page.locator(".problems")).to_contain_text("Read the output of a failed install")
     page.get_by_role("link", name="See failed installs").click()

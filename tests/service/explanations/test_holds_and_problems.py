@@ -1,6 +1,16 @@
 import pytest
 
-from tests.rigs.updates import allocated, installing, launched, node_id, requested, running, update
+from tests.rigs.updates import (
+    allocated,
+    installing,
+    joined,
+    launched,
+    node_id,
+    requested,
+    running,
+    stop_requested,
+    update,
+)
 from tests.rigs.waiting import eventually
 
 _REPORT = {
@@ -103,3 +113,18 @@ def test_a_cluster_that_no_worker_watches_says_so(serve, gcs):
     service = serve({"gcs_address": gcs.address}, workers=False)
     service.advance(61)
     assert problems(service) == [("workers_silent", None)]
+
+
+def test_a_drain_that_was_refused_for_a_protection_is_no_hold_once_that_has_ended(serve):
+    service = serve({"gcs_address": "127.0.0.1:1"})
+    service.send(running("a"))
+    service.client.protect_instance("a")
+    service.reaches(*service.send(stop_requested("a")), "failed")
+    service.send(joined("a"))
+
+    def kinds():
+        return {hold["kind"] for hold in service.client.get_holds("a")["items"]}
+
+    assert {"protection", "refused_drain"} <= kinds()
+    service.client.unprotect_instance("a")
+    assert not {"protection", "refused_drain"} & kinds()
