@@ -16,6 +16,8 @@ from tests.rigs.waiting import eventually
 CAP = 2
 BUDGET = 2
 _WRITERS = 4
+# Longer than two calls' timeouts, or a caller could go to and fro between two broken replicas and miss the third.
+_SHUNNED_SECONDS = 7
 _ENDINGS = ("operation.succeeded", "operation.failed", "operation.cancelled")
 
 
@@ -58,13 +60,17 @@ class Storm:
         """Try one replica after another until one answers. One that has not is tried last for a while."""
         while not self._abandoned.is_set():
             willing = [each for each in self._clients if time.monotonic() > self._shunned_until.get(each, 0)]
+            client = random.choice(willing) if willing else min(self._clients, key=self._shunned_until.get)
             try:
-                return call(client := random.choice(willing or self._clients))
+                reply = call(client)
             except (Unreachable, ApiError) as error:
                 if isinstance(error, ApiError) and error.status != 503:
                     raise
-                self._shunned_until[client] = time.monotonic() + 3 * isinstance(error, Unreachable)
+                self._shunned_until[client] = time.monotonic() + _SHUNNED_SECONDS * isinstance(error, Unreachable)
                 time.sleep(0.1)
+            else:
+                self._shunned_until[client] = 0
+                return reply
         raise TimeoutError
 
     @contextmanager
