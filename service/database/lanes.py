@@ -53,6 +53,14 @@ class Lane:
     def priority(self) -> Priority:
         return next((priority for priority, queue in self.queues.items() if queue), "ordinary")
 
+    def promote(self, cluster: str) -> list[asyncio.Future[Any]]:
+        """Make preemptions of the cluster's urgent writes. Returns what their callers wait on."""
+        promoted = {write: done for write, done in self.queues["urgent"].items() if write.cluster == cluster}
+        for write in promoted:
+            write.priority = "preemption"
+            self.queues["preemption"][write] = self.queues["urgent"].pop(write)
+        return list(promoted.values())
+
     def waiting(self, priority: Priority) -> list[Write]:
         return [write for write in list(self.queues[priority]) if not write.passed]
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, select
 
@@ -112,7 +112,7 @@ class Store:
         reach: Reach = "present",
     ) -> Result:
         """Return once the work is committed."""
-        key = cluster if self.database.is_postgres else ""
+        key = self._lane_key(cluster)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(self.signals))
         if len(lane.queues[priority]) >= _QUEUE_LIMIT:
             raise DatabaseUnavailable("too many writes are waiting")
@@ -120,11 +120,23 @@ class Store:
         lane.queues[priority][Write(cluster, work, actor, priority, reach)] = done
         if lane.task is None:
             lane.task = asyncio.create_task(self._drain(key, lane))
-        elif lane.turn is not None and priority != "ordinary":
+        self._make_way(lane, priority, done)
+        return await done
+
+    def hurry(self, cluster: str) -> None:
+        """A preemption now depends on the urgent writes that this cluster has queued."""
+        if lane := self._lanes.get(self._lane_key(cluster)):
+            for done in lane.promote(cluster):
+                self._make_way(lane, "preemption", done)
+
+    def _lane_key(self, cluster: str) -> str:
+        return cluster if self.database.is_postgres else ""
+
+    def _make_way(self, lane: Lane, priority: Priority, done: asyncio.Future[Any]) -> None:
+        if lane.turn is not None and priority != "ordinary":
             self._writers.move_up(lane.turn, priority)
         if priority in ("preemption", "drain") and self.haste:
             self.haste.until(done)
-        return await done
 
     async def _drain(self, key: str, lane: Lane) -> None:
         while any(lane.queues.values()):

@@ -25,6 +25,8 @@ from service.updates.heads import require_head
 from service.updates.heartbeats import record_poll
 
 _DEAF_SECONDS = 4
+# Long enough for an agent that is between two polls to begin the next.
+_HURRY_SECONDS = 2
 # Any news puts a cluster near the head of the queue of upkeep.
 _WITH_NEWS = select(clusters.c.name, clusters.c.nudges).where(clusters.c.agent, clusters.c.due_at <= bindparam("until"))
 
@@ -40,19 +42,14 @@ class _Line:
     # As the cluster's row had them when the poll was last looked at.
     number: int | None = None
     nudges: int = 0
-    priority: Priority = "urgent"
-
-    def hurry(self, cluster: str | None) -> None:
-        # None comes to every poll at once, and for "agent" too.
-        if cluster is not None:
-            self.priority = "preemption"
-            self.alarm.set()
 
 
 class Switchboard:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lines: set[_Line] = set()
+        # By cluster, when a drain that cannot wait was created, if that was just now.
+        self._warned_at: dict[str, float] = {}
         self._closing = False
         # Whether the database has failed the latest look for news.
         self._deaf = False
@@ -65,7 +62,18 @@ class Switchboard:
             line.alarm.set()
 
     async def run(self) -> None:
-        await repeat("switchboard", self._find_missed_news)
+        with self._store.signals.subscribe(self._hurry, "forced"):
+            await repeat("switchboard", self._find_missed_news)
+
+    def _hurry(self, cluster: str | None) -> None:
+        """Its agent's poll may be asleep, in the queue for a look, or yet to come."""
+        if cluster is not None:
+            self._warned_at[cluster] = time.monotonic()
+            self._store.hurry(cluster)
+
+    async def _queue_look(self, line: _Line) -> tuple[Parcel, int]:
+        priority: Priority = "preemption" if line.cluster in self._warned_at else "urgent"
+        return await self._store.write(line.cluster, partial(self._look, line), priority=priority)
 
     async def answer(self, cluster: str, session: str | None, poll: Poll) -> AsyncGenerator[Parcel | None, None]:
         """Yields None as a sign of life, at once if it has to wait, and last the reply."""
@@ -75,9 +83,9 @@ class Switchboard:
         until = time.monotonic() + LONGEST_POLL_SECONDS
         with (
             store.signals.subscribe(lambda _: line.alarm.set(), "agent", cluster),
-            store.signals.subscribe(line.hurry, "forced", cluster),
+            store.signals.subscribe(lambda _: line.alarm.set(), "forced", cluster),
         ):
-            parcel, line.number = await store.write(cluster, partial(self._look, line), priority="urgent")
+            parcel, line.number = await self._queue_look(line)
             self._lines.add(line)
             try:
                 while not parcel.claims and parcel.mark == poll.mark and (left := until - time.monotonic()) > 0:
@@ -91,7 +99,7 @@ class Switchboard:
                     if self._closing or store.settings is not settings:
                         break
                     if woken:
-                        parcel, _ = await store.write(cluster, partial(self._look, line), priority=line.priority)
+                        parcel, _ = await self._queue_look(line)
             finally:
                 self._lines.discard(line)
         yield Parcel(store.clock(), parcel.mark, parcel.claims, parcel.install)
@@ -125,7 +133,8 @@ class Switchboard:
 
     async def _find_missed_news(self) -> float:
         """Work falls due with no write, and SQLite tells no other process of one."""
-        store = self._store
+        store, since = self._store, time.monotonic() - _HURRY_SECONDS
+        self._warned_at = {cluster: at for cluster, at in self._warned_at.items() if at > since}
 
         def look(db: Connection) -> tuple[set[str], dict[str, int]]:
             now = store.clock()
