@@ -105,6 +105,9 @@ def watches(bench: Bench) -> None:
     def callers_since(time: float) -> list[list[str]]:
         return [token.split() for token, at in gcs.callers.copy() if at >= time]
 
+    def report_calls(kind: str, calls: list[list[str]]) -> None:
+        bench.report(f"calls to the GCS of a cluster {kind}", f"1 in {_MINUTE * len(names) / len(calls):.1f} s")
+
     with ExitStack() as stack:
         gcs = stack.enter_context(closing(_with_nodes(FakeGcs(namespaces=True))))
         first, second = start("first"), start("second")
@@ -113,14 +116,19 @@ def watches(bench: Bench) -> None:
         cores = _cores(bench, [first, second], partial(time.sleep, _MINUTE))
         calls = callers_since(since)
         shares = Counter(replica for replica, _ in set(map(tuple, calls)))
-        bench.report(
-            "calls to an idle cluster's GCS, after a minute", f"1 in {_MINUTE * len(names) / len(calls):.1f} s"
-        )
+        report_calls("whose work does not change", calls)
         ours = "; ".join(
             f"{shares[name]}, for {own:.1%} of a core"
             for name, (own, _) in zip(("first", "second"), cores, strict=True)
         )
         bench.report("300 idle clusters with a GCS, on each of two replicas", ours)
+
+        for node in list(gcs.nodes):
+            gcs.add_node(node)
+        time.sleep(_MINUTE)
+        since = time.time()
+        time.sleep(_MINUTE)
+        report_calls("with no work", callers_since(since))
 
         # Sent to the replica that does not watch the cluster.
         wire, (asking, draining, *_) = (

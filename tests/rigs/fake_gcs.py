@@ -257,6 +257,7 @@ class _Actors(protos().gcs_service_pb2_grpc.ActorInfoGcsServiceServicer):
         return protos().gcs_service_pb2.ListNamedActorsReply()
 
     async def GetAllActorInfo(self, request, context):
+        await self._gcs.admit(context)
         self._gcs.table_reads += 1
         actors = protos().gcs_service_pb2.GetAllActorInfoReply(actor_table_data=self._gcs.actors).actor_table_data
         found = [actor for actor in actors if actor.state == request.filters.state]
@@ -281,6 +282,7 @@ class _Jobs(protos().gcs_service_pb2_grpc.JobInfoGcsServiceServicer):
         self._gcs = gcs
 
     async def GetAllJobInfo(self, request, context):
+        await self._gcs.admit(context)
         job = self._gcs.jobs.get(request.job_or_submission_id)
         return protos().gcs_service_pb2.GetAllJobInfoReply(job_info_list=[job] if job else [])
 
@@ -290,6 +292,7 @@ class _Tasks(protos().gcs_service_pb2_grpc.TaskInfoGcsServiceServicer):
         self._gcs = gcs
 
     async def GetTaskEvents(self, request, context):
+        await self._gcs.admit(context)
         self._gcs.table_reads += 1
         tasks = self._gcs.running_tasks if request.filters.state_filters[0].state == "RUNNING" else self._gcs.tasks
         return protos().gcs_service_pb2.GetTaskEventsReply(events_by_task=tasks[: request.limit])
