@@ -22,6 +22,8 @@ HoldKind = Literal[
 ProblemKind = Literal[
     "gcs_unreachable",
     "autoscaler_silent",
+    "agent_outdated",
+    "agent_not_running",
     "workers_silent",
     "head_interrupted",
     "head_moved",
@@ -29,6 +31,8 @@ ProblemKind = Literal[
     "not_seen_to_end",
     "demand_waiting",
     "stuck_instance",
+    "steering_failing",
+    "watch_blind",
     "launches_failing",
     "install_failing",
     "ray_config_differs",

@@ -7,7 +7,7 @@ from typing import Any
 
 from api.attach.editing import Changes, section
 from api.attach.start_command import OURS, StartCommand, find_start
-from api.attach.wishes import HAS_CLIENT, WHEELS, Wishes, install_client
+from api.attach.wishes import WHEELS, Wishes, fetch_dependencies, install_client, run_autoscaler
 from service.errors import SetupError
 
 _HEAD, _WORKER = "head_start_ray_commands", "worker_start_ray_commands"
@@ -15,7 +15,9 @@ _TOKEN, _CA = "~/nodekeeper.token", "~/nodekeeper-ca.crt"
 # Ray copies the head's mounts to its workers. So the token is moved out of its mount before Ray starts.
 _DELIVERED = f"{_TOKEN}.new"
 _TAKE_TOKEN = f"[ -s {_DELIVERED} ] && (umask 077; cat {_DELIVERED} > {_TOKEN}) && : > {_DELIVERED}"
-_NO_MONITOR = f" $({HAS_CLIENT} && echo --no-monitor)"
+_NO_MONITOR = " $(nodekeeper-autoscaler --check --agent > /dev/null 2>&1 && echo --no-monitor)"
+# As any release has written it.
+NO_MONITOR = re.compile(r" \$\([^()]*nodekeeper-[^()]* && echo --no-monitor\)")
 _INSTALLS, _STARTS = f"{OURS}install;", f"{OURS}start;"
 _CLOUDS = ("aws", "gcp", "azure")
 
@@ -78,7 +80,7 @@ def _commands(document: Any, key: str, changes: Changes) -> list[str]:
 
 
 def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: str, mounts: Any) -> None:
-    own = [command.replace(_NO_MONITOR, "") for command in commands if not command.startswith(OURS)]
+    own = [NO_MONITOR.sub("", command) for command in commands if not command.startswith(OURS)]
     for found, why in (
         ("nodekeeper-autoscaler", "it is started by hand already; take that command and --no-monitor out"),
         ("--no-monitor", "then something else is the autoscaler, and two would launch twice"),
@@ -90,17 +92,17 @@ def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: s
     start = find_start(commands, _HEAD)
     if start is None:
         raise SetupError(f"{_HEAD}: there is no `ray start` to attach to; it cannot be inside a script")
-    if _NO_MONITOR not in (text := commands[start.index]):
-        edited = text[: start.end] + _NO_MONITOR + text[start.end :]
-        changes.set(commands, start.index, edited, f"{_HEAD}: `ray start` leaves autoscaling to the agent")
+    text = commands[start.index]
+    edited = text[: start.end] + _NO_MONITOR + NO_MONITOR.sub("", text[start.end :])
+    changes.set(commands, start.index, edited, f"{_HEAD}: `ray start` leaves autoscaling to the agent, if that can run")
     flags = ["--url", shlex.quote(wishes.url), *_gcs_flags(start)]
     flags += ["--cluster", shlex.quote(wishes.cluster)] if wishes.cluster else []
     flags += ["--token-file", _TOKEN] * (_DELIVERED in mounts) + ["--ca-file", _CA] * (_CA in mounts)
-    agent = f"nodekeeper-autoscaler --agent --detach {' '.join(flags)}"
+    agent = run_autoscaler(f"--agent --detach {' '.join(flags)}")
     without = "echo 'warning: the Nodekeeper client could not be installed, so this is plain Ray'"
-    starts = f"{_STARTS} {start.environment}if {HAS_CLIENT}; then {agent}; else {without}; fi"
+    starts = f"{_STARTS} {start.environment}({agent}) || {without}"
     _place(commands, starts, start.index + 1, changes, f"{_HEAD}: starts the agent")
-    steps = [*[_TAKE_TOKEN] * (_DELIVERED in mounts), fetch, f"{install_client()} || true"]
+    steps = [*[_TAKE_TOKEN] * (_DELIVERED in mounts), fetch, fetch_dependencies(), f"{install_client()} || true"]
     installs = f"{_INSTALLS} {start.environment}{'; '.join(steps)}"
     _place(commands, installs, start.index, changes, f"{_HEAD}: installs the client from {wishes.url}")
 
@@ -119,7 +121,7 @@ def _attach_workers(commands: list[str], changes: Changes, fetch: str, watch: st
     """A worker joins whatever becomes of this."""
     start = find_start(commands, _WORKER)
     # In a container the head's copy does not arrive.
-    steps = f"ls {WHEELS}/*.whl > /dev/null || {fetch}; {' && '.join(filter(None, [install_client(), watch]))} || true"
+    steps = f"ls {WHEELS}/nodekeeper* > /dev/null || {fetch}; {' && '.join(filter(None, [install_client(), watch]))} || true"
     words = f"{_WORKER}: installs the client" + (", and watches for the cloud's notices" if watch else "")
     _place(
         commands,

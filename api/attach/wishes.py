@@ -13,7 +13,8 @@ WHEELS = "~/.nodekeeper-client"
 # The client of release 1.0.0 has no agent, and lacks this command too.
 HAS_CLIENT = "command -v nodekeeper-watch > /dev/null"
 NO_CLOUD = "none"
-_BRIEFLY = "-q --retries 1 --timeout 5"
+_BRIEFLY = "-q --disable-pip-version-check --retries 1 --timeout 5"
+_AT_ONCE = "-q --disable-pip-version-check --retries 0 --timeout 2"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class Wishes:
         )
 
     def fetch_client(self, ca_file: str | None, folder: str = WHEELS) -> str:
-        """From the service alone: an index may have a stranger's package of that name."""
+        """From the service alone: an index may have a stranger's package of that name.
+
+        Also for a Python that is too old, on which the client can still say so.
+        """
         parts = urlsplit(self.url)
         trust = (
             f"--trusted-host {shlex.quote(parts.netloc)} "
@@ -54,15 +58,36 @@ class Wishes:
             else f"--cert {ca_file} " * bool(ca_file)
         )
         source = shlex.quote(f"{self.url}/client/")
-        return f"pip download {_BRIEFLY} --no-index --no-deps {trust}-f {source} -d {folder} nodekeeper-client"
+        alone = "--no-index --no-deps --ignore-requires-python"
+        return f"pip download {_BRIEFLY} {alone} {trust}-f {source} -d {folder} nodekeeper-client"
 
     def watch(self, cloud: str) -> str:
         elsewhere = ["--metadata-url", self.metadata_url] if self.metadata_url else []
         return shlex.join(["nodekeeper-watch", "--detach", "--cloud", cloud, *elsewhere])
 
 
+def client_wheel(folder: str = WHEELS) -> str:
+    return f'"$(ls -t {folder}/nodekeeper_client-*.whl | head -n 1)"'
+
+
+def fetch_dependencies() -> str:
+    """On the head, for workers that may have no route to an index."""
+    return f"pip download {_BRIEFLY} -d {WHEELS} {client_wheel()}"
+
+
 def install_client(folder: str = WHEELS) -> str:
-    return f'pip install -q "$(ls -t {folder}/*.whl | head -n 1)"'
+    """With its dependencies from that folder, or else from an index, or else without them, as the watch needs none."""
+    tries = (f'--no-index -f {folder} "$w" 2> /dev/null', '"$w"', '--no-index --no-deps "$w"')
+    return f"(w={client_wheel(folder)}; {' || '.join(f'pip install {_AT_ONCE} {how}' for how in tries)})"
+
+
+def run_autoscaler(flags: str, folder: str = WHEELS, verb: str = "") -> str:
+    """If pip could not install the client, it runs from its wheel, to say why and to keep Ray's own autoscaler going.
+
+    Fails if there is no client at all. `verb` may be "exec ".
+    """
+    from_wheel = f'w={client_wheel(folder)} && [ -n "$w" ] && PYTHONPATH=$w {verb}python3 -m nodekeeper.adapter "$@"'
+    return f'set -- {flags}; if {HAS_CLIENT}; then {verb}nodekeeper-autoscaler "$@"; else {from_wheel}; fi'
 
 
 def clean_url(text: str, flag: str) -> str:

@@ -359,6 +359,8 @@ class Problem(TypedDict):
     kind: Literal[
         "gcs_unreachable",
         "autoscaler_silent",
+        "agent_outdated",
+        "agent_not_running",
         "workers_silent",
         "head_interrupted",
         "head_moved",
@@ -366,6 +368,8 @@ class Problem(TypedDict):
         "not_seen_to_end",
         "demand_waiting",
         "stuck_instance",
+        "steering_failing",
+        "watch_blind",
         "launches_failing",
         "install_failing",
         "ray_config_differs",
