@@ -19,6 +19,8 @@ class Changes:
     def __init__(self) -> None:
         self.made: list[str] = []
         self.notes: list[str] = []
+        # Whether any document was of a known kind.
+        self.known = False
 
     def set(self, container: Any, key: str | int, value: Any, words: str) -> None:
         if (container[key] if isinstance(key, int) else container.get(key)) != value:
@@ -40,27 +42,33 @@ def section(parent: Any, key: str, kind: type) -> Any:
 
 
 def edit_file(path: Path, edit: Callable[[Any, Changes], bool]) -> tuple[str, Changes]:
-    """`edit` changes a document in place, and says whether it is one of its kind."""
-    original, changes = read_text(path), Changes()
+    text, changes = edit_text(read_text(path), str(path), edit)
+    if not changes.known:
+        raise SetupError(f"{path} is neither a `ray up` file nor a RayCluster, RayJob or RayService")
+    return text, changes
+
+
+def edit_text(original: str, name: str, edit: Callable[[Any, Changes], bool]) -> tuple[str, Changes]:
+    """`edit` changes a document in place, and says whether it is one of its kind. `name` is for messages."""
+    changes = Changes()
     text = original.replace("\r\n", "\n")
     try:
         for node in yaml.compose_all(text, yaml.SafeLoader):
             refuse_repeated_keys(node, set())
         before, wanted = _documents(text), _documents(text)
         known = [edit(document, changes) for document in wanted if isinstance(document, dict)]
+        changes.known = any(known)
     except yaml.YAMLError as error:
-        raise SetupError(describe_error(path, error)) from None
+        raise SetupError(describe_error(name, error)) from None
     except (SetupError, ValueError) as error:
-        raise SetupError(f"{path}: {error}") from None
-    if not any(known):
-        raise SetupError(f"{path} is neither a `ray up` file nor a RayCluster, RayJob or RayService")
+        raise SetupError(f"{name}: {error}") from None
     edited = splice(text, before, wanted)
     try:
         as_wanted = _documents(edited) == wanted
     except yaml.YAMLError:
         as_wanted = False
     if not as_wanted:
-        raise SetupError(f"{path}: a part that must change is shared through a YAML anchor; write it out in each place")
+        raise SetupError(f"{name}: a part that must change is shared through a YAML anchor; write it out in each place")
     return edited.replace("\n", "\r\n") if "\r\n" in original else edited, changes
 
 

@@ -71,7 +71,7 @@ def refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
             refuse_repeated_keys(value, visited)
 
 
-def describe_error(path: Path, error: yaml.YAMLError) -> str:
+def describe_error(path: Path | str, error: yaml.YAMLError) -> str:
     # PyYAML's own message quotes the line, which may hold a secret.
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}"
