@@ -69,11 +69,15 @@ def configure_network(*steps, enter=()):
     subprocess.run([*enter, "ip", "-batch", "-"], input="\n".join(steps), text=True, check=True)
 
 
-def bare_python(folder, seen_as):
-    """It sees the tests' packages, but not the project: it gets the client as a user's would."""
+def bare_python(folder, seen_as, ray_folder=None):
+    """It sees the tests' packages, but not the project: it gets the client as a user's would.
+
+    A Ray in `ray_folder` hides the tests' own.
+    """
     venv.create(folder, symlinks=True)
     (site,) = folder.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
+    borrowed = [ray_folder, sysconfig.get_path("purelib")]
+    (site / "borrowed.pth").write_text("".join(f"{path}\n" for path in borrowed if path))
     for program, module in (("ray", "ray.scripts.scripts"), ("pip", "pip")):
         script = f"#!{seen_as}/bin/python\nimport sys\nfrom {module} import main\nsys.exit(main())\n"
         (folder / "bin" / program).write_text(script)
@@ -83,12 +87,12 @@ def bare_python(folder, seen_as):
 class Host:
     """As on a cloud's image, Python and Ray are on the PATH only through .bashrc, for interactive shells."""
 
-    def __init__(self, folder, network, name, address, public_key, environment):
+    def __init__(self, folder, network, name, address, public_key, environment, ray_folder=None):
         self.folder, self.name, self.address = folder, name, address.partition("/")[0]
         self.home = folder / HOME.lstrip("/")
-        self._write_files(public_key, environment)
+        self._write_files(public_key, environment, ray_folder)
         namespaces = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--mount-proc", "--kill-child"]
-        kept = {sys.prefix, sys.base_prefix}
+        kept = {sys.prefix, sys.base_prefix, str(ray_folder or sys.prefix)}
         arguments = [folder, f"/proc/self/fd/{network}", BRIDGE, name, address, find_sshd(), metadata.PORT, *kept]
         with (folder / "boot.log").open("w") as log:
             self._process = subprocess.Popen(
@@ -99,10 +103,10 @@ class Host:
                 pass_fds=[network],
             )
 
-    def _write_files(self, public_key, environment):
+    def _write_files(self, public_key, environment, ray_folder):
         folder, python = self.folder, self.home / "python"
         (folder / "tmp").mkdir(parents=True)
-        bare_python(python, f"{HOME}/python")
+        bare_python(python, f"{HOME}/python", ray_folder)
         shutil.copy(metadata.__file__, self.home / "metadata.py")
         (self.home / ".profile").write_text(". ~/.bashrc\n")
         (self.home / ".bashrc").write_text("[[ $- == *i* ]] || return 0\nexport PATH=~/python/bin:$PATH\n")

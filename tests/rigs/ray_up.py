@@ -20,7 +20,7 @@ from api.demo.local_ray import QUIET_RAY
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.gcs import Gcs
 from tests.rigs.ec2 import GATEWAY, PREFIX, REGION, Ec2
-from tests.rigs.hosts import USER, private_network
+from tests.rigs.hosts import USER, bare_python, private_network
 from tests.rigs.ray_cluster import PRELUDE, finish_job
 
 IDLE_SECONDS = 12
@@ -92,7 +92,8 @@ def _ask_gcs(address, token_file, node_id, deadline):
 
 
 class RayUp:
-    def __init__(self):
+    def __init__(self, ray_folder=None):
+        """`ray_folder` holds another Ray, for the laptop's `ray` commands and for the machines."""
         # Directly under /tmp, because the paths of SSH's control sockets must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="nk-", dir="/tmp"))
         self.home = self.folder / "laptop"
@@ -103,7 +104,7 @@ class RayUp:
         self.cleanup = ExitStack()
         self.cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
         network = self.cleanup.enter_context(private_network(f"{GATEWAY}/{PREFIX}"))
-        self.ec2 = Ec2(self.folder, network, _ON_HOSTS)
+        self.ec2 = Ec2(self.folder, network, _ON_HOSTS, ray_folder)
         self.cleanup.callback(self.ec2.close)
         # gRPC connects from threads of its own, which in this process may be outside the private network.
         self._gcs = self.cleanup.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
@@ -116,6 +117,16 @@ class RayUp:
             "TMPDIR": str(self.folder),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }
+        if ray_folder:
+            self._use_on_laptop(ray_folder)
+
+    def _use_on_laptop(self, ray_folder):
+        """Only `ray` changes: `nodekeeper`, `python` and the service keep the tests' own Ray."""
+        python, programs = self.folder / "python", self.folder / "bin"
+        bare_python(python, python, ray_folder)
+        programs.mkdir()
+        (programs / "ray").symlink_to(python / "bin" / "ray")
+        self.environment["PATH"] = f"{programs}:{self.environment['PATH']}"
 
     def close(self):
         self.cleanup.close()
