@@ -24,6 +24,8 @@ settings.load_profile("seeded")
 structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
 for variable in [name for name in os.environ if name.startswith("NODEKEEPER_")]:
     del os.environ[variable]
+# Or commands would find the set-up that the developer has saved with `nodekeeper init`.
+os.environ["NODEKEEPER_HOME"] = os.devnull
 
 
 def pytest_addoption(parser):
