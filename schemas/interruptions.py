@@ -8,6 +8,7 @@ from schemas import limits
 from schemas.fields import NOT_BOOLEAN, Name, OccurredAt, Page, Period, Reason, Reply, Request, Time, TimeInput, example
 
 NoticeKind = Literal["preemption", "rebalance", "maintenance"]
+WatchState = Literal["watching", "blind", "missing"]
 
 
 class NeutralNotice(Request):
@@ -71,6 +72,23 @@ class DrainInput(Request):
 
 class ProtectionInput(Period):
     model_config = example({"ttl_seconds": 3600, "reason": "debugging a stuck job"})
+
+
+class WorkerWatch(Reply):
+    cloud_instance_id: str | None
+    ray_node_id: str
+    node_type: str | None
+    state: WatchState = Field(
+        description="`blind`: it cannot read the cloud's metadata service. `missing`: none has reported in the two "
+        "minutes since the node joined, or it has stopped."
+    )
+    cloud: str | None = Field(description="Null while no watch is reporting, as for a node that has just joined.")
+    detail: str | None
+    remedy: str | None
+
+
+class Watches(Page[WorkerWatch]):
+    pass
 
 
 class InterruptionPage(Page[Interruption]):

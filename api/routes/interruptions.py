@@ -5,14 +5,15 @@ from fastapi import Query, Response
 
 from api.access import may_see
 from api.calls import Call, router_for, rules
-from api.parameters import InstanceId, Paged
+from api.parameters import InstanceId, Paged, Ranked
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.instances import Instance
-from schemas.interruptions import DrainInput, InterruptionPage, NoticeInput, NoticeResult, ProtectionInput
+from schemas.interruptions import DrainInput, InterruptionPage, NoticeInput, NoticeResult, ProtectionInput, Watches
 from schemas.operations import Operation
 from service.controls import instances as controls
 from service.interruptions import records
+from service.interruptions.watches import list_watches
 from service.updates.central_notices import route_notice
 from service.updates.notices import NoSuchCluster, receive
 
@@ -54,6 +55,12 @@ async def route_interruption(call: Call, notice: NoticeInput, machine: _Machine 
 @router.get("/interruptions", response_model=InterruptionPage, summary="List notices")
 async def list_interruptions(call: Call, paging: Paged) -> Response:
     return await call.reply(lambda view: records.list_interruptions(view, paging))
+
+
+@router.get("/watches", response_model=Watches, summary="Say whether each worker would see its cloud's notices")
+async def get_watches(call: Call, paging: Ranked) -> Response:
+    """One item for each live worker node, about its `nodekeeper-watch`. The blind come first, and then the missing."""
+    return await call.reply(lambda view: list_watches(view, paging))
 
 
 @router.post(

@@ -52,6 +52,14 @@ class Routes:
                 return
             query["cursor"] = page["next_cursor"]
 
+    def _all_pages(self, path: str) -> Any:
+        """The first page's reply, with the items of all."""
+        reply = self._call("GET", path)
+        if reply["next_cursor"] is not None:
+            reply["items"] += self._pages(path, cursor=reply["next_cursor"])
+            reply["next_cursor"] = None
+        return reply
+
     # Instances
 
     def send_updates(
@@ -115,6 +123,9 @@ class Routes:
 
     def list_interruptions(self, *, order: str = "oldest") -> Iterator[types.Interruption]:
         return self._pages(self._path("/interruptions"), order=order)
+
+    def get_watches(self) -> types.Watches:
+        return cast(types.Watches, self._all_pages(self._path("/watches")))
 
     def drain_instance(
         self, instance_id: str, *, deadline_seconds: float = 600, deadline: When | None = None, reason: str = ""
@@ -286,12 +297,7 @@ class Routes:
         return cast(types.Holds, self._call("GET", self._path("/instances/{}/holds", instance_id)))
 
     def get_waiting(self) -> types.Waiting:
-        path = self._path("/waiting")
-        reply = cast(types.Waiting, self._call("GET", path))
-        if reply["next_cursor"] is not None:
-            reply["items"] += self._pages(path, cursor=reply["next_cursor"])
-            reply["next_cursor"] = None
-        return reply
+        return cast(types.Waiting, self._all_pages(self._path("/waiting")))
 
     def list_problems(self) -> Iterator[types.Problem]:
         return self._pages(self._path("/problems"))

@@ -163,6 +163,12 @@ class GroupMachines(TypedDict):
     items: list[GroupMachine]
 
 
+class HeadVersions(TypedDict):
+    ray_version: str | None
+    client_version: str | None
+    features: list[str]
+
+
 class HistoryEntry(TypedDict):
     status: Literal[
         "QUEUED",
@@ -530,6 +536,16 @@ class WorkerGroupPage(TypedDict):
     next_cursor: str | None
 
 
+class WorkerWatch(TypedDict):
+    cloud_instance_id: str | None
+    ray_node_id: str
+    node_type: str | None
+    state: Literal["watching", "blind", "missing"]
+    cloud: str | None
+    detail: str | None
+    remedy: str | None
+
+
 class Attempt(TypedDict):
     number: int
     state: Literal["running", "succeeded", "failed", "cancelled"]
@@ -553,6 +569,7 @@ class Cluster(TypedDict):
     mode: Literal["active", "observe"]
     state: Literal["active", "silent", "ended"]
     agent: bool
+    head: HeadVersions | None
     time: str
     version: int
     event_cursor: str
@@ -671,6 +688,11 @@ class Waste(TypedDict):
     next_cursor: str | None
     total: float
     currency: str | None
+
+
+class Watches(TypedDict):
+    items: list[WorkerWatch]
+    next_cursor: str | None
 
 
 class Availability(TypedDict):

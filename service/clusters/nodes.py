@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
 from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
+from nodekeeper.seam.watches import WatchReport
 from service.clusters.tables import ray_nodes
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
@@ -17,6 +18,9 @@ _NODES = select(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since, ray_
 _BY_ID = _NODES.where(ray_nodes.c.cluster == bindparam("cluster"), among_keys(ray_nodes.c.node_id))
 _STATUSES = _BY_ID.with_only_columns(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since)
 _IDS = PerCluster(select(ray_nodes.c.node_id), ray_nodes.c.cluster)
+_ALL = PerCluster(_NODES, ray_nodes.c.cluster)
+# No text within the JSON can hold this, as its quotes would be escaped.
+_BLIND = PerCluster(_NODES.where(ray_nodes.c.detail.like('%"blind":{%')), ray_nodes.c.cluster)
 _IDLE = PerCluster(
     _NODES.where(ray_nodes.c.status == "IDLE", ray_nodes.c.since < bindparam("before")), ray_nodes.c.cluster
 )
@@ -30,6 +34,9 @@ class NodeDetail(BaseModel):
     used: dict[str, float] = {}
     labels: dict[str, str] = {}
     activity: list[str] = []
+    watch: WatchReport | None = None
+    # Since when its watch has seen, been blind or been silent. None if it has never reported.
+    watch_since: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,15 @@ def idle_nodes(view: View, before: float) -> list[KnownNode]:
     return [_known(*row) for row in view.rows(_IDLE, before=before)]
 
 
+def all_nodes(view: View) -> list[KnownNode]:
+    return [_known(*row) for row in view.rows(_ALL)]
+
+
+def blind_nodes(view: View) -> list[KnownNode]:
+    """Those whose watch cannot read the cloud's notices."""
+    return [_known(*row) for row in view.rows(_BLIND)]
+
+
 def record_nodes(change: Change, changes: NodeChanges) -> list[KnownNode]:
     """Returns the nodes that have gone."""
     ids, gone = {node.node_id for node in changes.changed}, changes.gone
@@ -79,6 +95,7 @@ def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:
     # A node that worked and fell idle again between two looks has been idle for less time.
     if old and old.status == seen.status and (seen.status != "IDLE" or since - old.since < IDLE_SLACK_SECONDS):
         since = old.since
+    watch, before = seen.watch and seen.watch.bounded(), old.detail if old else NodeDetail()
     detail = NodeDetail(
         cloud_instance_id=seen.cloud_instance_id,
         is_head=seen.is_head,
@@ -87,5 +104,11 @@ def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:
         used=seen.used,
         labels=seen.labels,
         activity=seen.activity,
+        watch=watch,
+        watch_since=before.watch_since if _sees(watch) == _sees(before.watch) else now,
     )
     return KnownNode(seen.node_id, seen.status, since, detail)
+
+
+def _sees(watch: WatchReport | None) -> bool | None:
+    return None if watch is None else watch.blind is None

@@ -7,6 +7,7 @@ import structlog
 
 from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.exchange import Head, LiveGroup, Orders, Sighting
+from nodekeeper.seam.watches import WatchRules
 from schemas.errors import Code
 from schemas.operations import Failure
 from service.clusters.capabilities import Capabilities
@@ -18,6 +19,7 @@ from service.database.store import Store
 from service.demand.delivery import changed_constraint
 from service.demand.pusher import Pusher
 from service.errors import ServiceError, Unavailable
+from service.interruptions.watch_rules import watch_rules
 from service.updates.heads import require_head
 from service.updates.left_notices import take_left_notices
 from service.waiting.records import changed_backlog, record_backlog
@@ -31,18 +33,19 @@ async def exchange(
 ) -> Orders:
     """`session` is that of the head whose agent is calling, or None for the service's own watch."""
 
-    def look(view: View) -> tuple[bool, list[LiveGroup], str]:
+    def look(view: View) -> tuple[bool, list[LiveGroup], str, WatchRules]:
         if session is not None:
             require_agent(view, session)
-        return _is_news(view, sighting), live_groups(view), read_counters(view).uid
+        return _is_news(view, sighting), live_groups(view), read_counters(view).uid, watch_rules(view)
 
     cluster, taken = sighting.cluster, []
-    news, groups, uid = await store.read(cluster, look)
+    news, groups, uid, rules = await store.read(cluster, look)
     if sighting.notices:
         taken = await store.write(cluster, partial(take_left_notices, notices=sighting.notices), priority="preemption")
     if news:
         await store.write(cluster, lambda change: _take_in(change, sighting))
-    return replace(await _orders(store, pusher, sighting, groups, owners_had_time), notices_taken=taken, record=uid)
+    orders = await _orders(store, pusher, sighting, groups, owners_had_time)
+    return replace(orders, notices_taken=taken, record=uid, watch_rules=rules)
 
 
 def require_agent(view: View, session: str) -> None:

@@ -116,6 +116,7 @@ def waive_notices(operations: OperationSet, instance: InstanceRecord, cancelled:
     begun_by = max(change.now, min((notice.drain_starts_at(drains) for notice in served), default=0))
     save_notices(change, [replace(n, state="waived") for n in served if n.drain_starts_at(drains) <= begun_by])
     if served:
+        _tell_watches(change)
         follow_notices(operations, instance)
 
 
@@ -126,7 +127,13 @@ def restore_notices(
     change = operations.change
     served = [n for n in load_notices(change, [instance.instance_id]) if n.operation_id == ended.id and n.holds]
     save_notices(change, served := [replace(notice, state="standing") for notice in served])
+    _tell_watches(change)
     return follow_notices(operations, instance, fresh=next((n for n in served if n.deadline is not None), None))
+
+
+def _tell_watches(change: Change) -> None:
+    """Whoever watches the GCS asks for its orders again, which have the rules for the workers' watches."""
+    change.wake("demand")
 
 
 def undrained_instances(db: Connection, settings: Config, now: float) -> dict[str, set[str]]:

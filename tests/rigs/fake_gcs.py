@@ -6,6 +6,8 @@ import time
 from collections import deque
 
 from nodekeeper.executor.ray.channel import protos
+from nodekeeper.executor.ray.watch_store import REPORT_PREFIX
+from nodekeeper.seam.watches import Blindness, WatchReport
 from tests.rigs.ports import free_port
 
 grpc, pb = protos().grpc, protos().autoscaler_pb2
@@ -25,7 +27,7 @@ class FakeGcs:
         self.constraint, self.pushes, self.reads = None, 0, 0
         # Plays the autoscaler: a function from the constraint's bundles to whether they fit.
         self.fits = None
-        self.session_name, self.store = "", {}
+        self.session_name, self.store, self.store_delay = "", {}, 0
         # Pending work, the rows of Ray's other tables, and how often those were read.
         self.pending, self.gangs, self.infeasible = [], [], False
         self.jobs, self.tasks, self.actors, self.placements, self.table_reads = {}, [], [], [], 0
@@ -54,6 +56,11 @@ class FakeGcs:
 
     def kill(self, node_id):
         self.nodes[node_id].status = pb.DEAD
+
+    def watch_reports(self, node_id, cloud="aws", blind=None, cause="unreadable"):
+        """What the node's `nodekeeper-watch` would leave. `blind` is why it cannot see."""
+        report = WatchReport(cloud, Blindness(cause, blind) if blind else None)
+        self.store[REPORT_PREFIX + node_id.encode()] = report.encode(time.time())
 
     def job_requests(self, *bundles):
         """What a job's own `request_resources` does. Each is a pair of resources and a count."""
@@ -214,6 +221,12 @@ class _Nodes(protos().gcs_service_pb2_grpc.NodeInfoGcsServiceServicer):
                 self._gcs.kill(data.node_id.hex())
         return protos().gcs_service_pb2.DrainNodeReply()
 
+    async def CheckAlive(self, request, context):
+        await self._gcs.admit(context)
+        nodes = [self._gcs.nodes.get(node_id.hex()) for node_id in request.node_ids]
+        alive = [node is not None and node.status != pb.DEAD for node in nodes]
+        return protos().gcs_service_pb2.CheckAliveReply(raylet_alive=alive)
+
     async def UnregisterNode(self, request, context):
         await self._gcs.admit(context)
         self._gcs.calls.append(("stop as preempted", request.node_id.hex(), 0, time.time()))
@@ -230,16 +243,21 @@ class _Store(protos().gcs_service_pb2_grpc.InternalKVGcsServiceServicer):
 
     async def InternalKVPut(self, request, context):
         await self._gcs.admit(context)
-        self._gcs.store[request.key] = request.value
-        return self._messages.InternalKVPutReply()
+        await asyncio.sleep(self._gcs.store_delay)
+        added = request.key not in self._gcs.store
+        if added or request.overwrite:
+            self._gcs.store[request.key] = request.value
+        return self._messages.InternalKVPutReply(added=added)
 
     async def InternalKVKeys(self, request, context):
         await self._gcs.admit(context)
         return self._messages.InternalKVKeysReply(
-            results=[key for key in self._gcs.store if key.startswith(request.prefix)]
+            results=[key for key in list(self._gcs.store) if key.startswith(request.prefix)]
         )
 
     async def InternalKVMultiGet(self, request, context):
+        await self._gcs.admit(context)
+        await asyncio.sleep(self._gcs.store_delay)
         found = [{"key": key, "value": self._gcs.store[key]} for key in request.keys if key in self._gcs.store]
         return self._messages.InternalKVMultiGetReply(results=found)
 

@@ -7,6 +7,7 @@ from nodekeeper.executor.ray.gcs import ClusterState, RayNode
 from nodekeeper.executor.usage import Usage
 from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
 from nodekeeper.seam.shapes import from_units, to_units
+from nodekeeper.seam.watches import WatchReport
 
 # A large table is compared less often, so that one cluster cannot hog the process.
 _NODES_A_SECOND = 500
@@ -29,12 +30,12 @@ class NodeTable:
         """The next changes are the whole table."""
         self._told, self._due = None, 0.0
 
-    def changes(self, state: ClusterState, now: float) -> NodeChanges | None:
+    def changes(self, state: ClusterState, now: float, watches: dict[str, WatchReport]) -> NodeChanges | None:
         self.moved = False
         if time.monotonic() < self._due:
             return None
         whole, before, told, changed = self._told is None, self._told or {}, {}, []
-        for node in map(self._seen, state.live_nodes()):
+        for node in (self._seen(row, watches) for row in state.live_nodes()):
             old, old_since = before.get(node.node_id, (None, 0.0))
             since = now - node.idle_seconds if node.status == "IDLE" else 0
             if old == node and since - old_since < IDLE_SLACK_SECONDS:
@@ -60,7 +61,9 @@ class NodeTable:
         self.resources = {name: from_units(n) for name, n in sorted(units.items())}
         self.head_resources = next((node.total for node in nodes if node.is_head), {})
 
-    def _seen(self, node: RayNode) -> SeenNode:
+    def _seen(self, node: RayNode, watches: dict[str, WatchReport]) -> SeenNode:
         about, total, used = (node.node_id, node.status, node.cloud_instance_id, node.is_head), node.total, node.used
         owners = self._usage.shares(about[0], total, used)
-        return SeenNode(*about, total, used, node.labels, node.activity, node.idle_seconds, owners)
+        return SeenNode(
+            *about, total, used, node.labels, node.activity, node.idle_seconds, owners, watches.get(about[0])
+        )

@@ -12,6 +12,7 @@ import structlog
 
 from nodekeeper.base.background import Alarm, repeat
 from nodekeeper.base.timing import Timers
+from nodekeeper.executor.access import RaySteps
 from nodekeeper.executor.backlog import BacklogReader
 from nodekeeper.executor.groups.tending import Tender
 from nodekeeper.executor.kit import Kit
@@ -19,6 +20,7 @@ from nodekeeper.executor.node_table import NodeTable
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import ClusterState, Gcs
 from nodekeeper.executor.usage import Usage
+from nodekeeper.executor.watch_relay import WatchRelay
 from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.exchange import Bundles, Head, Orders, Sighting, Slot, Verdict
 from nodekeeper.seam.groups import namespace_of
@@ -53,12 +55,13 @@ class Watch:
         self._kit, self._cluster = kit, cluster
         self._usage, self._backlog = Usage(kit.timers), BacklogReader(kit.timers)
         self._nodes, self._tender = NodeTable(kit.timers.node_changes, self._usage), Tender(kit.timers)
+        self._relay = WatchRelay()
         # None when the service must be asked, whatever the GCS shows.
         self._last: _Exchange | None = None
         self._orders = Orders()
         # The constraint that is in the slot, and the first version of the GCS's state in which we saw it.
         self._slot_since: tuple[Bundles, int] | None = None
-        self._first_look = True
+        self._first_look, self._had_moved = True, False
         self._alarm, self._woken = Alarm(), False
         self._moved_at = self._whole_at = time.monotonic()
         self._asked_verdict_at = self._read_notices_at = float("-inf")
@@ -85,17 +88,20 @@ class Watch:
     def _is_idle(self) -> bool:
         return self._orders.settled and time.monotonic() - self._moved_at > self._kit.timers.calm_after
 
+    def _sweep_seconds(self) -> float:
+        return self._kit.timers.idle_sweep if self._is_idle() else self._kit.timers.sweep
+
     async def _look(self) -> float:
-        timers, access = self._kit.timers, self._kit.access(self._cluster).gcs
-        if access is None:
+        timers, access = self._kit.timers, self._kit.access(self._cluster)
+        if access.gcs is None:
             return timers.watch
         if self._woken:
             self._woken, self._last = False, None
-        gcs = await self._kit.pool.get(self._cluster, access)
+        gcs = await self._kit.pool.get(self._cluster, access.gcs)
         try:
             state = await gcs.state()
             started = time.monotonic()
-            await self._act_on(gcs, state)
+            await self._act_on(gcs, state, access.install.ray)
             rest = min(timers.watch, _REST_FACTOR * (time.monotonic() - started))
         except GcsError as error:
             await self._tell(Sighting(self._cluster, Failed(error.code, str(error))))
@@ -103,7 +109,7 @@ class Watch:
         await asyncio.sleep(rest := max(rest, _SHORTEST_REST_SECONDS))
         return (timers.idle_watch if self._is_idle() else timers.watch) - rest
 
-    async def _act_on(self, gcs: Gcs, state: ClusterState) -> None:
+    async def _act_on(self, gcs: Gcs, state: ClusterState, steps: RaySteps | None) -> None:
         slot, namespace = state.slot, gcs.namespace(namespace_of(self._cluster))
         lost, parts = await self._tender.inspect(namespace, self._orders.groups, self._is_idle())
         verdict = await self._verdict(gcs, state)
@@ -112,7 +118,8 @@ class Watch:
         if time.monotonic() - self._whole_at > _WHOLE_TABLE_SECONDS:
             self._whole_at = time.monotonic()
             self._tell_all_again()
-        nodes = self._nodes.changes(state, self._kit.clock())
+        await self._relay.read(gcs, state, self._sweep_seconds())
+        nodes = self._nodes.changes(state, self._kit.clock(), self._relay.reports)
         self._usage.follow(gcs, self._nodes.used, self._orders.groups or [])
         swept = self._tender.take_swept()
         notices = await self._notices(gcs)
@@ -124,6 +131,7 @@ class Watch:
         head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
         found = (nodes, verdict, note, self._first_look, lost, swept, notices, backlog)
         orders = await self._tell(Sighting(self._cluster, head, *found))
+        await self._relay.publish(gcs, orders.watch_rules, steps)
         if notices:
             await gcs.remove_notices(orders.notices_taken)
         if orders.slot and orders.slot.remove_note:
@@ -138,9 +146,10 @@ class Watch:
 
     async def _notices(self, gcs: Gcs) -> dict[str, str]:
         """A notice that cannot wait comes with a drain, which shows in the node table."""
-        timers, now = self._kit.timers, time.monotonic()
-        if self._nodes.moved or now - self._read_notices_at > (timers.idle_sweep if self._is_idle() else timers.sweep):
-            self._read_notices_at = now
+        now, moved = time.monotonic(), self._nodes.moved
+        # The watch sends its notice and its drain side by side, so the notice may come just after.
+        if moved or self._had_moved or now - self._read_notices_at > self._sweep_seconds():
+            self._read_notices_at, self._had_moved = now, moved
             with suppress(GcsError):
                 return await gcs.notices()
         return {}

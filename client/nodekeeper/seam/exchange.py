@@ -7,6 +7,7 @@ from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.groups import GroupParts, SeatedWorker
 from nodekeeper.seam.pending import Backlog
 from nodekeeper.seam.shapes import Shape
+from nodekeeper.seam.watches import WatchReport, WatchRules
 
 # Two readings of when a node fell idle that are closer than this are of the same moment.
 IDLE_SLACK_SECONDS = 10
@@ -47,6 +48,8 @@ class SeenNode:
     idle_seconds: float = field(compare=False)
     # Each one's share of the node. What they leave is nobody's.
     owners: dict[str, float] = field(default_factory=dict)
+    # None if no `nodekeeper-watch` is reporting for it.
+    watch: WatchReport | None = None
 
 
 @dataclass(frozen=True)
@@ -135,3 +138,5 @@ class Orders:
     stored: bool = True
     # It changes when the service may have lost what it was told, as after a restore.
     record: str = ""
+    # To be left in the GCS for each worker's `nodekeeper-watch`. None leaves what is there.
+    watch_rules: WatchRules | None = None

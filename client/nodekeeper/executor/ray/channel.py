@@ -12,10 +12,10 @@ from typing import Any
 
 from nodekeeper.executor.access import GcsAccess
 
+LONGEST_REPLY = 512 * 2**20
 _CALL_SECONDS = 10
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
-    ("grpc.max_receive_message_length", 512 * 2**20),
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.use_local_subchannel_pool", 1),
@@ -40,17 +40,18 @@ def protos() -> Any:
 
 
 class GcsChannel:
-    def __init__(self, access: GcsAccess) -> None:
+    def __init__(self, access: GcsAccess, longest_reply: int = LONGEST_REPLY) -> None:
         self.access = access
         # After a partition, TCP may take as long again to resume a connection. A new one is made instead.
         self.stalled = False
         grpc, tls = protos().grpc, access.tls
+        options = (*_OPTIONS, ("grpc.max_receive_message_length", longest_reply))
         if tls is None:
-            self.grpc = grpc.aio.insecure_channel(access.address, _OPTIONS)
+            self.grpc = grpc.aio.insecure_channel(access.address, options)
             return
         files = [path.read_bytes() if path else None for path in (tls.ca_file, tls.key_file, tls.cert_file)]
         name = (("grpc.ssl_target_name_override", tls.server_name),) if tls.server_name else ()
-        self.grpc = grpc.aio.secure_channel(access.address, grpc.ssl_channel_credentials(*files), _OPTIONS + name)
+        self.grpc = grpc.aio.secure_channel(access.address, grpc.ssl_channel_credentials(*files), options + name)
 
     def silence(self) -> GcsError:
         self.stalled = True

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from nodekeeper.base.background import timeout
 from nodekeeper.executor.access import GcsAccess
-from nodekeeper.executor.ray.channel import GcsChannel, GcsError, protos
+from nodekeeper.executor.ray.channel import LONGEST_REPLY, GcsChannel, GcsError, protos
 from nodekeeper.executor.ray.constraint import constraint_message, read_constraints, read_slot
 from nodekeeper.executor.ray.demand import OF_PLACEMENT_GROUP, Need, read_infeasible, read_pending
 from nodekeeper.executor.ray.namespace import Namespace
 from nodekeeper.executor.ray.owners import Owners
+from nodekeeper.executor.ray.watch_store import WatchStore
 from nodekeeper.seam.exchange import Bundles, Slot, Verdict
 
 _HEAD_RESOURCE = "node:__internal_head__"
@@ -99,14 +99,16 @@ class ClusterState:
 
 
 class Gcs:
-    def __init__(self, access: GcsAccess, note_reach: Callable[[bool], None] = lambda _: None) -> None:
+    def __init__(
+        self, access: GcsAccess, note_reach: Callable[[bool], None] = lambda _: None, longest_reply: int = LONGEST_REPLY
+    ) -> None:
         """`note_reach` is told whether each reading of the state got through."""
-        self.channel, self.note_reach = GcsChannel(access), note_reach
+        self.channel, self.note_reach = GcsChannel(access, longest_reply), note_reach
         self._messages = protos().autoscaler_pb2
         self._autoscaler = protos().autoscaler_pb2_grpc.AutoscalerStateServiceStub(self.channel.grpc)
         self._nodes = protos().gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel.grpc)
         self._store = protos().gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel.grpc)
-        self.owners = Owners(self.channel)
+        self.owners, self.watches = Owners(self.channel), WatchStore(self.channel)
         self._current_read: asyncio.Task[ClusterState] | None = None
         self._next_read: asyncio.Task[ClusterState] | None = None
 
@@ -115,9 +117,8 @@ class Gcs:
 
     async def state_within(self, seconds: float) -> ClusterState:
         try:
-            async with timeout(seconds):
-                return await self.state()
-        except TimeoutError:
+            return await asyncio.wait_for(self.state(), seconds)
+        except asyncio.TimeoutError:
             self.note_reach(False)
             raise self.channel.silence() from None
 
@@ -142,6 +143,11 @@ class Gcs:
         self.note_reach(True)
         self.owners.meet_session(reply.cluster_resource_state.cluster_session_name)
         return ClusterState(reply.cluster_resource_state)
+
+    async def is_alive(self, node_id: str) -> bool:
+        """Unlike the state, this costs the same in a cluster of any size."""
+        request = protos().gcs_service_pb2.CheckAliveRequest(node_ids=[bytes.fromhex(node_id)])
+        return any((await self.channel.call(self._nodes.CheckAlive, request)).raylet_alive)
 
     async def drain(self, node_id: str, reason: str, deadline: float | None) -> str | None:
         """Without a deadline a busy node may refuse, and its reason is returned. With one it cannot."""
