@@ -70,6 +70,7 @@ class AutoscalerReport(Request):
     replaced: list[Name] = Field(
         [], max_length=limits.PAGE_SIZE, description="Ids of `returnable` instances whose work a spot machine can take."
     )
+    steering_error: Reason | None = Field(None, description="Why steering has failed lately, if it has.")
     loop_age_seconds: Amount = Field(0, description="How long ago the autoscaler last finished a round.")
 
 
@@ -93,13 +94,21 @@ class GcsStatus(Reply):
     error: Failure | None
 
 
+class HeadVersions(Reply):
+    ray_version: str | None
+    client_version: str | None = Field(description="Null from a client that does not say.")
+    features: list[str] = Field(description="The kinds of work that it can take. None while it runs as plain Ray.")
+
+
 class Cluster(Reply):
     name: str
     mode: Mode
     state: ClusterState = Field(
-        description="`silent`: heartbeats have stopped. `ended`: its head has stopped, or has long been silent."
+        description="`silent`: heartbeats have stopped, or it runs as plain Ray. `ended`: its head has stopped, was "
+        "detached, or has long been silent."
     )
     agent: bool = Field(description="Whether an agent on its head does the work, in place of the service.")
+    head: HeadVersions | None = Field(description="What its head last said of itself. Null until one has.")
     time: Time = Field(description="The service's clock.")
     version: int
     event_cursor: str = Field(description="The feed's cursor as of this reply.")

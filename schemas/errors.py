@@ -23,6 +23,7 @@ class Code(Enum):
     PROTECTED = 409, "The node is protected"
     OBSERVE_MODE = 409, "The cluster is in observe mode"
     OTHER_HEAD = 409, "Another head holds this cluster's name"
+    AGENT_OUTDATED = 409, "The head's agent is too old for this service"
     CLAIM_LOST = 409, "The operation was cancelled, or taken over"
     CLUSTER_REMOVED = 410, "The cluster was removed"
     CURSOR_EXPIRED = 410, "The cursor is older than retention, or from another database"

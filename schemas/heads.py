@@ -2,16 +2,24 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from schemas.fields import Name, Reply
+from schemas.demand import Shape
+from schemas.fields import Name, Reason, Reply
 
 HEAD_HEADER = "Nodekeeper-Head"
+# What every head can do, so that it goes without saying. This list never grows.
+BASIC_FEATURES = ["install", "drain", "stop", "start_group", "stop_group"]
 
 
-class Greeting(BaseModel):
-    """Unknown fields are ignored, as a newer client may send some."""
+class Versions(BaseModel):
+    """In all that a head says of itself, unknown fields are ignored, as a newer client may send some."""
 
+    ray_version: Name | None = None
+    client_version: Name | None = None
+
+
+class Greeting(Versions):
     # Ray's name for this life of the head.
     session_name: Name
     # A digest of where its GCS listens. Two lives of a head in one place cannot both be running.
@@ -19,12 +27,26 @@ class Greeting(BaseModel):
     agent: bool = False
     # Whether that agent can install nodes.
     installs: bool = False
+    features: list[Name] = Field(BASIC_FEATURES, max_length=100)
 
 
 class Welcome(Reply):
     job_token: str
 
 
+class Absence(Versions):
+    """Why Ray's own autoscaler runs in place of ours."""
+
+    reason: Reason
+    # Whether the cause is the age of the head's Ray, Python or client.
+    outdated: bool = False
+
+
 class Farewell(BaseModel):
     # What has stopped along with the autoscaler.
     ended: Literal["nothing", "head", "all"]
+
+
+class Detached(Reply):
+    # What a job has asked of Ray itself. It is all that is to stay of Ray's resource constraint.
+    job_request: list[Shape]

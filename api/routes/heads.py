@@ -17,10 +17,10 @@ from nodekeeper.seam.claims import ClaimLost, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
 from nodekeeper.seam.wire import Beginning, Finishing, Noting, Parcel, Poll, Renewal
 from schemas.errors import Code
-from schemas.heads import Farewell, Greeting, Welcome
+from schemas.heads import Absence, Farewell, Greeting, Welcome
 from service.config.loading import token_digest
 from service.errors import ServiceError, invalid_field
-from service.updates.heads import greet, part
+from service.updates.heads import detach, greet, note_absence, part
 
 router = router_for("heads")
 router.include_in_schema = False
@@ -71,6 +71,16 @@ async def greet_service(call: Call, greeting: Greeting, request: Request) -> Wel
     if refusal:
         raise refusal
     return Welcome(job_token=issued)
+
+
+@router.put("/head/absence", status_code=204)
+async def report_absence(call: Call, absence: Absence) -> Response:
+    return await call.commit(lambda change: note_absence(change, call.head, absence), reach="any")
+
+
+@router.post("/head/detach")
+async def detach_head(call: Call) -> Response:
+    return await call.commit(lambda change: detach(change, call.head), priority="urgent")
 
 
 @router.post("/head/farewell", status_code=204)

@@ -3,13 +3,12 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from nodekeeper.base.service_calls import DEFAULT_URL
 from nodekeeper.discovery import discover, present_job_id
 from nodekeeper.leases import Reservation
 from nodekeeper.routes import Json, Resources, Routes
 from nodekeeper.transport import Transport
 from nodekeeper.worker_groups import RunningGroup
-
-DEFAULT_URL = "http://127.0.0.1:8600"
 
 
 class Client(Routes):

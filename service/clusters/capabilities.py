@@ -58,7 +58,10 @@ class Capabilities:
             and Heartbeat.load(self._view).report.session_name
         )
         reaches_gcs = self.acts_on_ray and not cut_off and not (moved and moved.key == "gcs_address")
-        can_install = HeadRecord.load(self._view).installs if self.by_agent else config.can_install
+        can_install = config.can_install
+        if self.by_agent:
+            head = HeadRecord.load(self._view)
+            can_install = head.installs and "install" in head.features
         installs = config.active and can_install and not moved and not cut_off
         return Offered(install=installs, stop=reaches_gcs, push_demand=reaches_gcs)
 

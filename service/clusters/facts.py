@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import bindparam, select
 
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
+from schemas.heads import BASIC_FEATURES, Absence, Versions
 from schemas.operations import Failure
 from schemas.steering import Market
 from service.clusters.tables import facts
@@ -64,6 +65,12 @@ class GcsHealth(Fact):
 _NO_REPORT = AutoscalerReport()
 
 
+class KnownAbsence(Absence):
+    since: float
+    # When the head last said so.
+    at: float
+
+
 class Heartbeat(Fact):
     key = "autoscaler"
 
@@ -72,6 +79,8 @@ class Heartbeat(Fact):
     # Since when the head has had its present address, and where it was before.
     head_since: float | None = None
     former_hosts: list[str] = Field(default_factory=list)
+    steering_failing_since: float | None = None
+    absence: KnownAbsence | None = None
 
 
 class HeadRecord(Fact):
@@ -81,6 +90,8 @@ class HeadRecord(Fact):
 
     place: str = ""
     installs: bool = False
+    versions: Versions = Field(default_factory=Versions)
+    features: list[str] = Field(default_factory=BASIC_FEATURES.copy)
     # Its autoscaler has said that it is stopping, so another need not wait for it.
     left: bool = False
     # Digests of the token for its jobs, and of the head's own, with which that one ends.

@@ -1,7 +1,7 @@
 """Whether a cluster is active, silent or ended."""
 
 from schemas.clusters import ClusterState
-from service.clusters.facts import GcsHealth, Heartbeat
+from service.clusters.facts import GcsHealth, Heartbeat, KnownAbsence
 from service.database.change import View, read_counters
 
 SILENCE_SECONDS = 120
@@ -12,11 +12,20 @@ def heard_at(view: View) -> float:
     return max(Heartbeat.load(view).at or 0, read_counters(view).updated_at or 0)
 
 
+def absence_of(view: View) -> KnownAbsence | None:
+    """For as long as the head goes on saying that it runs as plain Ray."""
+    absence = Heartbeat.load(view).absence
+    return absence if absence and view.now - absence.at <= SILENCE_SECONDS else None
+
+
 def ended_since(view: View) -> float | None:
-    since = read_counters(view).ended_at
+    since, heartbeat = read_counters(view).ended_at, Heartbeat.load(view)
+    silent_for = view.settings.retention.silent_days * _DAY
     # A caller that sends no heartbeats may rightly be silent for ever.
-    if since is None and Heartbeat.load(view).at is not None:
-        since = heard_at(view) + view.settings.retention.silent_days * _DAY
+    if since is None and heartbeat.at is not None:
+        since = heard_at(view) + silent_for
+    elif since is None and heartbeat.absence:
+        since = heartbeat.absence.at + silent_for
     if since is None or since > view.now:
         return None
     gcs_answers = view.config.gcs_address and (health := GcsHealth.load(view)).since and not health.error
@@ -24,7 +33,8 @@ def ended_since(view: View) -> float | None:
 
 
 def cluster_state(view: View) -> ClusterState:
-    if ended_since(view) is not None:
+    if ended_since(view) is not None and absence_of(view) is None:
         return "ended"
-    silent = Heartbeat.load(view).at is not None and view.now - heard_at(view) > SILENCE_SECONDS
+    heartbeat = Heartbeat.load(view)
+    silent = heartbeat.absence or (heartbeat.at is not None and view.now - heard_at(view) > SILENCE_SECONDS)
     return "silent" if silent else "active"

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, bindparam, select
 from nodekeeper.base.background import Alarm, repeat
 from nodekeeper.seam.wire import LONGEST_POLL_SECONDS, InstallLimits, Parcel, Poll
 from service.clusters.capabilities import Capabilities
+from service.clusters.facts import HeadRecord
 from service.config.model import Config
 from service.database.change import Change
 from service.database.statements import select_rows
@@ -21,6 +22,7 @@ from service.database.threads import Priority
 from service.dispatch.claims import claim_due
 from service.errors import DatabaseUnavailable
 from service.operations.claiming import clusters_with_work_due, match_leases
+from service.operations.rules import Lane
 from service.updates.heads import require_head
 from service.updates.heartbeats import record_poll
 
@@ -42,6 +44,11 @@ class _Line:
     # As the cluster's row had them when the poll was last looked at.
     number: int | None = None
     nudges: int = 0
+
+
+def _is_beyond_head(change: Change, _cluster: str, lane: Lane) -> bool:
+    """A head is sent only the kinds of work that it named in its greeting."""
+    return ("drain" if lane == "forced" else lane) not in HeadRecord.load(change).features
 
 
 class Switchboard:
@@ -116,7 +123,7 @@ class Switchboard:
             # The agent has given this poll up, so a claim would be lost.
             return Parcel(change.now, "", [], None), counters.polls
         line.nudges, install = counters.nudges, change.config.install
-        claims = claim_due(change, poll.lease_seconds) if acts else []
+        claims = claim_due(change, poll.lease_seconds, partial(_is_beyond_head, change)) if acts else []
         limits = InstallLimits(
             install.max_attempts, install.retry_interval_seconds, install.timeout_seconds, install.join_timeout_seconds
         )

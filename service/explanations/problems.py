@@ -25,13 +25,13 @@ from service.demand.plans import PushRecord
 from service.demand.sums import read_sums
 from service.events.embargoes import Embargo
 from service.events.webhooks import Delivery, hooks_for
+from service.explanations.heads import survey_absence, survey_autoscaler
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import CHECK_CLOUD, survey_overdue
 from service.explanations.replicas import survey_replicas
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
 from service.instances.rules import JOINED, LIVE, WITHOUT_MACHINE, InstanceRecord
-from service.instances.silence import silent_since
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
 from service.operations.tables import operations
@@ -53,11 +53,14 @@ _GROUP_STOP_SECONDS = 120
 
 def survey_problems(view: View, limit: int) -> Survey:
     survey = Survey(view, limit)
+    # What else is on record of it is out of date, and nothing of ours is at work there.
+    if survey_absence(survey):
+        return survey
     if (since := ended_since(view)) is not None:
         _not_seen_to_end(survey, since)
         return survey
     survey_overdue(survey)
-    _silent_autoscaler(survey)
+    survey_autoscaler(survey)
     _interrupted_head(survey)
     _stale_config(survey)
     survey_long_waits(survey)
@@ -89,18 +92,6 @@ def _not_seen_to_end(survey: Survey, since: float) -> None:
             f"console, then run: nodekeeper remove --force {shlex.quote(view.cluster)}"
         )
         survey.add("not_seen_to_end", since, detail, remedy, **survey.about(instance))
-
-
-def _silent_autoscaler(survey: Survey) -> None:
-    view = survey.view
-    if (heard_at := silent_since(view)) is not None and live_counts(view):
-        detail = f"The autoscaler has not been heard from for {describe_span(view.now - heard_at)}."
-        survey.add(
-            "autoscaler_silent",
-            heard_at,
-            detail,
-            "Check that it runs on the head and can reach this service.",
-        )
 
 
 def _interrupted_head(survey: Survey) -> None:

@@ -1,8 +1,8 @@
 """A cluster at a glance."""
 
-from schemas.clusters import Cluster, GcsStatus, InstanceCount
+from schemas.clusters import Cluster, GcsStatus, HeadVersions, InstanceCount
 from service.clusters.capabilities import Capabilities
-from service.clusters.facts import Heartbeat
+from service.clusters.facts import HeadRecord, Heartbeat
 from service.clusters.state import cluster_state
 from service.database.change import View, read_counters
 from service.explanations.problems import survey_problems
@@ -20,6 +20,17 @@ def hourly_costs(view: View, counts: list[InstanceCount]) -> dict[str, float]:
     return costs
 
 
+def _head_versions(view: View) -> HeadVersions | None:
+    heartbeat = Heartbeat.load(view)
+    if absence := heartbeat.absence:
+        return HeadVersions(ray_version=absence.ray_version, client_version=absence.client_version, features=[])
+    if read_counters(view).head is None:
+        return None
+    head = HeadRecord.load(view)
+    ray_version = head.versions.ray_version or heartbeat.report.ray_version
+    return HeadVersions(ray_version=ray_version, client_version=head.versions.client_version, features=head.features)
+
+
 def summarize(view: View) -> Cluster:
     config, counters, counts = view.config, read_counters(view), live_counts(view)
     heartbeat, can, problems = Heartbeat.load(view), Capabilities(view), survey_problems(view, limit=0)
@@ -31,6 +42,7 @@ def summarize(view: View) -> Cluster:
         mode=config.mode,
         state=state,
         agent=can.by_agent,
+        head=_head_versions(view),
         time=view.now,
         version=counters.version,
         event_cursor=str(counters.last_event),

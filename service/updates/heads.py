@@ -1,17 +1,24 @@
 """One head at a time holds a cluster's name, so that two never end each other's instances."""
 
+from collections import Counter
+
+from nodekeeper.seam.features import NEEDED_FEATURES
 from schemas.errors import Code
-from schemas.heads import Farewell, Greeting
+from schemas.heads import Absence, Detached, Farewell, Greeting, Versions
 from schemas.instances import InstanceUpdate
-from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat
+from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat, KnownAbsence
 from service.clusters.removal import bring_back
 from service.database.change import Change, View, read_counters
+from service.demand.requests import find_request, shape_reply, shapes_of
+from service.demand.slot import JOB_REQUEST
 from service.errors import ServiceError, cluster_removed
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE
 from service.instances.tables import instances
 from service.timing import describe_span
 from service.updates.steps import Steps
+from service.worker_groups.records import groups_in
+from service.worker_groups.rules import LIVE_STATES
 
 # An adapter sends a heartbeat every 5 s, and an idle agent polls every 40 s.
 _GONE_AFTER = {False: 30, True: 60}
@@ -23,26 +30,58 @@ _RIVALS_KEPT = 8
 _ENDED_WITH = {
     "head": "The head has stopped, and its machine is taken to end with it.",
     "all": "Its RayCluster was deleted or suspended.",
+    "detached": "The cluster was detached. The machine may still run, but is no longer followed.",
 }
 
 
 def greet(change: Change, greeting: Greeting, job_token: str, issuer: str) -> ServiceError | None:
     """Takes digests of the two tokens. A refusal is returned, as the attempt must be committed too."""
     counters, session = change.counters, greeting.session_name
-    if counters.removed_at is not None:
-        if counters.head == session:
-            return cluster_removed(change.cluster)
-        bring_back(change)
+    _revive(change, session)
     holder = HeadRecord.load(change)
     if counters.head != session and not _may_take_over(change, holder, greeting):
         return _other_head(change)
+    versions = Versions(ray_version=greeting.ray_version, client_version=greeting.client_version)
+    if greeting.agent and (lacking := [name for name in NEEDED_FEATURES if name not in greeting.features]):
+        reason = f"Its client, {greeting.client_version}, is too old for this service: it lacks {', '.join(lacking)}."
+        _record_absence(change, Absence(**dict(versions), reason=reason, outdated=True))
+        return ServiceError(Code.AGENT_OUTDATED, reason)
     if (counters.head, counters.agent, counters.ended_at) != (session, greeting.agent, None):
         change.emit("cluster.attached", {"session_name": session, "agent": greeting.agent, "previous": counters.head})
         change.wake("agent")
     counters.head, counters.agent, counters.ended_at = session, greeting.agent, None
-    HeadRecord(place=greeting.place, installs=greeting.installs, job_token=job_token, issuer=issuer).save(change)
-    Heartbeat.load(change).model_copy(update={"at": change.now}).save(change)
+    HeadRecord(
+        place=greeting.place,
+        installs=greeting.installs,
+        versions=versions,
+        features=greeting.features,
+        job_token=job_token,
+        issuer=issuer,
+    ).save(change)
+    Heartbeat.load(change).model_copy(update={"at": change.now, "absence": None}).save(change)
     return None
+
+
+def _revive(change: Change, session: str | None) -> None:
+    """The name of a removed cluster is free for any head but the one that had it."""
+    if change.counters.removed_at is not None:
+        if session is not None and change.counters.head == session:
+            raise cluster_removed(change.cluster)
+        bring_back(change)
+
+
+def note_absence(change: Change, session: str | None, absence: Absence) -> None:
+    """`session` is None from a head whose agent never got as far as the GCS."""
+    _revive(change, session)
+    if change.counters.head not in (None, session) and _holder_lives(change):
+        raise _other_head(change)
+    _record_absence(change, absence)
+
+
+def _record_absence(change: Change, absence: Absence) -> None:
+    heartbeat = Heartbeat.load(change)
+    since = heartbeat.absence.since if heartbeat.absence else change.now
+    heartbeat.model_copy(update={"absence": KnownAbsence(**dict(absence), since=since, at=change.now)}).save(change)
 
 
 def _may_take_over(change: Change, holder: HeadRecord, greeting: Greeting) -> bool:
@@ -119,23 +158,45 @@ def release_to_stranger(change: Change) -> None:
 
 
 def part(change: Change, session: str | None, farewell: Farewell) -> None:
-    require_head(change, session)
+    _require_own_cluster(change, session)
     holder = HeadRecord.load(change)
     holder.left, holder.job_token = True, holder.job_token if farewell.ended == "nothing" else ""
     holder.save(change)
-    if farewell.ended == "nothing" or change.counters.ended_at is not None:
-        return
+    if farewell.ended != "nothing":
+        _end(change, session, farewell.ended)
+
+
+def detach(change: Change, session: str | None) -> Detached:
+    _require_own_cluster(change, session)
+    if names := [group.name for group in groups_in(change, *LIVE_STATES)]:
+        detail = f"Nothing could shut its worker groups down afterwards. First end {', '.join(names[:10])}."
+        raise ServiceError(Code.WRONG_STATE, detail)
+    _end(change, session, "detached")
+    change.counters.head, change.counters.agent = None, False
+    HeadRecord().save(change)
+    shapes = shapes_of(request) if (request := find_request(change, JOB_REQUEST)) else Counter()
+    return Detached.model_validate({"job_request": [shape_reply(*entry) for entry in shapes.items()]})
+
+
+def _require_own_cluster(change: Change, session: str | None) -> None:
+    """A head that runs as plain Ray holds no name, but it too may say that it is leaving."""
+    if Heartbeat.load(change).absence is None:
+        require_head(change, session)
+
+
+def _end(change: Change, session: str | None, what: str) -> None:
+    Heartbeat.load(change).model_copy(update={"absence": None}).save(change)
     ended = [
-        InstanceUpdate(
-            instance_id=record.instance_id, new_instance_status="TERMINATED", details=_ENDED_WITH[farewell.ended]
-        )
+        InstanceUpdate(instance_id=record.instance_id, new_instance_status="TERMINATED", details=_ENDED_WITH[what])
         for record in find_instances(change, instances.c.status.in_(LIVE))
-        if farewell.ended == "all" or record.node_kind == "HEAD" or record.status == "QUEUED"
+        if what != "head" or record.node_kind == "HEAD" or record.status == "QUEUED"
     ]
-    steps = Steps(change, ended)
-    for entry in ended:
-        steps.jump(entry)
-    steps.save()
-    change.counters.version += 1
-    change.counters.ended_at = change.now
-    change.emit("cluster.ended", {"session_name": session})
+    if ended:
+        steps = Steps(change, ended)
+        for entry in ended:
+            steps.jump(entry)
+        steps.save()
+    if change.counters.ended_at is None:
+        change.counters.version += 1
+        change.counters.ended_at = change.now
+        change.emit("cluster.ended", {"session_name": session, "detached": what == "detached"})

@@ -31,6 +31,7 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
         if before.head_address:
             host = before.head_address.rpartition(":")[0].strip("[]")
             heartbeat.former_hosts = [*earlier.former_hosts, host][-_FORMER_HOSTS_KEPT:]
+    heartbeat.steering_failing_since = (earlier.steering_failing_since or change.now) if report.steering_error else None
     heartbeat.save(change)
     count_unschedulable(change, report.unschedulable or {})
     drain_replaced(change, report.replaced)

@@ -5,9 +5,10 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from nodekeeper.adapter.agent_link import AgentLink
-from nodekeeper.adapter.head_client import HEAD_HEADER, HeadClient
+from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.agent.agent import Agent
 from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.transport import authorization, connection_options
 from service.config.model import Config
 from service.dispatch.access import access_to

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.client import Client
 from nodekeeper.errors import ApiError
-
-HEAD_HEADER = "Nodekeeper-Head"
 
 
 class HeadClient(Client):

@@ -73,6 +73,8 @@ class Link:
         self.greet: Callable[[HeadClient], str | None] = lambda _client: None
         self.welcomed = False
         self.job_token: str | None = None
+        # The service's words, if it has refused this head as too old.
+        self.outdated: str | None = None
         self._client, self._reconnect = client, reconnect
         self._ended: str | None = None
         self._fallback_seconds = fallback_seconds
@@ -128,13 +130,13 @@ class Link:
         log.info("Steering%s: %s, %d x %s. %s", would, *map(decision.get, ("kind", "count", "node_type", "reason")))
         self._decisions.append(decision)
 
-    def catch_up(self) -> None:
-        """The one time that the reconcile loop waits for the service, and briefly."""
+    def catch_up(self, seconds: float = _CATCH_UP_SECONDS) -> None:
+        """Wait for fresh advice. The reconcile loop does so only before its first round and at a warning."""
         self._advice_fresh.clear()
         self._advice_wanted = True
         self.outbox.filled.set()
         if self.outbox.state is not State.CUT_OFF:
-            self._advice_fresh.wait(_CATCH_UP_SECONDS)
+            self._advice_fresh.wait(seconds)
 
     def describe(self, report: dict[str, Any]) -> None:
         self._report = report
@@ -158,6 +160,8 @@ class Link:
         except Exception as error:
             self.outbox.call_failed()
             self._sent_report, self.welcomed = None, False
+            if isinstance(error, ApiError) and error.code == "agent_outdated":
+                self.outdated = error.detail
             if self._reconnect and isinstance(error, ApiError) and error.status in (401, 403):
                 with suppress(NodekeeperError, OSError):
                     refused, self._client = self._client, self._reconnect()

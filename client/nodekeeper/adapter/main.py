@@ -1,33 +1,59 @@
-"""nodekeeper-autoscaler: run Ray's autoscaler v2 on a head, with Nodekeeper behind it."""
+"""nodekeeper-autoscaler: run Ray's autoscaler v2 on a head, with Nodekeeper behind it.
+
+It must be able to say why it cannot run, so what needs more than Python 3.9 and its library is imported late.
+"""
+
+from __future__ import annotations
 
 import argparse
+import json
 import logging
 import os
-import subprocess
+import signal
 import sys
-from importlib.util import find_spec
 from pathlib import Path
+from typing import NoReturn
 
-from nodekeeper.adapter import running, seams
-from nodekeeper.adapter.setup import Setup
-from nodekeeper.errors import NodekeeperError
+from nodekeeper.adapter.check import NOT_V2, CannotRun, check_installation
+from nodekeeper.base.service_calls import DEFAULT_URL
+from nodekeeper.supervisor import control
+from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, Folder
+from nodekeeper.supervisor.rays_own import RaysOwn, gcs_port, is_v2
+from nodekeeper.supervisor.supervising import LEAVE, UPGRADE, Supervisor
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _url(text: str) -> str:
+    url = text.strip().rstrip("/")
+    return url if "://" in url else f"http://{url}"
 
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="nodekeeper-autoscaler",
-        description="Run Ray's autoscaler v2 with Nodekeeper behind it. Start the head with --no-monitor.",
+        description="Run Ray's autoscaler v2 with Nodekeeper behind it. With --detach or --kuberay it is started again "
+        "if it dies, and Ray's own autoscaler runs whenever it cannot.",
         epilog="Without --token-file, the token comes from NODEKEEPER_TOKEN.",
     )
     add, setting = parser.add_argument, os.environ.get
-    add("--url", help="the service (NODEKEEPER_URL; default: http://127.0.0.1:8600)")
+    add(
+        "--url",
+        type=_url,
+        default=setting("NODEKEEPER_URL") or DEFAULT_URL,
+        help=f"the service (NODEKEEPER_URL; default: {DEFAULT_URL})",
+    )
     add(
         "--cluster",
         type=str.strip,
         default=setting("NODEKEEPER_CLUSTER"),
         help="its name for this cluster (NODEKEEPER_CLUSTER; default: Ray's cluster_name)",
     )
-    add("--token-file", type=Path, help="holds a token with the role write; until it does, Ray's own parts do the work")
+    add(
+        "--token-file", type=_path, help="holds a token with the role write; until it does, Ray's own parts do the work"
+    )
     add(
         "--ca-file",
         type=os.path.expanduser,
@@ -39,7 +65,12 @@ def _parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="also do Nodekeeper's work from here, so that it needs no way to the cluster",
     )
-    add("--detach", action="store_true", help="check the settings, then run in the background until `ray stop`")
+    add("--detach", action="store_true", help="run in the background until `ray stop`, in place of any autoscaler")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--check", action="store_true", help="only say whether it can run here; exits with 1 if not")
+    instead("--upgrade", action="store_true", help="have the one that runs install the service's client, and restart")
+    instead("--leave", action="store_true", help="have the one that runs give the cluster back to Ray for good")
+    add("--monitor.py", dest="part", choices=("supervisor", "agent", "tidy"), help=argparse.SUPPRESS)
     add(
         "--gcs-address",
         default=setting("NODEKEEPER_GCS_ADDRESS") or None,
@@ -48,8 +79,8 @@ def _parse_arguments() -> argparse.Namespace:
     add("--gcs-port", type=int, default=6379, help="default: %(default)s")
     add(
         "--autoscaling-config",
-        type=Path,
-        default=Path("~/ray_bootstrap_config.yaml"),
+        type=_path,
+        default="~/ray_bootstrap_config.yaml",
         help="the `ray up` file (default: %(default)s)",
     )
     add(
@@ -76,45 +107,72 @@ def _parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main(detached: bool = False) -> None:
+def main() -> None:
     arguments = _parse_arguments()
-    running.log_to_console()
-    if find_spec("ray") is None:
-        sys.exit("error: Ray is not installed here; run this with the Python of the cluster's head")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.INFO)
+    if arguments.check:
+        return _check(arguments)
+    if not (arguments.part or arguments.detach or arguments.kuberay or arguments.upgrade or arguments.leave):
+        _run_autoscaler(arguments, None)
     try:
-        setup = Setup(arguments)
-        if arguments.detach and not detached:
-            _detach(setup)
-        else:
-            _run_to_the_end(setup, detached)
-    except (seams.UnsupportedRay, NodekeeperError, FileNotFoundError, PermissionError) as error:
+        folder = Folder(gcs_port(arguments))
+    except OSError as error:
+        if arguments.upgrade or arguments.leave:
+            sys.exit(f"error: {error}")
+        return RaysOwn(arguments).take_this_place(f"Nodekeeper's autoscaler cannot start: {error}")
+    if arguments.upgrade:
+        return control.show_status(control.ask(folder, UPGRADE))
+    if arguments.leave:
+        control.ask(folder, LEAVE)
+    elif arguments.part == "agent":
+        _run_autoscaler(arguments, folder)
+    elif arguments.part == "tidy":
+        from nodekeeper.adapter import setup, tidying
+
+        tidying.tidy(setup.Setup(arguments), json.load(sys.stdin))
+    elif arguments.detach and not arguments.part:
+        control.start_in_background(folder)
+    else:
+        Supervisor(arguments, folder).run()
+    return None
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    """It also works before `ray start`, which it then expects to get the same variables."""
+    try:
+        check_installation(arguments.agent)
+    except CannotRun as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        return
+    if not (arguments.kuberay or is_v2(RaysOwn(arguments).environment())):
+        sys.exit(f"error: {NOT_V2}")
+    print("Nodekeeper's autoscaler can run here.")
 
 
-def _detach(setup: Setup) -> None:
-    logs_dir = setup.logs_dir
-    # Now, so that `ray up` shows a refusal, and the first job finds the service.
+def _run_autoscaler(arguments: argparse.Namespace, folder: Folder | None) -> NoReturn:
+    """`folder` is its supervisor's, if it has one."""
+    signal.signal(signal.SIGTERM, _stop)
+    code, why = 0, ""
     try:
-        if setup.greet(setup.client) is not None:
-            print(f"Nodekeeper at {setup.client.url} has this cluster as {setup.cluster!r}.")
-    except NodekeeperError as error:
-        print(f"warning: Ray's own parts do the work until Nodekeeper takes this cluster. {error}")
-    with (logs_dir / "monitor.out").open("ab") as output, (logs_dir / "monitor.err").open("ab") as errors:
-        command = [sys.executable, str(Path(__file__).with_name("monitor.py")), *sys.argv[1:]]
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True)
-    print(f"The autoscaler runs in the background until `ray stop`. Its log is {logs_dir / 'monitor.log'}.")
+        check_installation(arguments.agent)
+        from nodekeeper.adapter import running
 
-
-def _run_to_the_end(setup: Setup, detached: bool) -> None:
-    """Ray's installers may be at work for a head that is gone, and Python would wait for their threads."""
-    try:
-        running.run(setup, detached)
+        running.run(arguments, folder)
     except KeyboardInterrupt:
-        os._exit(0)
-    except (seams.UnsupportedRay, OSError):
-        raise
-    except Exception:
+        pass
+    except CannotRun as error:
+        code, why = (OUTDATED if error.outdated else CANNOT_RUN) if folder else 1, str(error)
+        print(f"error: {why}", file=sys.stderr)
+    except Exception as error:
+        code, why = 1, f"{type(error).__name__}: {error}"
         logging.exception("The autoscaler has ended.")
-        os._exit(1)
+    if folder:
+        folder.write("failure", why)
+    sys.stderr.flush()
+    # Ray's installers may be at work for a head that is gone, and Python would wait for their threads.
+    os._exit(code)
+
+
+def _stop(_number: int, _frame: object) -> None:
+    # `ray stop` and the supervisor both send the signal, and the second must not cut the farewell short.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt

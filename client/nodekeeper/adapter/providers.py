@@ -108,6 +108,8 @@ class Pods:
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
         self._nodes_refused_at: float | None = None
+        # Now, so that the very first launch is chosen by market.
+        self._read_along(self._cluster_path)
 
     def _read_along(self, path: str) -> Any:
         reply = self._get(path)

@@ -1,80 +1,101 @@
 """Run the autoscaler, with its link to the service and perhaps the agent, until it is told to stop."""
 
+import argparse
 import fcntl
 import logging
 import logging.handlers
-import signal
+import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nodekeeper.adapter import routing, seams
+from nodekeeper.adapter.check import NOT_V2, CannotRun
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.setup import Setup
+from nodekeeper.errors import NodekeeperError
+from nodekeeper.supervisor import processes
+from nodekeeper.supervisor.folder import Folder
+from nodekeeper.supervisor.rays_own import RaysOwn
 
 log = logging.getLogger("nodekeeper.adapter")
 
-_LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
-_RESTART_SECONDS = 5
+# Ray logs a round that fails, and goes on. After this long of nothing else, its own autoscaler might do better.
+_FAILING_SECONDS = 60
+_FIRST_ADVICE_SECONDS = 10
 
 
-def log_to_console() -> None:
+def run(arguments: argparse.Namespace, folder: Folder | None) -> None:
+    """`folder` is its supervisor's, if it has one."""
     # Ray's installer prints, and a pipe or a file would hold that back.
     stdout: Any = sys.stdout
     stdout.reconfigure(line_buffering=True)
-    logging.basicConfig(format=_LOG_FORMAT, level=logging.INFO)
     logging.getLogger("httpx").setLevel(logging.WARNING)
-
-
-def run(setup: Setup, detached: bool) -> None:
-    logs_dir = setup.logs_dir
-    logs_dir.mkdir(parents=True, exist_ok=True)
-    with (logs_dir / "nodekeeper.lock").open("w") as lock:
+    setup = Setup(arguments)
+    (logs_dir := setup.logs_dir).mkdir(parents=True, exist_ok=True)
+    if not seams.runs_v2(setup.address):
+        raise CannotRun(NOT_V2)
+    status = _take_over(setup, folder, logs_dir / "nodekeeper.lock") if folder else ""
+    with (logs_dir / "nodekeeper.lock").open("w") as lock, ExitStack() as last, ExitStack() as ending:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            sys.exit("error: another nodekeeper-autoscaler is running on this head, and two would launch twice")
-        _log_to_file(logs_dir / "monitor.log", also_console=not detached)
+            raise CannotRun(
+                "another nodekeeper-autoscaler is running on this head, and two would launch twice"
+            ) from None
+        _log_to_files(logs_dir, also_console=not arguments.detach)
         if setup.token_file and not setup.token():
             log.warning("%s holds no token yet. Until it does, Ray's own parts do the work.", setup.token_file)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        (_run_with_agent if setup.arguments.agent else _run_alone)(setup)
+        link, monitor = (_start_with_agent if arguments.agent else _start_alone)(setup, ending, last)
+        if folder:
+            folder.write("status", f"{status}\nThe autoscaler is running. Its log is {logs_dir / 'monitor.log'}.")
+            monitor.autoscaler.after_round = partial(_give_up_if_failing, link)
+        monitor.run()
 
 
-def _run_alone(setup: Setup) -> None:
+def _take_over(setup: Setup, folder: Folder, lock: Path) -> str:
+    """End whichever autoscaler runs, unless the service will not have this one. Returns what to tell the user."""
+    folder.write("session", setup.session_name)
+    try:
+        setup.greet(setup.client)
+        status = f"Nodekeeper at {setup.client.url} has this cluster as {setup.cluster!r}."
+    except NodekeeperError as error:
+        if error.code == "agent_outdated":
+            raise CannotRun(error.detail, outdated=True) from None
+        status = f"warning: Ray's own parts do the work until Nodekeeper takes this cluster. {error}"
+    RaysOwn(setup.arguments).end()
+    processes.end(processes.holders_of(lock))
+    return status
+
+
+def _give_up_if_failing(link: Link, failing_since: float | None) -> None:
+    if link.outdated:
+        raise CannotRun(link.outdated, outdated=True)
+    if failing_since is not None and time.monotonic() - failing_since > _FAILING_SECONDS:
+        raise RuntimeError(f"each of its rounds has failed for {_FAILING_SECONDS} s; see monitor.log.")
+
+
+def _start_alone(setup: Setup, ending: ExitStack, _last: ExitStack) -> tuple[Link, Any]:
     link = Link(setup.client, setup.arguments.fallback_seconds, reconnect=setup.connect)
-    with ExitStack() as ending:
-        _start(setup, link, ending).run()
+    return link, _start(setup, link, ending)
 
 
-def _run_with_agent(setup: Setup) -> None:
+def _start_with_agent(setup: Setup, ending: ExitStack, last: ExitStack) -> tuple[Link, Any]:
     # Only the agent needs more of Ray than its smallest install has.
     from nodekeeper.adapter.with_agent import make_agent, make_link
 
     link = make_link(setup)
-    with ExitStack() as last, ExitStack() as ending:
-        monitor = _start(setup, link, ending)
-        agent = make_agent(setup, link, monitor.autoscaler.cloud)
-        agent.start()
-        # The farewell must not wait for commands to end: `ray stop` is not patient.
-        ending.callback(agent.stop)
-        last.callback(agent.join)
-        keep_running(monitor.run)
-
-
-def keep_running(loop: Callable[[], None]) -> None:
-    """KubeRay does not restart the autoscaler's container, and `ray up` has nothing that could."""
-    while True:
-        try:
-            loop()
-        except Exception as error:
-            log.error("The autoscaler's loop has failed, and starts again in %d s: %s", _RESTART_SECONDS, error)
-            time.sleep(_RESTART_SECONDS)
+    monitor = _start(setup, link, ending)
+    agent = make_agent(setup, link, monitor.autoscaler.cloud)
+    agent.start()
+    # The farewell must not wait for commands to end: `ray stop` is not patient.
+    ending.callback(agent.stop)
+    last.callback(agent.join)
+    return link, monitor
 
 
 def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
@@ -83,6 +104,8 @@ def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     monitor = seams.build_monitor(link, setup.address, setup.reader, setup.logs_dir, arguments.monitor_ip or setup.host)
     link.start()
     ending.callback(lambda: link.stop(monitor.autoscaler.what_has_ended()))
+    # Work may be waiting already, as in every RayJob, and Ray would launch for it at once.
+    link.catch_up(_FIRST_ADVICE_SECONDS)
     if not arguments.no_coordinator:
         describe = partial(routing.describe, setup.address, setup.client, link, setup.certificates)
         threading.Thread(
@@ -91,10 +114,15 @@ def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     return monitor
 
 
-def _log_to_file(path: Path, also_console: bool) -> None:
-    """`ray monitor` shows this file."""
-    file = logging.handlers.RotatingFileHandler(path, maxBytes=100 * 2**20, backupCount=5, encoding="utf-8")
-    file.setFormatter(logging.Formatter(_LOG_FORMAT))
+def _log_to_files(logs_dir: Path, also_console: bool) -> None:
+    """`ray monitor` shows these files."""
+    file = logging.handlers.RotatingFileHandler(
+        logs_dir / "monitor.log", maxBytes=100 * 2**20, backupCount=5, encoding="utf-8"
+    )
     root, rays = logging.getLogger(), logging.getLogger("ray")
+    file.setFormatter(root.handlers[0].formatter)
     root.handlers = [*root.handlers, file] if also_console else [file]
     rays.handlers, rays.propagate = [], True
+    for name, stream in () if also_console else (("monitor.out", sys.stdout), ("monitor.err", sys.stderr)):
+        with (logs_dir / name).open("ab") as target:
+            os.dup2(target.fileno(), stream.fileno())

@@ -6,13 +6,14 @@ import inspect
 import json
 import logging
 import time
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from nodekeeper.adapter import providers
+from nodekeeper.adapter.check import NEWEST_TRIED, OLDEST_RAY, CannotRun, dotted
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.private_files import withhold
 from nodekeeper.adapter.standing import Gap
@@ -20,7 +21,6 @@ from nodekeeper.adapter.steering.grafting import graft_steerer
 
 log = logging.getLogger("nodekeeper.adapter")
 
-TRIED_WITH = "2.53 to 2.61"
 _UNSCHEDULABLE_SECONDS = 120
 _V2 = "ray.autoscaler.v2"
 _SUBSCRIBERS = f"{_V2}.instance_manager.subscribers"
@@ -41,18 +41,16 @@ _NEEDED_ATTRIBUTES = (
 )
 
 
-class UnsupportedRay(Exception):
+class UnsupportedRay(CannotRun):
     def __init__(self, lack: str) -> None:
         version = import_module("ray").__version__
         super().__init__(
-            f"Ray {version} does not fit this adapter, which was tried with Ray {TRIED_WITH}: it lacks {lack}. "
-            "Change the version of Ray or of nodekeeper-client, or use Ray's own autoscaler."
+            f"Ray {version} does not fit this client, which was tried with Ray {dotted(OLDEST_RAY)} to "
+            f"{dotted(NEWEST_TRIED)}: it lacks {lack}. Change the version of Ray, or upgrade Nodekeeper."
         )
 
 
-def check_ray(for_agent: bool = False) -> None:
-    if for_agent and (missing_package := next((name for name in ("grpc", "pydantic") if not find_spec(name)), None)):
-        raise UnsupportedRay(f"{missing_package}, which the agent needs and ray[default] brings")
+def check_ray() -> None:
     for module_name, names in _NEEDED.items():
         try:
             module = import_module(module_name)
@@ -99,6 +97,11 @@ def session_dir(address: str) -> Path:
         time.sleep(0.5)
     head = max(heads, key=lambda node: node.start_time_ms)
     return Path(getattr(head, "session_dir", "") or "/tmp/ray/session_latest")
+
+
+def runs_v2(address: str) -> bool:
+    """With v1 the head's node has no machine id, and nothing can be drained."""
+    return bool(import_module(f"{_V2}.utils").is_autoscaler_v2(fetch_from_server=True, gcs_client=_gcs_client(address)))
 
 
 def session_name(address: str) -> str:
@@ -165,6 +168,9 @@ class Graft:
             else providers.Pods(provider, self._patience)
         )
         self._steerer = graft_steerer(autoscaler, link, lambda: self._provider.unschedulable() or ())
+        self._failing_since: float | None = None
+        # Is given the time since which every round has failed, if the last one has.
+        self.after_round: Callable[[float | None], None] = lambda _failing_since: None
         link.locate = self._provider.locate
         link.describe(self._report())
 
@@ -193,6 +199,8 @@ class Graft:
         state = self._autoscaler.update_autoscaling_state()
         if state is not None:
             self._link.reconciled(self._report())
+        self._failing_since = (self._failing_since or time.monotonic()) if state is None else None
+        self.after_round(self._failing_since)
         return state
 
     def notify(self, events: list[Any]) -> None:
@@ -276,6 +284,7 @@ class Graft:
             **self._head,
             "unschedulable": self._provider.unschedulable(),
             "replaced": self._steerer.replaced if self._steerer else [],
+            "steering_error": self._steerer.error if self._steerer else "Its scheduler lacks what steering needs.",
         }
 
 

@@ -17,7 +17,9 @@ from nodekeeper import discovery
 from nodekeeper.adapter import seams
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.base.secret_files import read_secret
-from nodekeeper.client import DEFAULT_URL
+from nodekeeper.base.service_calls import versions
+from nodekeeper.seam.features import FEATURES
+from nodekeeper.supervisor.reports import read_token
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -25,20 +27,17 @@ _CALL_SECONDS = 10
 
 
 class Setup:
-    """Making one checks all that can be checked before anything is started."""
-
     def __init__(self, arguments: argparse.Namespace) -> None:
-        seams.check_ray(for_agent=arguments.agent)
         self.arguments = arguments
-        self.token_file: Path | None = arguments.token_file and arguments.token_file.expanduser()
+        self.token_file: Path | None = arguments.token_file
         if arguments.kuberay:
             self.reader = seams.kuberay_config(os.environ["RAY_CLUSTER_NAME"], os.environ["RAY_CLUSTER_NAMESPACE"])
         else:
             # `nodekeeper attach` has `ray up` deliver the token under the second name.
             private = [self.token_file, Path(f"{self.token_file}.new")] if self.token_file else []
-            self.reader = seams.file_config(arguments.autoscaling_config.expanduser(), private)
+            self.reader = seams.file_config(arguments.autoscaling_config, private)
         self.cluster: str = arguments.cluster or self.config().get_config("cluster_name") or "default"
-        self.url: str = arguments.url or os.environ.get("NODEKEEPER_URL") or DEFAULT_URL
+        self.url: str = arguments.url
         self.client = self.connect()
         self.certificates = read_secret(Path(arguments.ca_file)) if arguments.ca_file else ""
         self.address: str = arguments.gcs_address or seams.own_address(arguments.gcs_port)
@@ -48,13 +47,7 @@ class Setup:
         return self.reader.get_cached_autoscaling_config()
 
     def token(self) -> str:
-        """Read on each use: the file may be copied to the head, or replaced, while the autoscaler runs."""
-        if self.token_file is None:
-            return os.environ.get("NODEKEEPER_TOKEN", "").strip()
-        try:
-            return read_secret(self.token_file)
-        except FileNotFoundError:
-            return ""
+        return read_token(self.arguments)
 
     def connect(self) -> HeadClient:
         return HeadClient(
@@ -86,6 +79,8 @@ class Setup:
                 "place": hashlib.sha256(place.encode()).hexdigest(),
                 "agent": agent,
                 "installs": agent and not self.arguments.kuberay and not self.config().disable_node_updaters(),
+                "features": FEATURES,
+                **versions(),
             }
         )
         if job_token is not None:

@@ -7,11 +7,11 @@ from typing import Any
 import structlog
 
 from nodekeeper.adapter.agent_link import AgentLink
-from nodekeeper.adapter.head_client import HEAD_HEADER
 from nodekeeper.adapter.setup import Setup
 from nodekeeper.agent.agent import Agent, agent_timers
 from nodekeeper.agent.desk import RemoteDesk
 from nodekeeper.agent.machines import Machines
+from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.executor.access import Access, InstallSteps, RaySteps
 from nodekeeper.executor.ray.own_cluster import own_gcs
 from nodekeeper.seam.wire import InstallLimits

@@ -10,10 +10,10 @@ import pytest
 
 from nodekeeper import Client
 from nodekeeper.adapter import link as link_module
-from nodekeeper.adapter import running as running_module
-from nodekeeper.adapter.head_client import HEAD_HEADER, HeadClient
+from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.agent import agent as agent_module
 from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.executor.worker import Worker
 from nodekeeper.seam.wire import Poll
 from tests.rigs.agent import Head, greeting
@@ -255,15 +255,3 @@ def test_the_agent_starts_again_after_an_error(serve, attach, gcs, monkeypatch):
     attach(service)
     service.client.put_resource_request("job", [{"GPU": 1}])
     assert eventually(gcs.bundles) and not faults
-
-
-def test_the_autoscalers_loop_starts_again_after_an_error_and_not_after_a_signal(monkeypatch):
-    monkeypatch.setattr(running_module, "_RESTART_SECONDS", 0)
-    ends = [KeyboardInterrupt(), AssertionError(), OSError()]
-
-    def loop():
-        raise ends.pop()
-
-    with pytest.raises(KeyboardInterrupt):
-        running_module.keep_running(loop)
-    assert ends == []

@@ -6,7 +6,8 @@ from dataclasses import asdict
 
 import pytest
 
-from nodekeeper.adapter.head_client import HEAD_HEADER, HeadClient
+from nodekeeper.adapter.head_client import HeadClient
+from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.seam.wire import Poll
 from service.dispatch import switchboard
 from tests.rigs.agent import greeting

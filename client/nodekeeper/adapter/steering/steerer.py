@@ -23,6 +23,7 @@ log = logging.getLogger("nodekeeper.adapter")
 
 # How often a resting type is tried while nothing else can serve. With Ray's 5 s loop, never over 30 s.
 _RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 9, 20
+_ERROR_SHOWN_SECONDS = 3_600
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ class Steerer:
         self._returned: set[str] = set()
         # Stand-ins whose work has a running spot machine to go to.
         self.replaced: list[str] = []
+        self._failure = "", float("-inf")
+
+    @property
+    def error(self) -> str | None:
+        """Why a round has failed lately. Only some kinds of round may fail, so one that passes proves nothing."""
+        text, at = self._failure
+        return text if self._around.clock() - at < _ERROR_SHOWN_SECONDS else None
 
     def schedule(self, request: Any) -> Any:
         self.replaced, plain = [], None
@@ -59,8 +67,9 @@ class Steerer:
                     return self._steer(self._scheduler, this)
                 plain = self._scheduler.schedule(request)
                 self._rehearse(this, messages.launches_of(plain))
-        except Exception:
+        except Exception as error:
             log.exception("Steering failed, so this round is plain Ray's.")
+            self._failure = repr(error)[:500], self._around.clock()
         return plain or self._scheduler.schedule(request)
 
     def _begin(self, request: Any) -> Round | None:

@@ -1,0 +1,186 @@
+"""The supervisor's loop: run the agent, start it again when it dies, and run Ray's own autoscaler when it cannot."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from nodekeeper.supervisor import processes
+from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, Folder
+from nodekeeper.supervisor.rays_own import RaysOwn
+from nodekeeper.supervisor.reports import NotTaken, Reports
+
+log = logging.getLogger("nodekeeper.supervisor")
+
+UPGRADE, LEAVE = signal.SIGUSR1, signal.SIGUSR2
+# An agent that dies this often within this time has failed for good.
+_DEATHS, _WITHIN_SECONDS = 3, 600
+# Then it is tried again after this long, and after twice as long each time, as a change of autoscaler costs a pause.
+_FIRST_RETRY_SECONDS = 600
+_TEND_SECONDS = 15
+_INSTALL_SECONDS = 120
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    outdated: bool = False
+
+
+def command_for(part: str) -> list[str]:
+    """This command again, as one of its parts. `ray stop` ends every process whose command line has `monitor.py`."""
+    flags = [word for word in sys.argv[1:] if not word.startswith("--monitor.py=")]
+    return [sys.executable, "-m", "nodekeeper.adapter", f"--monitor.py={part}", *flags]
+
+
+class Supervisor:
+    def __init__(self, arguments: argparse.Namespace, folder: Folder) -> None:
+        self._arguments, self._folder = arguments, folder
+        self._rays_own, self._reports = RaysOwn(arguments), Reports(arguments, folder)
+        self._agent: subprocess.Popen[bytes] | None = None
+        self._signal: int | None = None
+        self._trouble = ""
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, UPGRADE, LEAVE):
+            signal.signal(number, self._note_signal)
+        with self._folder.lock():
+            while True:
+                self._keep_an_autoscaler()
+                asked, self._signal = self._signal, None
+                if asked == UPGRADE:
+                    self._upgrade()
+                elif asked != LEAVE:
+                    return self._stop()
+                elif self._leave():
+                    return self._stay_for_the_container()
+
+    def _note_signal(self, number: int, _frame: object) -> None:
+        self._signal = number
+
+    def _keep_an_autoscaler(self) -> None:
+        """Until a signal comes."""
+        pause = _FIRST_RETRY_SECONDS
+        while self._signal is None and (obstacle := self._keep_the_agent()):
+            log.error("Ray's own autoscaler runs in place of Nodekeeper's. %s", obstacle.reason)
+            until, pause = time.monotonic() + pause, pause * 2
+            while self._signal is None and time.monotonic() < until:
+                self._start_rays_own()
+                self._report(obstacle)
+                self._folder.write("status", f"warning: this cluster runs as plain Ray. {obstacle.reason}")
+                processes.wait_for(lambda: self._signal, _TEND_SECONDS)
+
+    def _keep_the_agent(self) -> Obstacle | None:
+        """Returns why it cannot run, or None at a signal."""
+        deaths: list[float] = []
+        while len(deaths) < _DEATHS:
+            if self._agent is None:
+                self._folder.write("failure", "")
+                try:
+                    self._agent = subprocess.Popen(command_for("agent"), env=self._rays_own.environment())
+                except OSError as error:
+                    return Obstacle(f"The agent cannot be started: {error}")
+            while self._signal is None and self._agent.poll() is None:
+                time.sleep(0.2)
+            # `ray stop` signals the agent and the supervisor, one just after the other.
+            if processes.wait_for(lambda: self._signal, 1):
+                return None
+            code, self._agent = self._agent.returncode, None
+            why = self._folder.read("failure") or _describe_exit(code)
+            if code in (CANNOT_RUN, OUTDATED):
+                return Obstacle(why, code == OUTDATED)
+            log.error("The agent has ended. %s", why)
+            deaths = [at for at in deaths if at > time.monotonic() - _WITHIN_SECONDS] + [time.monotonic()]
+        return Obstacle(f"The agent has ended {_DEATHS} times within {_WITHIN_SECONDS // 60} minutes. {why}")
+
+    def _start_rays_own(self) -> None:
+        try:
+            self._rays_own.ensure()
+        except (OSError, LookupError):
+            log.exception("Ray's own autoscaler could not be started.")
+
+    def _report(self, obstacle: Obstacle) -> None:
+        try:
+            self._reports.absence(*obstacle)
+        except NotTaken as error:
+            if str(error) != self._trouble:
+                log.warning("Nodekeeper could not be told. %s", error)
+            self._trouble = str(error)
+
+    def _end_the_agent(self) -> bool:
+        """Returns whether there was one."""
+        agent, self._agent = self._agent, None
+        if agent and agent.poll() is None:
+            processes.end([agent.pid])
+            agent.wait()
+        return agent is not None
+
+    def _stop(self) -> None:
+        if not self._end_the_agent():
+            with suppress(NotTaken):
+                self._reports.farewell("nothing" if self._rays_own.head_raylet() else "head")
+
+    def _upgrade(self) -> None:
+        """The agent works on until the new client is in place."""
+        arguments = self._arguments
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--retries=1", "--timeout=5", "nodekeeper-client"]
+        trust = ["--trusted-host", urlsplit(arguments.url).netloc] if arguments.url.startswith("http:") else []
+        trust += ["--cert", arguments.ca_file] if arguments.ca_file else []
+        # From the service alone: an index may have a stranger's package of that name.
+        alone = ["--force-reinstall", "--no-deps", "--no-index", "--find-links", f"{arguments.url}/client/", *trust]
+        try:
+            subprocess.run([*pip, *alone], capture_output=True, check=True, timeout=_INSTALL_SECONDS)
+            # Now that it is installed, this fetches only the dependencies that are new.
+            subprocess.run(pip, capture_output=True, check=True, timeout=_INSTALL_SECONDS)
+        except subprocess.SubprocessError as error:
+            said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()[-500:]
+            return self._folder.write("answer", f"error: pip failed, and the autoscaler runs as before. {said}")
+        self._end_the_agent()
+        self._folder.write("status", "")
+        self._folder.write("answer", "The service's client is installed.")
+        os.execv(sys.executable, command_for("supervisor"))
+
+    def _leave(self) -> bool:
+        """Hand the cluster back to Ray for good. Returns False if the service objects."""
+        self._end_the_agent()
+        answer = "The cluster is detached, and Ray's own autoscaler runs."
+        try:
+            kept = self._reports.detach()["job_request"]
+        except NotTaken as error:
+            if error.code == "wrong_state":
+                self._folder.write("answer", f"error: the cluster stays attached. {error}")
+                return False
+            kept = None
+            answer += f" Nodekeeper could not be told, so run `nodekeeper remove --force` for it. {error}"
+        self._start_rays_own()
+        if self._folder.read("session"):
+            with suppress(subprocess.SubprocessError):
+                told, variables = json.dumps(kept).encode(), self._rays_own.environment()
+                subprocess.run(command_for("tidy"), input=told, env=variables, timeout=60)
+        if self._arguments.token_file:
+            self._arguments.token_file.unlink(missing_ok=True)
+        self._folder.write("answer", answer)
+        return True
+
+    def _stay_for_the_container(self) -> None:
+        """Under KubeRay, the autoscaler's container ends with this process."""
+        while self._arguments.kuberay and self._signal not in (signal.SIGTERM, signal.SIGINT):
+            if self._signal:
+                self._signal = None
+                self._folder.write("answer", "error: this cluster was detached; a new head pod can attach it again.")
+            self._start_rays_own()
+            processes.wait_for(lambda: self._signal, _TEND_SECONDS)
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "It was killed, perhaps for want of memory."
+    return f"It got the signal {-code}." if code < 0 else f"It exited with {code}; see monitor.log and monitor.err."
