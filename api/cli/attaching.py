@@ -3,14 +3,20 @@
 import os
 import ssl
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from api.cli.connection import Token, Url, connect
 from api.cli.output import fail, progress, say
+from api.cli.saved_setup import saved_setup
+from api.cli.serving import _plain_errors as plain_errors
+
+if TYPE_CHECKING:
+    from api.attach.editing import Changes
 
 app = typer.Typer()
 
@@ -22,11 +28,22 @@ class Cloud(StrEnum):
     none = "none"
 
 
+ClusterFile = Annotated[
+    Path, typer.Argument(help="A `ray up` file, or a manifest of KubeRay's. `-` is the standard input.")
+]
+Write = Annotated[bool, typer.Option("--write", help="Edit the file, instead of printing the result.")]
+RayName = Annotated[str | None, typer.Option("--cluster-name", help="If you gave `ray up` that flag, the same.")]
+_PIPE = Path("-")
+
+
 @app.command()
 def attach(
-    file: Annotated[Path, typer.Argument(help="A `ray up` file, or a RayCluster, RayJob or RayService.")],
-    url: Annotated[str, typer.Option(envvar="NODEKEEPER_URL", help="The service, as the cluster's head reaches it.")],
-    write: Annotated[bool, typer.Option("--write", help="Edit the file, instead of printing the result.")] = False,
+    file: ClusterFile,
+    url: Annotated[
+        str | None,
+        typer.Option(envvar="NODEKEEPER_URL", help="The service, as the head reaches it. Default: that of `init`."),
+    ] = None,
+    write: Write = False,
     cluster: Annotated[str | None, typer.Option(help="Its name in Nodekeeper. Default: Ray's name for it.")] = None,
     token_file: Annotated[Path | None, typer.Option(help="For `ray up`: holds a token with the role write.")] = None,
     secret: Annotated[str | None, typer.Option(help="For Kubernetes: the token's Secret. Default: nodekeeper.")] = None,
@@ -40,39 +57,106 @@ def attach(
     """Make a cluster's file start Nodekeeper's agent. Your own commands and comments stay. Safe to repeat."""
     from api.access import is_loopback
     from api.attach import kuberay, ray_up
-    from api.attach.editing import Changes, edit_file
+    from api.attach.editing import edit_text
     from api.attach.wishes import Wishes, clean_url
-    from service.errors import SetupError
 
-    def edit(document: Any, changes: Changes) -> bool:
+    def edit(document: Any, changes: "Changes") -> bool:
         if kuberay.is_manifest(document):
             kuberay.attach_manifest(document, changes, wishes)
         elif ray_up.is_ray_up_file(document):
-            ray_up.attach_ray_up(document, changes, wishes)
+            ray_up.attach_ray_up(document, changes, replace(wishes, token_file=token_file or saved_token))
         else:
             return False
         return True
 
-    _check_files(token_file, ca_file)
-    try:
+    saved, saved_token = saved_setup(), None
+    url = url or (saved.url if saved else fail("name the service with --url, or set one up with `nodekeeper init`", 2))
+    with plain_errors():
+        original, url = _read(file, write), clean_url(url, "--url")
+        # What an earlier `attach` was given is not replaced by a default.
+        if saved and saved.is_at(url):
+            saved_token = None if "--token-file" in original else _from_home(saved.head_token_file)
+            ca_file = ca_file or (None if "--ca-file" in original else _from_home(saved.ca_file))
+        _check_files(token_file, ca_file)
         elsewhere = metadata_url and clean_url(metadata_url, "--metadata-url")
-        name = cluster and cluster.strip()
-        wishes = Wishes(clean_url(url, "--url"), name, token_file, secret, ca_file, cloud and cloud.value, elsewhere)
-        text, changes = edit_file(file, edit)
-    except SetupError as error:
-        fail(str(error))
+        wishes = Wishes(url, cluster and cluster.strip(), token_file, secret, ca_file, cloud and cloud.value, elsewhere)
+        text, changes = edit_text(original, _name(file), edit)
     if is_loopback(wishes.host):
         changes.notes.append(f"on the head, {wishes.host} is the head itself; is that where the service runs?")
+    _deliver(file, write, text, changes, "attached", "is attached already")
+
+
+@app.command()
+def detach(
+    file: ClusterFile,
+    write: Write = False,
+    now: Annotated[
+        bool, typer.Option("--now", help="For `ray up`: also detach the running cluster. That ends no job.")
+    ] = False,
+    cluster_name: RayName = None,
+) -> None:
+    """Undo `attach`. What you have changed in the file since then stays."""
+    from api.attach.running_head import detach_head
+    from api.attach.undoing import detach_text
+
+    if now and not write:
+        fail("--now needs --write, or the next `ray up` would attach the cluster again", 2)
+    with plain_errors():
+        text, changes = detach_text(_read(file, write), _name(file))
+        if now:
+            detach_head(file, cluster_name)
+        elif changes.made:
+            changes.notes.append(
+                "a running cluster stays attached. For `ray up`, run this with --write --now; on KubeRay, run "
+                "`nodekeeper-autoscaler --leave` in the head's container `autoscaler`. Neither ends a job"
+            )
+    _deliver(file, write, text, changes, "detached", "is not attached")
+
+
+@app.command()
+def upgrade(
+    file: Annotated[Path, typer.Argument(help="The attached `ray up` file.")], cluster_name: RayName = None
+) -> None:
+    """Give a running head the service's version of the agent, and start that. It ends no job."""
+    from api.attach.running_head import upgrade_head
+
+    with plain_errors():
+        upgrade_head(file, cluster_name)
+
+
+def _name(file: Path) -> str:
+    return "The input" if file == _PIPE else str(file)
+
+
+def _read(file: Path, write: bool) -> str:
+    from service.config.yaml_text import read_text
+
+    if file == _PIPE and write:
+        fail("--write needs a file; the result for `-` is printed", 2)
+    return read_text(Path("/dev/stdin") if file == _PIPE else file)
+
+
+def _from_home(path: Path) -> Path:
+    """So that the file also works for a colleague who has a copy of the folder."""
+    return Path("~", path.relative_to(Path.home())) if path.is_relative_to(Path.home()) else path
+
+
+def _deliver(file: Path, write: bool, text: str, changes: "Changes", done: str, unchanged: str) -> None:
+    # Helm pipes each of a release's renderings through, whatever it holds.
+    if not changes.known and file != _PIPE:
+        fail(f"{file} is neither a `ray up` file nor a RayCluster, RayJob, RayCronJob or RayService")
     if not write:
         sys.stdout.buffer.write(text.encode())
     elif changes.made:
         _replace(file, text)
     for line in (*changes.made, *(f"note: {note}" for note in dict.fromkeys(changes.notes))):
         progress(line)
-    if not changes.made:
-        progress(f"{file} is attached already; nothing was changed.")
-    else:
-        progress(f"{file} is attached." if write else f"{file} itself is unchanged; --write edits it.")
+    if not changes.known:
+        progress("The input has no cluster of Ray's; nothing was changed.")
+    elif not changes.made:
+        progress(f"{_name(file)} {unchanged}; nothing was changed.")
+    elif file != _PIPE:
+        progress(f"{file} is {done}." if write else f"{file} itself is unchanged; --write edits it.")
 
 
 def _check_files(token_file: Path | None, ca_file: Path | None) -> None:
