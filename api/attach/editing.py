@@ -2,15 +2,20 @@
 
 import json
 from collections.abc import Callable
+from copy import deepcopy
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from api.attach.record import restore, with_record
+from api.attach.spans import line_ending, read_documents, start_of, without_last_ending
 from api.attach.splicing import splice
-from service.config.scalars import DatelessLoader
 from service.config.yaml_text import describe_error, read_text, refuse_repeated_keys
 from service.errors import SetupError
+
+_BOM = "\ufeff"
 
 
 class Changes:
@@ -51,27 +56,47 @@ def edit_file(path: Path, edit: Callable[[Any, Changes], bool]) -> tuple[str, Ch
 def edit_text(original: str, name: str, edit: Callable[[Any, Changes], bool]) -> tuple[str, Changes]:
     """`edit` changes a document in place, and says whether it is one of its kind. `name` is for messages."""
     changes = Changes()
-    text = original.replace("\r\n", "\n")
+
+    def attach(text: str, document: Any) -> str:
+        changes.known |= edit(wanted := deepcopy(document), changes)
+        if wanted == document:
+            return text
+        # Through JSON, as a part that `edit` put in two places would be written as an anchor.
+        edited = splice(text, [document], [wanted := json.loads(json.dumps(wanted))])
+        if _is_json(text):
+            changes.notes.append("JSON has no comments, so `detach` will not know the values that were there before")
+            return edited
+        return with_record(edited, wanted, restore(text, document))
+
+    return rewrite_documents(original, name, attach), changes
+
+
+def rewrite_documents(original: str, name: str, rewrite: Callable[[str, Any], str]) -> str:
+    """`rewrite` gets the text and the data of each document that is a mapping. Each text ends with a line break."""
+    text = original.removeprefix(_BOM)
+    is_open = not text.endswith(("\n", "\r"))
+    text += line_ending(text, len(text)) * is_open
     try:
         for node in yaml.compose_all(text, yaml.SafeLoader):
             refuse_repeated_keys(node, set())
-        before, wanted = _documents(text), _documents(text)
-        known = [edit(document, changes) for document in wanted if isinstance(document, dict)]
-        changes.known = any(known)
+        if not (documents := read_documents(text)):
+            return original
+        events = yaml.parse(text, yaml.SafeLoader)
+        starts = [start_of(event) for event in events if isinstance(event, yaml.DocumentStartEvent)]
+        text = "".join(
+            rewrite(text[start:end], document) if isinstance(document, dict) else text[start:end]
+            for (start, end), document in zip(pairwise([0, *starts[1:], len(text)]), documents, strict=True)
+        )
     except yaml.YAMLError as error:
         raise SetupError(describe_error(name, error)) from None
     except (SetupError, ValueError) as error:
         raise SetupError(f"{name}: {error}") from None
-    edited = splice(text, before, wanted)
+    return _BOM * original.startswith(_BOM) + (without_last_ending(text) if is_open else text)
+
+
+def _is_json(text: str) -> bool:
     try:
-        as_wanted = _documents(edited) == wanted
-    except yaml.YAMLError:
-        as_wanted = False
-    if not as_wanted:
-        raise SetupError(f"{name}: a part that must change is shared through a YAML anchor; write it out in each place")
-    return edited.replace("\n", "\r\n") if "\r\n" in original else edited, changes
-
-
-def _documents(text: str) -> list[Any]:
-    """Through JSON, which leaves no part shared."""
-    return list(json.loads(json.dumps(list(yaml.load_all(text, DatelessLoader)), default=str, skipkeys=True)))
+        json.loads(text)
+    except ValueError:
+        return False
+    return True

@@ -36,6 +36,7 @@ def load_ray_file(path: Path, cluster: ClusterConfig) -> RayFile:
     for key in ("min_workers", "max_workers"):
         if not isinstance(given.get(key, 0), int):
             raise SetupError(f"{path}: {key}: must be a whole number")
+    _allow_missing_resources(given)
     _quieten_ray()
     from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 
@@ -65,6 +66,15 @@ def load_ray_file(path: Path, cluster: ClusterConfig) -> RayFile:
         notes.append("provider.disable_node_updaters is set, so Ray's autoscaler will ask for no installs")
     digests = {name: _install_digest(content, name) for name in limits.node_types}
     return RayFile(autoscaling, content["auth"], limits, notes, sources, digests, left, tpu_types)
+
+
+def _allow_missing_resources(given: dict[str, Any]) -> None:
+    """Ray's schema demands `resources`, but `ray up` first asks AWS for them. Empty ones pass, and mean unknown."""
+    node_types = given.get("available_node_types")
+    if given["provider"].get("type") == "aws" and isinstance(node_types, dict):
+        for node_type in node_types.values():
+            if isinstance(node_type, dict):
+                node_type.setdefault("resources", {})
 
 
 def _is_tpu(content: dict[str, Any], name: str) -> bool:

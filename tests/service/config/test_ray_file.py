@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import shlex
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ from api.settings import Settings
 from nodekeeper.adapter import seams
 from nodekeeper.executor.ray.updater import run_ray_updater
 from service.config.loading import config_notes, load_config
+from service.demand.capacity import Capacity
 from service.dispatch.access import access_to
 from service.errors import SetupError
 from tests.rigs.service import token_entry
@@ -253,3 +255,14 @@ def test_a_type_whose_steps_on_the_head_differ_from_our_copy_is_left_to_ray(serv
 def test_a_label_that_ray_would_not_read_as_text_is_refused_with_the_fix(tmp_path, word, message):
     with pytest.raises(SetupError, match=message):
         configure(tmp_path, yaml.safe_dump(FILE).replace("market: spot", f"market: {word}").encode())
+
+
+def test_an_aws_type_with_no_resources_is_taken_as_ray_up_takes_it_and_its_size_is_unknown(tmp_path):
+    types = {"head": FILE["available_node_types"]["head"], "gpu": {"node_config": {"InstanceType": "g5.xlarge"}}}
+    content = {**FILE, "available_node_types": types}
+    with pytest.raises(SetupError, match=r"available_node_types\.gpu: 'resources' is a required"):
+        configure(tmp_path, content)
+    config = configure(tmp_path, {**content, "provider": {"type": "aws", "region": "us-west-2"}})
+    # With no such variable, Ray counts the machine's CPUs and GPUs itself.
+    assert "RAY_OVERRIDE_RESOURCES" not in (start := issued_by_us(config, "gpu")[-1]) and "ray start" in start
+    assert Capacity(config.clusters["prod"].ray_file.limits, {"CPU": 1}).most_units("GPU") == math.inf
