@@ -1,16 +1,21 @@
 """How a command finds the service, and the instance that it is about."""
 
+import os
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import typer
 
 from api.cli.naming import candidates, is_sure
 from api.cli.output import progress
+from api.cli.saved_setup import SavedSetup, saved_setup
 from nodekeeper import ApiError, Client, NodekeeperError, types
 
 _CANDIDATES_SHOWN = 20
 
-Url = Annotated[str | None, typer.Option(envvar="NODEKEEPER_URL", help="Default: http://127.0.0.1:8600.")]
+Url = Annotated[
+    str | None, typer.Option(envvar="NODEKEEPER_URL", help="Default: that of `init`, or else http://127.0.0.1:8600.")
+]
 ClusterName = Annotated[
     str | None,
     typer.Option(
@@ -39,8 +44,32 @@ InstanceArgument = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class Connection:
+    """What is None is left to the client's defaults."""
+
+    url: str | None
+    token: str | None = field(repr=False)
+    ca_file: str | None
+    # Only if the URL is its service.
+    setup: SavedSetup | None
+
+    def client(self, cluster: str | None = None) -> Client:
+        return Client(self.url, cluster, self.token, timeout=15, retries=1, ca_file=self.ca_file)
+
+
+def find_service(url: str | None, token: str | None) -> Connection:
+    """Flags and variables win over the saved set-up, whose token and CA go with its own URL and no other."""
+    setting = os.environ.get
+    url, token = url or setting("NODEKEEPER_URL"), token or setting("NODEKEEPER_TOKEN")
+    ca_file, setup = setting("NODEKEEPER_CA_FILE") or None, saved_setup()
+    if setup is None or (url and not setup.is_at(url)):
+        return Connection(url, token, ca_file, None)
+    return Connection(setup.url, token or setup.admin_token(), ca_file or str(setup.ca_file), setup)
+
+
 def connect(url: str | None, cluster: str | None, token: str | None) -> Client:
-    return Client(url, cluster, token, timeout=15, retries=1)
+    return find_service(url, token).client(cluster)
 
 
 def find_instance(client: Client, name: str, *, to_act: bool = False) -> str:

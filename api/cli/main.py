@@ -9,6 +9,7 @@ from api.cli import (
     costs,
     demand,
     events,
+    init,
     instances,
     operations,
     scores,
@@ -29,7 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _READING = (status, instances, operations, scores, demand, events, waiting, costs)
-for commands in (serving, attaching, *_READING, acting, worker_groups):
+for commands in (init, serving, attaching, *_READING, acting, worker_groups):
     app.add_typer(commands.app)
 
 

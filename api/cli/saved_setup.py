@@ -63,6 +63,13 @@ class SavedSetup:
     def index(self) -> str:
         return json.dumps({"host": self.host, "port": self.port, "listen": self.listen}, indent=2) + "\n"
 
+    def admin_token(self) -> str:
+        try:
+            return self.admin_token_file.read_text(errors="replace").strip()
+        except OSError as error:
+            detail = f"{self.admin_token_file} cannot be read: {error.strerror}. Put it back, or set NODEKEEPER_TOKEN."
+            raise NodekeeperError("invalid_setup", detail) from None
+
     def is_at(self, url: str) -> bool:
         """Whether the saved tokens and CA belong to this URL. Strict, since a match sends a token there."""
         return url.strip().rstrip("/").lower() == self.url.lower()

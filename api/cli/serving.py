@@ -14,8 +14,10 @@ from api.cli.output import fail, progress, say
 
 app = typer.Typer()
 
-ConfigFile = Annotated[Path | None, typer.Option(help="The config file. Default: none, and clusters are open.")]
-DatabaseUrl = Annotated[str | None, typer.Option(help="Default: sqlite:///nodekeeper.db.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option(help="The config file. Default: that of `init`, or else none, and clusters are open.")
+]
+DatabaseUrl = Annotated[str | None, typer.Option(help="Default: that of `init`, or else sqlite:///nodekeeper.db.")]
 LogLevel = Annotated[str | None, typer.Option(help="debug, info (the default), warning or error.")]
 
 
@@ -25,6 +27,10 @@ class Role(StrEnum):
     admin = "admin"
     job = "job"
     notify = "notify"
+
+
+def new_token() -> str:
+    return f"nk_{secrets.token_urlsafe(32)}"
 
 
 @contextmanager
@@ -44,8 +50,8 @@ def _plain_errors() -> Iterator[None]:
 
 @app.command()
 def serve(
-    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="Default: 8600.")] = None,
+    host: Annotated[str | None, typer.Option(help="Default: that of `init`, or else 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="Default: that of `init`, or else 8600.")] = None,
     config: ConfigFile = None,
     database_url: DatabaseUrl = None,
     no_workers: Annotated[bool, typer.Option("--no-workers", help="Leave the work to `nodekeeper worker`.")] = False,
@@ -58,13 +64,15 @@ def serve(
 ) -> None:
     """Migrate the database, serve HTTP and run the workers.
 
-    Each option can also be set in the environment, as NODEKEEPER_HOST and so on.
+    Each option can also be set in the environment, as NODEKEEPER_HOST and so on. What `init` saved fills in the rest,
+    unless --config names another file than the saved one.
     """
     from api.server import run
     from api.settings import read_settings
 
     with _plain_errors():
         settings = read_settings(
+            serving=True,
             host=host,
             port=port,
             config=config,
@@ -116,7 +124,8 @@ def check(
         return
     for note in config_notes(loaded):
         say(f"note: {note}")
-    for name, cluster in (*loaded.clusters.items(), *loaded.cluster_patterns.items()):
+    patterns = [entry for entry in loaded.cluster_patterns.items() if entry[0] not in loaded.clusters]
+    for name, cluster in (*loaded.clusters.items(), *patterns):
         if not (cluster.gcs_address or cluster.can_install):
             say(f"{name}: {cluster.mode}, reached only if its head runs the agent")
             continue
@@ -137,7 +146,7 @@ def token(
     """Make a token, and the config entry that admits it."""
     from service.config.loading import token_digest
 
-    secret = f"nk_{secrets.token_urlsafe(32)}"
+    secret = new_token()
     scope = {key: names for key, names in (("clusters", cluster), ("cluster_patterns", cluster_pattern)) if names}
     entry = {"name": name, "role": role.value, **scope, "sha256": token_digest(secret)}
     if save:
@@ -166,8 +175,8 @@ def backup(target: Annotated[Path, typer.Argument(help="A new file.")], database
     from service.database.engine import Database
 
     with _plain_errors():
-        back_up(Database(read_settings(database_url=database_url).database_url), target)
-    say(f"Backed up to {target}.")
+        back_up(database := Database(read_settings(database_url=database_url).database_url), target)
+    say(f"Backed up {database} to {target}.")
 
 
 @app.command()

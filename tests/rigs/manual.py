@@ -1,13 +1,14 @@
 """Attach a `ray up` cluster by running the manual's code blocks, for the agent or for direct mode."""
 
+import json
 import os
-import re
 import signal
 from contextlib import suppress
 
 import psutil
 import yaml
 
+from api.cli.saved_setup import INDEX, SavedSetup
 from nodekeeper import Client, NodekeeperError
 from schemas.fields import format_time
 from tests.rigs import metadata
@@ -20,15 +21,17 @@ from tests.rigs.waiting import eventually
 class Attachment:
     def __init__(self, cluster):
         self._cluster = cluster
+        # The reader has no setting of ours, so `init` saves into the laptop's home.
+        cluster.environment.pop("NODEKEEPER_HOME", None)
+        self.saved = cluster.home / ".nodekeeper"
+        self.head_token_file, self.log_file = self.saved / "head.token", self.saved / "nodekeeper.log"
         cluster.cleanup.callback(self.kill_service)
 
     def _serve(self, block):
         self._restart = block[block.rfind("\n", 0, block.index("nodekeeper serve")) + 1 :]
-        # The reader stays in one shell.
-        cluster, said = self._cluster, self._cluster.shell(f"{block}\nenv")
-        cluster.environment.update(re.findall(r"(?m)^(NODEKEEPER_\w+)=(.*)$", said))
-        url, token = cluster.environment["NODEKEEPER_URL"], cluster.environment["NODEKEEPER_TOKEN"]
-        self.client = Client(url, "prod", token, retries=0, ca_file=str(cluster.home / "service.crt"))
+        self._cluster.shell(block)
+        setup = SavedSetup(self.saved, **json.loads((self.saved / INDEX).read_text()))
+        self.client = Client(setup.url, "prod", setup.admin_token(), retries=0, ca_file=str(setup.ca_file))
 
     def wait_for(self, check):
         def summary_passes():
@@ -51,7 +54,7 @@ class Attachment:
         return self._cluster.shell(*self._blocks("Taking it down"))
 
     def kill_service(self):
-        pid_file = self._cluster.home / "nodekeeper.pid"
+        pid_file = self.saved / "nodekeeper.pid"
         if pid_file.exists():
             pid = int(pid_file.read_text())
             pid_file.unlink()
@@ -88,6 +91,7 @@ class ByAgent(Attachment):
     def _blocks(self, heading):
         return [
             block.replace("10.0.0.2", self._ADDRESS)
+            .replace("nodekeeper init", f"{self.as_the_service} nodekeeper init")
             .replace("nodekeeper serve", f"{self.as_the_service} nodekeeper serve")
             .replace("nodekeeper attach", f"nodekeeper attach --metadata-url {metadata.URL}")
             for block in code_blocks("docs/how-to/ray-up.md", heading)

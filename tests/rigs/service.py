@@ -148,6 +148,8 @@ class ProcessService(Service):
     def start(self, wait=True):
         settings = {"NODEKEEPER_PORT": str(self.port), "NODEKEEPER_DATABASE_URL": self.database_url}
         settings["NODEKEEPER_CONFIG"] = str(self.config_file or "")
+        # Also for the benchmarks, which run without conftest.py.
+        settings["NODEKEEPER_HOME"] = os.devnull
         settings["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         with self.log_file.open("ab") as log:
             environment = {**os.environ, **settings, **self._environment}

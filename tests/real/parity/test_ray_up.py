@@ -77,7 +77,7 @@ def cluster(system):
     settle(cluster := system[0])
     yield cluster
     # pytest shows these if the test has failed.
-    print((cluster.home / "nodekeeper.log").read_text()[-3000:])
+    print(system[1].log_file.read_text()[-3000:])
     if cluster.ec2.machines("head"):
         print(cluster.head.read("/tmp/ray/session_latest/logs/monitor.{log,err}")[-6000:])
 
@@ -101,7 +101,7 @@ def does_no_worse(control, cluster, attached, scenario):
 
 
 def holds_the_heads_token(cluster, machine):
-    token, host = (cluster.home / "head.token").read_bytes().strip(), cluster.ec2.hosts[machine]
+    token, host = (cluster.home / ".nodekeeper/head.token").read_bytes().strip(), cluster.ec2.hosts[machine]
     files = [path for folder in (host.home, host.folder / "tmp") for path in folder.rglob("*") if not path.is_symlink()]
     return any(token in path.read_bytes() for path in files if path.is_file())
 

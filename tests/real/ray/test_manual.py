@@ -22,8 +22,9 @@ def ray_processes():
 
 
 def environment(**more):
-    """A reader's has no settings of ours, and no flags of an outer make."""
-    return {**{k: v for k, v in os.environ.items() if not re.match("NODEKEEPER_|MAKE|ARGS$|.*_proxy$", k)}, **more}
+    """A reader's has no settings of ours, no saved set-up, and no flags of an outer make."""
+    plain = {k: v for k, v in os.environ.items() if not re.match("NODEKEEPER_|MAKE|ARGS$|.*_proxy$", k)}
+    return {**plain, "NODEKEEPER_HOME": os.devnull, **more}
 
 
 def type_in(block):
