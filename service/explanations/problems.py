@@ -25,6 +25,7 @@ from service.demand.plans import PushRecord
 from service.demand.sums import read_sums
 from service.events.embargoes import Embargo
 from service.events.webhooks import Delivery, hooks_for
+from service.explanations.blind_watches import survey_blind_watches
 from service.explanations.heads import survey_absence, survey_autoscaler
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import CHECK_CLOUD, survey_overdue
@@ -72,6 +73,7 @@ def survey_problems(view: View, limit: int) -> Survey:
     if Capabilities(view).watches_ray:
         _gcs(survey)
         _withheld_demand(survey)
+        survey_blind_watches(survey)
     survey.items.sort(key=lambda problem: (-(problem.cost or 0), _ORDER.index(problem.kind), problem.since))
     return survey
 

@@ -88,7 +88,7 @@ def notice_seconds(steps: RaySteps | None) -> dict[str, float]:
 
 
 def _notice_duration(node_config: Any) -> float:
-    scheduling = node_config.get("scheduling") if isinstance(node_config, dict) else None
+    scheduling: Any = node_config.get("scheduling") if isinstance(node_config, dict) else None
     # Ray's examples write it as a list of one, and Google's API as a mapping, whose seconds may be a string.
     for options in scheduling if isinstance(scheduling, list) else [scheduling]:
         with suppress(TypeError, KeyError, ValueError):

@@ -4,26 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Literal, Protocol
 
-import httpx
+from nodekeeper.lookout.metadata import CannotRead, MetadataService, Reply, Throttled
+from nodekeeper.lookout.pacing import Pace, Steady, Turns
+from nodekeeper.lookout.rules import Event, Kind
 
-Kind = Literal["preemption", "maintenance", "rebalance"]
+_PREEMPTION_SECONDS = 1
+# Maintenance is announced many minutes ahead.
+_MAINTENANCE_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Event:
-    kind: Kind
-    id: str
-    # The cloud's own time, or else how long there is from when the event is first seen.
-    deadline: float | None = None
-    within: float = 0
+class Source:
+    """Each is read by a thread of its own, so that none waits for another."""
+
+    read: Callable[[], list[Event]]
+    pace: Pace
 
 
-class Cloud(Protocol):
+@dataclass(frozen=True)
+class Cloud:
     url: str
-    # The most urgent first.
-    sources: list[Callable[[], list[Event]]]
+    # The first is the one that tells of a preemption.
+    sources: Callable[[MetadataService], list[Source]]
 
 
 def _iso(text: str) -> float:
@@ -34,34 +37,53 @@ def _http_date(text: str) -> float:
     return parsedate_to_datetime(text).timestamp()
 
 
-class Aws:
-    """IMDSv2: each read carries a session's token."""
+class _Aws:
+    """With a session's token if one can be had, and else without, which works where tokens are optional."""
 
-    url = "http://169.254.169.254"
+    def __init__(self, service: MetadataService) -> None:
+        self._service = service
+        # None until it is known how this service can be read.
+        self._headers: dict[str, str] | None = None
 
-    def __init__(self, http: httpx.Client) -> None:
-        self._http, self._token = http, ""
-        self.sources = [self._interruption, self._rebalance, self._maintenance]
+    def _get(self, path: str, headers: dict[str, str]) -> Reply:
+        return self._service.ask(f"/latest/meta-data/{path}", headers)
 
-    def _read(self, path: str) -> httpx.Response | None:
+    def _open_session(self) -> dict[str, str]:
+        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
+        try:
+            return {"X-aws-ec2-metadata-token": self._service.ask("/latest/api/token", lifetime, "PUT").text}
+        except Throttled:
+            raise
+        except CannotRead:
+            # A hop limit of 1 drops the reply to this request alone, on its way into a container.
+            pass
+        # A 404 will be taken for the absence of a notice, so it must not be the answer to everything.
+        reply = self._get("instance-id", {})
+        if reply.status == 401:
+            raise CannotRead("The metadata service requires a token, and none arrives, as with a hop limit of 1.")
+        if not reply.text:
+            raise CannotRead("The metadata service gives no instance id.")
+        return {}
+
+    def _read(self, path: str) -> Reply | None:
         for _ in range(2):
-            if not self._token:
-                lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
-                self._token = self._http.put("/latest/api/token", headers=lifetime).raise_for_status().text
-            reply = self._http.get(f"/latest/meta-data/{path}", headers={"X-aws-ec2-metadata-token": self._token})
-            if reply.status_code != 401:
+            if self._headers is None:
+                self._headers = self._open_session()
+            reply = self._get(path, self._headers)
+            if reply.status != 401:
                 break
-            self._token = ""
-        return None if reply.status_code == 404 else reply.raise_for_status()
+            self._headers = None
+        return None if reply.status == 404 else reply
 
-    def _interruption(self) -> list[Event]:
+    def interruption(self) -> list[Event]:
         reply = self._read("spot/instance-action")
         return [Event("preemption", "spot", _iso(reply.json()["time"]))] if reply else []
 
-    def _rebalance(self) -> list[Event]:
-        return [Event("rebalance", "rebalance")] if self._read("events/recommendations/rebalance") else []
+    def rebalance(self) -> list[Event]:
+        reply = self._read("events/recommendations/rebalance")
+        return [Event("rebalance", "rebalance")] if reply and reply.text else []
 
-    def _maintenance(self) -> list[Event]:
+    def maintenance(self) -> list[Event]:
         reply = self._read("events/maintenance/scheduled")
         return [
             Event("maintenance", event["EventId"], _http_date(event["NotBefore"]))
@@ -70,40 +92,68 @@ class Aws:
         ]
 
 
-class Gcp:
-    url = "http://metadata.google.internal"
+def _aws(service: MetadataService) -> list[Source]:
+    return [
+        Source(_Aws(service).interruption, Steady(_PREEMPTION_SECONDS)),
+        Source(_Aws(service).rebalance, Steady(_MAINTENANCE_SECONDS)),
+        Source(_Aws(service).maintenance, Steady(_MAINTENANCE_SECONDS)),
+    ]
 
-    def __init__(self, http: httpx.Client) -> None:
-        self._http = http
-        self.sources = [self._preemption, self._host_maintenance, self._window]
 
-    def _read(self, path: str) -> httpx.Response:
-        return self._http.get(f"/computeMetadata/v1/instance/{path}", headers={"Metadata-Flavor": "Google"})
+class _Gcp:
+    _WAIT_SECONDS = 30
 
-    def _word(self, path: str) -> str:
-        return self._read(path).raise_for_status().text.strip()
+    def __init__(self, service: MetadataService) -> None:
+        self._service = service
+        self._etag: str | None = None
+        self.pace = Steady(_PREEMPTION_SECONDS)
 
-    def _preemption(self) -> list[Event]:
-        return [Event("preemption", "preempted", within=30)] if self._word("preempted") == "TRUE" else []
+    def _get(self, path: str, waits: float = 0) -> Reply:
+        return self._service.ask(f"/computeMetadata/v1/instance/{path}", {"Metadata-Flavor": "Google"}, waits=waits)
 
-    def _host_maintenance(self) -> list[Event]:
+    def preemption(self) -> list[Event]:
+        """By default the machine shuts down as this changes. So a request is kept open, which the change ends.
+
+        With the last ETag, a change between two requests ends the second at once.
+        """
+        etag, self._etag, self.pace.seconds = self._etag, None, _PREEMPTION_SECONDS
+        if etag is None:
+            reply = self._get("preempted")
+        else:
+            query = f"wait_for_change=true&timeout_sec={self._WAIT_SECONDS}&last_etag={etag}"
+            reply = self._get(f"preempted?{query}", self._WAIT_SECONDS)
+        if reply.text not in ("TRUE", "FALSE"):
+            raise CannotRead("The metadata service says neither TRUE nor FALSE of preemption.")
+        if etag := reply.headers.get("ETag"):
+            self._etag, self.pace.seconds = etag, 0.1
+        return [Event("preemption", "preempted", within=None)] if reply.text == "TRUE" else []
+
+    def host_maintenance(self) -> list[Event]:
         """A machine with GPUs cannot migrate, and is told an hour before it is stopped."""
-        stops = self._word("maintenance-event") == "TERMINATE_ON_HOST_MAINTENANCE"
+        stops = self._get("maintenance-event").text == "TERMINATE_ON_HOST_MAINTENANCE"
         return [Event("maintenance", "host-maintenance", within=3_600)] if stops else []
 
-    def _window(self) -> list[Event]:
-        if self._word("scheduling/on-host-maintenance") != "TERMINATE":
+    def window(self) -> list[Event]:
+        if self._get("scheduling/on-host-maintenance").text != "TERMINATE":
             return []
-        reply = self._read("upcoming-maintenance?alt=json")
-        if reply.status_code == 404 or "no notifications" in reply.text or reply.text.strip('"\n ') == "NONE":
+        reply = self._get("upcoming-maintenance?alt=json")
+        if reply.status == 404 or "no notifications" in reply.body or reply.body.strip('"\n ') == "NONE":
             return []
-        window = reply.raise_for_status().json()
+        window = reply.json()
         # The documentation shows both spellings.
         return [Event("maintenance", "window", _iso(window.get("windowStartTime") or window["window_start_time"]))]
 
 
-class Azure:
-    url = "http://169.254.169.254"
+def _gcp(service: MetadataService) -> list[Source]:
+    gcp = _Gcp(service)
+    return [
+        Source(gcp.preemption, gcp.pace),
+        Source(gcp.host_maintenance, Steady(_MAINTENANCE_SECONDS)),
+        Source(gcp.window, Steady(_MAINTENANCE_SECONDS)),
+    ]
+
+
+class _Azure:
     # Freeze is missing on purpose: it pauses a machine for seconds, and loses nothing.
     _KINDS: dict[str, Kind] = {
         "Preempt": "preemption",
@@ -114,20 +164,20 @@ class Azure:
     # The first request turns Scheduled Events on, and may take two minutes.
     _FIRST_READ_SECONDS = 130
 
-    def __init__(self, http: httpx.Client) -> None:
-        self._http, self._name = http, ""
-        self._timeout = httpx.Timeout(self._FIRST_READ_SECONDS, connect=http.timeout.connect)
-        self.sources = [self._scheduled_events]
+    def __init__(self, service: MetadataService) -> None:
+        self._service, self._name, self._waits = service, "", self._FIRST_READ_SECONDS
+        self.pace = Turns()
 
-    def _read(self, path: str) -> httpx.Response:
-        return self._http.get(
-            f"/metadata/{path}", headers={"Metadata": "true"}, timeout=self._timeout
-        ).raise_for_status()
+    def _get(self, path: str, waits: float = 0) -> Reply:
+        return self._service.ask(f"/metadata/{path}", {"Metadata": "true"}, waits=waits)
 
-    def _scheduled_events(self) -> list[Event]:
-        self._name = self._name or self._read("instance/compute/name?api-version=2021-02-01&format=text").text.strip()
-        events = self._read("scheduledevents?api-version=2020-07-01").json()["Events"]
-        self._timeout = self._http.timeout
+    def scheduled_events(self) -> list[Event]:
+        if not self._name:
+            self._name = self._get("instance/compute/name?api-version=2021-02-01&format=text").text
+            # A turn is for one request.
+            self.pace.wait()
+        events = self._get("scheduledevents?api-version=2020-07-01", self._waits).json()["Events"]
+        self._waits = 0
         # Each machine of a scale set is shown the events of all. NotBefore is blank once one has started.
         return [
             Event(kind, event["EventId"], _http_date(event["NotBefore"]) if event.get("NotBefore") else None)
@@ -137,4 +187,13 @@ class Azure:
         ]
 
 
-CLOUDS: dict[str, type[Aws | Gcp | Azure]] = {"aws": Aws, "gcp": Gcp, "azure": Azure}
+def _azure(service: MetadataService) -> list[Source]:
+    azure = _Azure(service)
+    return [Source(azure.scheduled_events, azure.pace)]
+
+
+CLOUDS = {
+    "aws": Cloud("http://169.254.169.254", _aws),
+    "gcp": Cloud("http://metadata.google.internal", _gcp),
+    "azure": Cloud("http://169.254.169.254", _azure),
+}

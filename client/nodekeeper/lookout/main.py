@@ -1,27 +1,39 @@
 """nodekeeper-watch: drain this worker's Ray node when its cloud gives notice."""
 
 import argparse
+import asyncio
 import fcntl
 import logging
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-
-import httpx
+from typing import IO
 
 from nodekeeper.executor.ray.channel import protos
 from nodekeeper.executor.ray.own_cluster import own_gcs
 from nodekeeper.lookout.clouds import CLOUDS
-from nodekeeper.lookout.lookout import Lookout, log
+from nodekeeper.lookout.lookout import Lookout
+from nodekeeper.lookout.metadata import MetadataService
+from nodekeeper.lookout.node_watch import Settings
 from nodekeeper.lookout.raylets import local_raylets
+from nodekeeper.lookout.reader import Reader, log
 
-# GCP and Azure may give only 30 s.
-_POLL_SECONDS = 1
-_READ_SECONDS = 2
+_NOTICE_VARIABLE = "NODEKEEPER_PREEMPTION_NOTICE_SECONDS"
+# A machine that is preempted may tell all of its programs to end at once, and the drain must still go out.
+_LAST_SECONDS = 2
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < 1e9:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -33,11 +45,27 @@ def _parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--cloud", required=True, choices=CLOUDS, type=str.lower)
     add("--metadata-url", help="where the metadata service is (default: the cloud's usual address)")
-    add("--lead-seconds", type=float, default=900, help="how long before maintenance the drain starts (default: 900)")
+    add(
+        "--lead-seconds",
+        type=_seconds,
+        default=Settings.lead_seconds,
+        help="how long before maintenance the drain starts, until the service has given its own (default: 900)",
+    )
+    add(
+        "--preemption-notice-seconds",
+        type=_seconds,
+        default=os.environ.get(_NOTICE_VARIABLE) or None,
+        help=f"on GCP, the machine's preemptionNoticeDuration (default: ${_NOTICE_VARIABLE}, else as in the "
+        "`ray up` file, else 0)",
+    )
     add("--detach", action="store_true", help="run in the background")
     arguments = parser.parse_args()
-    if arguments.metadata_url is not None and not arguments.metadata_url.startswith(("http://", "https://")):
-        parser.error("--metadata-url must start with http://")
+    if arguments.metadata_url is None:
+        arguments.metadata_url = CLOUDS[arguments.cloud].url
+    try:
+        arguments.service = MetadataService(arguments.metadata_url)
+    except ValueError as error:
+        parser.error(f"--metadata-url: {error}")
     return arguments
 
 
@@ -51,16 +79,24 @@ def main() -> None:
     if arguments.detach:
         return _detach(folder / "watch.log")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.INFO)
-    logging.getLogger("httpx").setLevel(logging.WARNING)
     with (folder / "watch.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _take(lock):
             return log.info("Another nodekeeper-watch is running here already.")
-        try:
-            return _watch(arguments)
-        except KeyboardInterrupt:
-            return None
+        # Now, so that a warning does not wait for Ray's import.
+        protos()
+        with suppress(KeyboardInterrupt, asyncio.CancelledError):
+            asyncio.run(_watch(arguments))
+    return None
+
+
+def _take(lock: IO[str]) -> bool:
+    """It waits for a watch that has just been told to end."""
+    for _ in range(2 * _LAST_SECONDS + 2):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.5)
+    return False
 
 
 def _detach(log_file: Path) -> None:
@@ -70,18 +106,16 @@ def _detach(log_file: Path) -> None:
     print(f"The watch for the cloud's notices runs in the background. Its log is {log_file}.")
 
 
-def _watch(arguments: argparse.Namespace) -> None:
-    cloud = CLOUDS[arguments.cloud]
-    url = arguments.metadata_url or cloud.url
-    # A proxy would answer for its own machine, if at all.
-    http = httpx.Client(base_url=url, timeout=_READ_SECONDS, trust_env=False)
-    lookout = Lookout(cloud(http), local_raylets, own_gcs, arguments.lead_seconds)
-    # Now, so that a warning does not wait for Ray's import.
-    protos()
-    log.info("Watching %s for the notices of %s.", url, arguments.cloud)
-    while True:
-        try:
-            lookout.look()
-        except Exception:
-            log.exception("A look has failed.")
-        time.sleep(_POLL_SECONDS)
+async def _watch(arguments: argparse.Namespace) -> None:
+    reader = Reader(CLOUDS[arguments.cloud].sources(arguments.service))
+    settings = Settings(arguments.cloud, arguments.lead_seconds, arguments.preemption_notice_seconds)
+    loop, task = (
+        asyncio.get_running_loop(),
+        asyncio.create_task(Lookout(reader, local_raylets, own_gcs, settings).run()),
+    )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # Under nohup it stays ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            loop.add_signal_handler(number, lambda: loop.call_later(_LAST_SECONDS, task.cancel))
+    log.info("Watching %s for the notices of %s.", arguments.metadata_url, arguments.cloud)
+    await task

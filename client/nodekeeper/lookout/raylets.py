@@ -1,4 +1,4 @@
-"""The Ray worker nodes that run on this machine. They are looked for when needed, as Ray may be restarted."""
+"""The Ray worker nodes that run on this machine. They are looked for again and again, as Ray may be restarted."""
 
 import os
 from contextlib import suppress
@@ -12,6 +12,7 @@ class Raylet:
     gcs_address: str
     # What the autoscaler calls this machine, or this pod.
     machine: str
+    node_type: str = ""
 
 
 def local_raylets() -> list[Raylet]:
@@ -23,8 +24,9 @@ def local_raylets() -> list[Raylet]:
                 continue
             flags, variables = _pairs(name.with_name("cmdline")), _pairs(name.with_name("environ"))
             machine = variables.get("RAY_CLOUD_INSTANCE_ID", "")
-            if "--node_id" in flags and "--head" not in flags and own in (None, machine):
-                found.append(Raylet(flags["--node_id"], flags["--gcs-address"], machine))
+            if {"--node_id", "--gcs-address"} <= flags.keys() and "--head" not in flags and own in (None, machine):
+                node_type = variables.get("RAY_NODE_TYPE_NAME", "")
+                found.append(Raylet(flags["--node_id"], flags["--gcs-address"], machine, node_type))
     return found
 
 

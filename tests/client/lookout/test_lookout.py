@@ -1,71 +1,27 @@
 """`nodekeeper-watch`, against a stand-in for each cloud's metadata service."""
 
 import json
+import subprocess
+import sys
 import time
-from contextlib import closing
-from email.utils import formatdate
 
-import httpx
 import pytest
 
-from nodekeeper.executor.access import GcsAccess
-from nodekeeper.lookout.clouds import CLOUDS
-from nodekeeper.lookout.lookout import Lookout
-from nodekeeper.lookout.raylets import Raylet
+from nodekeeper.executor.ray.watch_store import REPORT_PREFIX, RULES_KEY, stand_down_watches
+from nodekeeper.lookout import clouds
+from nodekeeper.lookout.rules import Notice, drain_due
+from nodekeeper.seam.watches import Waiver, WatchReport, WatchRules
 from schemas.fields import format_time
-from tests.rigs.metadata import SPOT, Metadata
-from tests.rigs.updates import node_id, running
+from tests.rigs.metadata import PREEMPTED, SPOT
+from tests.rigs.updates import node_id
 from tests.rigs.waiting import eventually
+from tests.rigs.watches import AZURE_EVENTS, REBALANCE, SCHEDULED, aws_maintenance, aws_warning, azure, gcp
 
 NODE = node_id("a")
-SCHEDULED, REBALANCE = (
-    f"/latest/meta-data/events/{path}" for path in ("maintenance/scheduled", "recommendations/rebalance")
-)
-AZURE_EVENTS = "/metadata/scheduledevents?api-version=2020-07-01"
-
-
-def aws_maintenance(at, state="active"):
-    date = formatdate(at, usegmt=True).partition(", ")[2]
-    return {SCHEDULED: [{"NotBefore": date, "Code": "instance-stop", "EventId": "instance-event-1", "State": state}]}
-
-
-def gcp(**more):
-    usual = {"preempted": "FALSE", "maintenance-event": "NONE", "scheduling/on-host-maintenance": "TERMINATE"}
-    answers = {**usual, "upcoming-maintenance?alt=json": more.pop("window", "NONE"), **more}
-    return {f"/computeMetadata/v1/instance/{key}": value for key, value in answers.items()}
-
-
-def azure(kind=None, at=None, resources=("set_3", "set_4")):
-    event = {
-        "EventId": "E1",
-        "EventType": kind,
-        "Resources": resources,
-        "NotBefore": formatdate(at, usegmt=True) if at else "",
-    }
-    name = "/metadata/instance/compute/name?api-version=2021-02-01&format=text"
-    return {name: "set_4", AZURE_EVENTS: {"DocumentIncarnation": 1, "Events": [event] if kind else []}}
-
-
-@pytest.fixture
-def cloud(tmp_path):
-    with closing(Metadata(tmp_path / "metadata.json").start()) as server:
-        yield server
-
-
-@pytest.fixture
-def watch(cloud, gcs):
-    gcs.add_node(NODE, "vm-a", busy=True)
-    with httpx.Client(base_url=cloud.url, trust_env=False) as http:
-
-        def start(name):
-            lookout = Lookout(CLOUDS[name](http), lambda: [Raylet(NODE, gcs.address, "vm-a")], GcsAccess, 900)
-            return lambda answers: (cloud.says(answers), lookout.look())
-
-        yield start
 
 
 def left(gcs):
-    notices = [json.loads(value) for _, value in sorted(gcs.store.items())]
+    notices = [json.loads(value) for key, value in sorted(gcs.store.copy().items()) if b"-notice/" in key]
     return [("withdrawn" if notice["withdrawn"] else notice["kind"], notice["deadline"]) for notice in notices]
 
 
@@ -73,14 +29,23 @@ def drains(gcs):
     return [deadline for _, _, deadline, _ in gcs.calls]
 
 
+def report(gcs):
+    return WatchReport.decode(gcs.store.get(REPORT_PREFIX + NODE.encode(), b""))
+
+
+def looks_again(cloud, requests=8):
+    before = len(cloud.requests)
+    eventually(lambda: len(cloud.requests) >= before + requests)
+
+
 @pytest.mark.parametrize(
     ("name", "answers", "kind", "seconds", "drained"),
     [
-        ("aws", lambda at: {SPOT: {"action": "stop", "time": format_time(at)}}, "preemption", 120, True),
+        ("aws", aws_warning, "preemption", 120, True),
         ("aws", aws_maintenance, "maintenance", 800, True),
         ("aws", aws_maintenance, "maintenance", 86_400, False),
         ("aws", lambda _: {REBALANCE: {"noticeTime": "2026-01-01T00:00:00Z"}}, "rebalance", None, False),
-        ("gcp", lambda _: gcp(preempted="TRUE"), "preemption", 30, True),
+        ("gcp", lambda _: gcp(preempted="TRUE"), "preemption", 0, True),
         ("gcp", lambda _: gcp(**{"maintenance-event": "TERMINATE_ON_HOST_MAINTENANCE"}), "maintenance", 3_600, False),
         ("gcp", lambda at: gcp(window={"windowStartTime": format_time(at)}), "maintenance", 600, True),
         ("gcp", lambda at: gcp(window={"window_start_time": format_time(at)}), "maintenance", 6_000, False),
@@ -89,10 +54,13 @@ def drains(gcs):
         ("azure", lambda _: azure("Terminate"), "maintenance", 0, True),
     ],
 )
-def test_each_clouds_notice_is_reported_once_and_drains_when_due(watch, gcs, name, answers, kind, seconds, drained):
-    look, at = watch(name), round(time.time()) + (seconds or 0)
-    for _ in range(2):
-        look(answers(at))
+def test_with_no_word_from_the_service_each_notice_is_reported_once_and_drains_when_due(
+    watch, cloud, gcs, name, answers, kind, seconds, drained
+):
+    cloud.says(answers(at := round(time.time()) + (seconds or 0)))
+    watch(name)
+    eventually(lambda: left(gcs) and len(gcs.calls) >= drained)
+    looks_again(cloud, 4)
     deadline = None if seconds is None else pytest.approx(at, abs=10)
     assert (left(gcs), drains(gcs)) == ([(kind, deadline)], [deadline] * drained)
 
@@ -102,7 +70,7 @@ def test_each_clouds_notice_is_reported_once_and_drains_when_due(watch, gcs, nam
     [
         ("aws", {SCHEDULED: []}),
         ("aws", aws_maintenance(0, "completed")),
-        ("aws", {SPOT: "<html>", SCHEDULED: 500}),
+        ("aws", {SPOT: "<html>", SCHEDULED: 500, REBALANCE: 500}),
         ("gcp", gcp(window={"error": "no notifications have been received yet, try again later"})),
         ("gcp", gcp(**{"maintenance-event": "MIGRATE_ON_HOST_MAINTENANCE"})),
         ("gcp", gcp(window={"windowStartTime": format_time(0)}, **{"scheduling/on-host-maintenance": "MIGRATE"})),
@@ -110,52 +78,171 @@ def test_each_clouds_notice_is_reported_once_and_drains_when_due(watch, gcs, nam
         ("azure", azure("Preempt", resources=["set_3"])),
     ],
 )
-def test_what_does_not_take_this_machine_away_is_passed_over(watch, gcs, name, answers):
-    watch(name)(answers)
+def test_what_does_not_take_this_machine_away_is_passed_over(watch, cloud, gcs, name, answers):
+    cloud.says(answers)
+    watch(name)
+    eventually(lambda: report(gcs))
+    looks_again(cloud, 4)
     assert (left(gcs), drains(gcs)) == ([], [])
 
 
 def test_an_expired_session_and_a_failing_source_do_not_hide_a_warning(watch, cloud, gcs):
-    (look := watch("aws"))({})
+    watch("aws")
+    eventually(lambda: report(gcs))
     cloud.tokens.clear()
-    look({SPOT: {"action": "terminate", "time": "2099-01-01T00:00:00Z"}, REBALANCE: 500})
-    assert gcs.status(NODE) == "DRAINING"
+    cloud.says({**aws_warning(time.time() + 120), REBALANCE: 500})
+    eventually(lambda: gcs.status(NODE) == "DRAINING")
 
 
-def test_a_gcs_that_is_away_or_does_not_know_the_node_yet_is_told_later(watch, gcs):
-    look, warning, node = watch("gcp"), gcp(preempted="TRUE"), gcs.nodes.pop(NODE)
+def test_a_gcs_that_is_away_or_does_not_know_the_node_yet_is_told_later(watch, cloud, gcs):
+    node = gcs.nodes.pop(NODE)
     gcs.stop()
-    look(warning)
+    cloud.says(gcp(preempted="TRUE"))
+    watch("gcp")
+    looks_again(cloud)
     gcs.start()
-    look(warning)
+    eventually(lambda: left(gcs))
+    looks_again(cloud)
     gcs.nodes[NODE] = node
-    look(warning)
-    assert (gcs.status(NODE), len(left(gcs)), len(gcs.calls)) == ("DRAINING", 1, 1)
+    eventually(lambda: gcs.status(NODE) == "DRAINING")
+    assert (len(left(gcs)), len(gcs.calls)) == (1, 1)
 
 
 @pytest.mark.parametrize("name", ["aws", "azure"])
-def test_a_moved_and_a_withdrawn_event_are_reported_and_silence_is_neither(watch, gcs, name):
-    look, at = watch(name), round(time.time()) + 86_400
+def test_a_moved_and_a_withdrawn_event_are_reported_and_silence_is_neither(watch, cloud, gcs, name):
+    at, silence = round(time.time()) + 86_400, {SCHEDULED: 503, AZURE_EVENTS: 503}
     event = aws_maintenance if name == "aws" else lambda when: azure("Reboot", when)
     over = aws_maintenance(at, "canceled") if name == "aws" else azure()
-    for answers in (event(at), {SCHEDULED: 503, AZURE_EVENTS: 503}, event(at), event(at + 60), over, over):
-        look(answers)
+    watch(name)
+    for answers, count in ((event(at), 1), (silence, 1), (event(at), 1), (event(at + 60), 2), (over, 3)):
+        cloud.says(answers)
+        looks_again(cloud, 6)
+        eventually(lambda count=count: len(left(gcs)) >= count)
     assert (left(gcs), drains(gcs)) == ([("maintenance", at), ("maintenance", at + 60), ("withdrawn", None)], [])
 
 
-@pytest.mark.both_modes
-def test_the_service_learns_of_a_notice_and_of_its_withdrawal_from_the_gcs(watch, gcs, serve):
-    look, at = watch("aws"), round(time.time()) + 600
-    look(aws_maintenance(at))
-    gcs.store[b"nodekeeper-notice/junk"] = b'{"kind": "\xff'
-    service = serve({"gcs_address": gcs.address})
-    # The notice waits for the autoscaler's news of its machine.
-    eventually(lambda: len(gcs.store) == 1)
-    service.send(running("a"))
-    gcs.add_node(node_id("b"))
-    (notice,) = eventually(lambda: list(service.client.list_interruptions()))
-    assert (notice["source"], notice["deadline"], notice["state"]) == ("watch", format_time(at), "standing")
-    look(aws_maintenance(at, "canceled"))
-    gcs.add_node(node_id("c"))
-    service.reaches(notice["operation_id"], "cancelled")
-    eventually(lambda: gcs.store == {})
+@pytest.mark.parametrize(
+    ("kind", "deadline", "seen_at", "rules", "drained"),
+    [
+        ("maintenance", 10_060, 0, WatchRules(maintenance_lead_seconds=60), True),
+        ("maintenance", 10_061, 0, WatchRules(maintenance_lead_seconds=60), False),
+        ("maintenance", 9_999, 0, WatchRules(maintenance_lead_seconds=0), True),
+        ("maintenance", 10_060, 0, WatchRules(waivers=[Waiver("vm", "maintenance", 10_060.0004)]), False),
+        ("maintenance", 10_120, 0, WatchRules(waivers=[Waiver("vm", "maintenance", 10_060)]), True),
+        ("maintenance", 10_060, 0, WatchRules(waivers=[Waiver("other", "maintenance", 10_060)]), True),
+        ("preemption", 10_060, 0, WatchRules(waivers=[Waiver("vm", "maintenance", 10_060)]), True),
+        ("preemption", 10_060, 0, WatchRules(waivers=[Waiver("vm", "preemption", 10_063)]), False),
+        # Its deadline has passed: long after it was seen, before it was seen, and long before.
+        ("maintenance", 9_900, 0, WatchRules(), False),
+        ("maintenance", 9_900, 9_999, WatchRules(), True),
+        ("maintenance", 9_000, 9_999, WatchRules(), False),
+    ],
+)
+def test_which_notices_call_for_a_drain(kind, deadline, seen_at, rules, drained):
+    due = drain_due([Notice(kind, "event", deadline, seen_at)], rules, "vm", now=10_000)
+    assert due == ((deadline, kind) if drained else None)
+
+
+@pytest.mark.parametrize("answers", [aws_warning, aws_maintenance])
+def test_a_drain_goes_by_the_newest_rules_though_they_are_seldom_read(watch, cloud, gcs, answers):
+    watch("aws")
+    eventually(lambda: report(gcs))
+    calls = len(gcs.callers)
+    looks_again(cloud, 20)
+    assert len(gcs.callers) == calls
+    gcs.store[RULES_KEY] = WatchRules(active=False).encode()
+    cloud.says(answers(time.time() + 120))
+    eventually(lambda: left(gcs))
+    calls = len(gcs.callers)
+    looks_again(cloud, 20)
+    assert (drains(gcs), len(gcs.callers)) == ([], calls)
+
+
+@pytest.mark.parametrize(
+    "spoiled", [b"\xff", b"[" * 100_000, b" " * 5_000_000, WatchRules().encode().replace(b"900", b"NaN")], ids=len
+)
+def test_rules_that_a_job_has_spoiled_leave_the_last_ones_in_force(watch, cloud, gcs, spoiled):
+    gcs.store[RULES_KEY] = WatchRules(maintenance_lead_seconds=5_000).encode()
+    watch("aws")
+    eventually(lambda: report(gcs))
+    gcs.store[RULES_KEY] = spoiled
+    cloud.says(aws_maintenance(at := round(time.time()) + 4_000))
+    assert eventually(lambda: drains(gcs)) == [at]
+
+
+def test_the_watches_of_a_detached_cluster_do_nothing_until_it_is_attached_again(watch, cloud, gcs):
+    reader = watch("aws", report_seconds=0.2).reader
+    eventually(lambda: report(gcs))
+    stand_down_watches(gcs.address)
+    cloud.says(aws_warning(time.time() + 120))
+    eventually(lambda: not reader.wanted.is_set())
+    time.sleep(0.3)
+    requests, store = len(cloud.requests), gcs.store.copy()
+    time.sleep(0.5)
+    assert (len(cloud.requests), gcs.store, left(gcs), drains(gcs)) == (requests, store, [], [])
+    gcs.store[RULES_KEY] = WatchRules().encode()
+    eventually(lambda: drains(gcs) and left(gcs))
+
+
+def test_on_gcp_the_drain_waits_for_no_poll_no_state_and_no_other_call(watch, cloud, gcs, monkeypatch):
+    monkeypatch.setattr(clouds, "_MAINTENANCE_SECONDS", 3_600)
+    gcs.store[RULES_KEY] = WatchRules(notice_seconds={"gpu": 120}).encode()
+    cloud.says(gcp())
+    watch("gcp", report_seconds=0.1)
+    eventually(lambda: report(gcs) and any("wait_for_change" in path for _, path in cloud.requests))
+    gcs.store_delay = 3_600
+    time.sleep(0.5)
+    assert len([path for _, path in cloud.requests if path.startswith(PREEMPTED)]) == 2
+    cloud.says(gcp(preempted="TRUE"))
+    assert eventually(lambda: drains(gcs), 8) == [pytest.approx(time.time() + 120, abs=10)]
+    assert gcs.reads == 0
+
+
+def test_where_aws_makes_tokens_optional_a_hop_limit_hides_nothing(watch, cloud, gcs):
+    cloud.drops_tokens, cloud.needs_token = True, False
+    watch("aws")
+    assert eventually(lambda: report(gcs)) == WatchReport("aws")
+    cloud.says(aws_warning(time.time() + 120))
+    eventually(lambda: drains(gcs))
+    # Once for each source, as each try takes a timeout.
+    assert len([path for _, path in cloud.requests if path.endswith("/token")]) == 3
+
+
+def test_six_pods_on_an_azure_vm_keep_within_its_limit_together(watch_at_real_pace, cloud, gcs):
+    cloud.limit = 5
+    cloud.says(azure())
+    for name in "abcdef":
+        gcs.add_node(node_id(name), f"vm-{name}", busy=True)
+        watch_at_real_pace("azure", name=name)
+    eventually(lambda: len(cloud.requests) >= 12)
+    cloud.says(azure("Preempt", time.time() + 30))
+    eventually(lambda: len(gcs.calls) == 6)
+    assert cloud.throttled == []
+
+
+@pytest.mark.parametrize("name", ["aws", "azure"])
+def test_a_429_is_followed_by_the_pause_that_it_asks_for(watch, cloud, gcs, name):
+    cloud.says(azure())
+    watch(name)
+    eventually(lambda: report(gcs))
+    cloud.limit, since = 0, time.time()
+    eventually(lambda: cloud.throttled)
+    time.sleep(0.3)
+    cloud.limit, path = None, SPOT if name == "aws" else AZURE_EVENTS
+
+    def pause():
+        times = [at for at, asked in cloud.requests if asked == path and at >= since]
+        refused = [at for at in times if at in cloud.throttled]
+        return refused and times[-1] > refused[0] and times[times.index(refused[0]) + 1] - refused[0]
+
+    assert eventually(pause) >= cloud.retry_after
+
+
+def test_it_imports_nothing_but_the_standard_library_until_it_needs_ray():
+    script = """
+import sys
+before = set(sys.modules)
+import nodekeeper.lookout.main
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["nodekeeper"]

@@ -18,6 +18,10 @@ def own_gcs(address: str) -> GcsAccess:
 
 def _rays_token() -> str | None:
     loader = getattr(import_module("ray._raylet"), "AuthenticationTokenLoader", None)
-    if loader is None or not loader.instance().has_token():
+    try:
+        if loader is None or not loader.instance().has_token():
+            return None
+    except OSError:
+        # Ray expects a token by default. Whether this cluster needs one is for its GCS to say.
         return None
     return str(loader.instance().get_token_for_http_header().get("authorization", "")).removeprefix("Bearer ") or None
