@@ -89,7 +89,7 @@ def attach(tmp_path, monkeypatch):
 
 
 def comments(text):
-    return [line.partition("#")[2] for line in text.splitlines() if "#" in line]
+    return [line.partition("#")[2] for line in text.splitlines() if "#" in line and "nodekeeper detach" not in line]
 
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp", "azure"])
@@ -124,8 +124,11 @@ def test_a_comment_stays_above_what_it_introduces(attach):
 def test_a_command_in_a_block_and_groups_that_share_a_template_are_edited_where_they_stand(attach):
     block = "|\n    # Before ray start.\n    source env/bin/activate\n    ray start --head \\\n      --port 6380"
     text, _ = attach(RAY_UP.replace('ulimit -n 1000; RAY_THING="a b" ray start --head --port=6380', block))
-    assert "    ray start $(command -v nodekeeper-watch > /dev/null && echo --no-monitor) --head \\\n" in text
-    assert ": nodekeeper start; source env/bin/activate; if " in text and "--gcs-port 6380" in text
+    assert (
+        "    ray start $(nodekeeper-autoscaler --check --agent > /dev/null 2>&1 && echo --no-monitor) --head \\\n"
+        in text
+    )
+    assert ": nodekeeper start; source env/bin/activate; (" in text and "--gcs-port 6380" in text
     shared = (
         manifest()
         .replace("- groupName: gpu", "- &group\n    groupName: gpu")
@@ -270,7 +273,7 @@ def test_while_the_service_is_down_a_new_head_and_its_workers_are_plain_ray(atta
     said = "".join(
         machine("bash", "-c", command) for key in ("head", "worker") for command in after[f"{key}_start_ray_commands"]
     )
-    assert "ray start --head --port=6380 [a b]\nwarning: the Nodekeeper client could not be installed" in said
+    assert "ray start --head --port=6380 [a b]\n" in said and "warning: the Nodekeeper client could not be" in said
     assert said.endswith("ray start --address=:6380 []\n")
     assert [(tmp_path / name).read_text() for name in ("nodekeeper.token.new", "nodekeeper.token")] == ["", "nk_secret"]
 
@@ -306,10 +309,10 @@ def test_the_agent_gets_the_environment_of_ray_start_and_a_name_stays_one_word(a
     name = "it's $(touch x); ours"
     commands = yaml.safe_load(attach(RAY_UP, "--cluster", name)[0])["head_start_ray_commands"]
     (agent := tmp_path / "python/bin/nodekeeper-autoscaler").write_text(
-        '#!/bin/sh\nprintf "%s|" "$RAY_THING" $(ulimit -n) "$@"\n'
+        '#!/bin/sh\nprintf "%s|" "$RAY_THING" $(ulimit -n) "$@"\nexit ${FAILS:-0}\n'
     )
     agent.chmod(0o755)
-    assert "--no-monitor" not in machine("bash", "-c", commands[2]), "the client of 1.0.0 has that command too"
+    assert "--no-monitor" not in machine("bash", "-c", commands[2], FAILS="1")
     agent.with_name("nodekeeper-watch").touch(0o755)
     assert machine("bash", "-c", commands[2]).startswith("ray start --no-monitor --head")
     assert (

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nodekeeper.adapter.steering import messages
 from nodekeeper.adapter.steering.messages import launches_of
 from tests.rigs.steering_bench import CPU, GPU, SIZES, Bench
 
@@ -341,3 +342,15 @@ def test_whatever_is_closed_no_limit_is_broken_nothing_ends_and_no_more_is_infea
     assert all(n <= bench.types[name].max_worker_nodes for name, n in (launched + Counter(present)).items())
     assert room is None or launched.total() <= room
     assert all(ours <= rays for ours, rays in zip(verdicts(bench.reply), verdicts(bench.plain(**demand)), strict=True))
+
+
+def test_a_round_that_throws_is_plain_rays_and_is_reported_for_an_hour(steering_never_falls_over, monkeypatch):
+    bench = Bench()
+    with monkeypatch.context() as patch:
+        patch.delattr(messages, "machines_of")
+        assert bench.loop(tasks=[GPU]) == launches_of(bench.plain(tasks=[GPU]))
+    assert "machines_of" in steering_never_falls_over.pop()
+    bench.loop(after=3_000)
+    assert "AttributeError" in bench.steerer.error
+    bench.loop(after=601)
+    assert bench.steerer.error is None

@@ -31,13 +31,14 @@ def dotted(version: tuple[int, ...]) -> str:
 
 
 def check_installation(for_agent: bool) -> None:
-    if find_spec("ray") is None:
+    # Not by its folder, as the present one may have another of that name.
+    if (ray_version := installed_version("ray")) is None:
         raise CannotRun(
             f"Ray is not installed for {sys.executable}, which is the Python of the head's `pip`. "
             "Put the `pip` of Ray's own Python first on the PATH."
         )
     _require("Python", sys.version.split()[0], _OLDEST_PYTHON)
-    _require("Ray", installed_version("ray"), OLDEST_RAY)
+    _require("Ray", ray_version, OLDEST_RAY)
     if not Path(__file__).exists():
         raise CannotRun(f"pip could not install the client for {sys.executable}; its error is where Ray was started.")
     if missing := [name for name in ("httpx", "sniffio", "structlog") if not find_spec(name)]:

@@ -126,7 +126,8 @@ class Supervisor:
     def _stop(self) -> None:
         if not self._end_the_agent():
             with suppress(NotTaken):
-                self._reports.farewell("nothing" if self._rays_own.head_raylet() else "head")
+                head_stays = not self._arguments.kuberay and self._rays_own.head_raylet()
+                self._reports.farewell("nothing" if head_stays else "head")
 
     def _upgrade(self) -> None:
         """The agent works on until the new client is in place."""
@@ -142,7 +143,8 @@ class Supervisor:
             subprocess.run(pip, capture_output=True, check=True, timeout=_INSTALL_SECONDS)
         except subprocess.SubprocessError as error:
             said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()[-500:]
-            return self._folder.write("answer", f"error: pip failed, and the autoscaler runs as before. {said}")
+            self._folder.write("answer", f"error: pip failed, and the autoscaler runs as before. {said}")
+            return
         self._end_the_agent()
         self._folder.write("status", "")
         self._folder.write("answer", "The service's client is installed.")

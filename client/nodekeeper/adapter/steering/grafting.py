@@ -4,10 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+from nodekeeper.executor.ray.deadlines import drain_deadlines
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -19,7 +21,11 @@ def graft_steerer(autoscaler: Any, link: Link, unschedulable: Callable[[], Colle
         return None
 
     def seconds_left() -> dict[str, float]:
-        deadlines = gcs_client.get_draining_nodes(timeout=5) if hasattr(gcs_client, "get_draining_nodes") else {}
+        if hasattr(gcs_client, "get_draining_nodes"):
+            deadlines = gcs_client.get_draining_nodes(timeout=5)
+        else:
+            # Without ray[default] there is no other way to ask an older Ray, and every drain looks imminent.
+            deadlines = drain_deadlines(gcs_client.address) if find_spec("grpc") else {}
         return {node_id: milliseconds / 1000 - time.time() for node_id, milliseconds in deadlines.items()}
 
     around = Surroundings(link.decided, seconds_left, unschedulable, link.catch_up)
