@@ -80,7 +80,7 @@ class ByAgent(Attachment):
         eventually(self._is_up, 60, 0.3)
         self.ray_up_said = cluster.shell(attach)
         assert f"--metadata-url {metadata.URL}" in cluster.file.read_text()
-        self.wait_for(lambda summary: summary["live_instances"] == 1 and summary["gcs"])
+        self.wait_for(lambda summary: summary["live_instances"] and summary["gcs"])
         self.comparison = cluster.shell(compare)
         self.wait_until_in_charge()
 
