@@ -2,31 +2,45 @@
 
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from api.attach.docker import empty_copies, find_container
+from api.attach.ray_up import CA_MOUNTS, TOKEN_MOUNTS
 from api.attach.start_command import OURS, find_start
 from api.attach.wishes import run_autoscaler
 from service.config.yaml_text import describe_error, read_text
 from service.errors import SetupError
 
 _HEAD = "head_start_ray_commands"
+_OUTSIDE_THE_CONTAINER = ["exec", "--run-env", "host"]
 
 
 def upgrade_head(file: Path, cluster_name: str | None) -> None:
     """Install the service's client, and start the agent in place of whichever autoscaler runs."""
-    ours = [command for command in _start_commands(file, "--upgrade") if command.startswith(OURS)]
-    if not ours:
+    document = _read(file, "--upgrade")
+    if not (ours := _our_script(document, _HEAD)):
         raise SetupError(f"{file} is not attached; run `nodekeeper attach` first")
-    _run_on_head(file, cluster_name, "; ".join(f"({command})" for command in ours))
+    if find_container(document.get("docker")) and (share := _our_script(document, "initialization_commands")):
+        # `ray up --no-restart` cannot send these, as it restarts a container that lacks a mount.
+        for target, source in (document.get("file_mounts") or {}).items():
+            if target in (*TOKEN_MOUNTS, *CA_MOUNTS):
+                _ray(["rsync-up"], file, cluster_name, str(Path(source).expanduser()), target)
+        _ray(_OUTSIDE_THE_CONTAINER, file, cluster_name, share)
+    _ray(["exec"], file, cluster_name, ours)
 
 
 def detach_head(file: Path, cluster_name: str | None) -> None:
-    start = find_start(_start_commands(file, "--leave"), _HEAD)
-    _run_on_head(file, cluster_name, (start.environment if start else "") + run_autoscaler("--leave"))
+    document = _read(file, "--leave")
+    start = find_start(_commands(document, _HEAD), _HEAD)
+    _ray(["exec"], file, cluster_name, (start.environment if start else "") + run_autoscaler("--leave"))
+    if find_container(document.get("docker")):
+        name = cluster_name or str(document.get("cluster_name") or "default")
+        _ray(_OUTSIDE_THE_CONTAINER, file, cluster_name, empty_copies(name, TOKEN_MOUNTS))
 
 
-def _start_commands(file: Path, on_kuberay: str) -> list[str]:
+def _read(file: Path, on_kuberay: str) -> dict[str, Any]:
     try:
         document = next(yaml.safe_load_all(read_text(file)), None)
     except yaml.YAMLError as error:
@@ -34,13 +48,21 @@ def _start_commands(file: Path, on_kuberay: str) -> list[str]:
     if not (isinstance(document, dict) and "provider" in document):
         command = f"kubectl exec HEAD-POD -c autoscaler -- nodekeeper-autoscaler {on_kuberay}"
         raise SetupError(f"{file} is not a `ray up` file. On KubeRay, run: {command}")
-    return [str(command) for command in document.get(_HEAD) or []]
+    return document
 
 
-def _run_on_head(file: Path, cluster_name: str | None, script: str) -> None:
+def _commands(document: dict[str, Any], key: str) -> list[str]:
+    return [str(command) for command in document.get(key) or []]
+
+
+def _our_script(document: dict[str, Any], key: str) -> str:
+    return "; ".join(f"({command})" for command in _commands(document, key) if command.startswith(OURS))
+
+
+def _ray(verb: list[str], file: Path, cluster_name: str | None, *arguments: str) -> None:
     name = ["--cluster-name", cluster_name] if cluster_name else []
     try:
-        code = subprocess.call(["ray", "exec", *name, "--", str(file), script])
+        code = subprocess.call(["ray", *verb, *name, "--", str(file), *arguments])
     except OSError as error:
         raise SetupError(f"cannot run `ray`, which reaches the head: {error.strerror}") from None
     if code:

@@ -30,6 +30,7 @@ done
 mount --rbind /run/machine/home /home
 mount --rbind /run/machine/tmp /tmp
 cd /
+[ ! -e /run/machine/prepare.bash ] || . /run/machine/prepare.bash
 
 home=/home/ubuntu
 $home/python/bin/python $home/metadata.py "$metadata_port" $home/metadata.json &

@@ -20,13 +20,14 @@ _ERROR = "<Response><Errors><Error><Code>{}</Code><Message>{}</Message></Error><
 
 
 class Ec2:
-    def __init__(self, folder, network, host_environment, ray_folder=None):
+    def __init__(self, folder, network, host_environment, ray_folder=None, make_host=Host):
         os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
         from moto.ec2.models import ec2_backends
         from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._folder, self._network, self._ray_folder = folder, network, ray_folder
+        self._make_host = make_host
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._backend = ec2_backends[_ACCOUNT][REGION]
         self._backend.reset()
@@ -114,6 +115,6 @@ class Ec2:
                 key = self._backend.describe_key_pairs([instance.key_name], None)[0].material_public.decode()
                 address = f"{instance.private_ip}/{PREFIX}"
                 folder = self._folder / instance.id
-                self.hosts[instance.id] = Host(
+                self.hosts[instance.id] = self._make_host(
                     folder, self._network, instance.id, address, key, self._host_environment, self._ray_folder
                 )

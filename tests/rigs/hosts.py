@@ -87,16 +87,18 @@ def bare_python(folder, seen_as, ray_folder=None):
 class Host:
     """As on a cloud's image, Python and Ray are on the PATH only through .bashrc, for interactive shells."""
 
+    UID = 0
+
     def __init__(self, folder, network, name, address, public_key, environment, ray_folder=None):
         self.folder, self.name, self.address = folder, name, address.partition("/")[0]
         self.home = folder / HOME.lstrip("/")
-        self._write_files(public_key, environment, ray_folder)
+        self._kept = sorted({sys.prefix, sys.base_prefix, str(ray_folder or sys.prefix)})
+        self._write_files(public_key, {**environment, "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}, ray_folder)
         namespaces = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--mount-proc", "--kill-child"]
-        kept = {sys.prefix, sys.base_prefix, str(ray_folder or sys.prefix)}
-        arguments = [folder, f"/proc/self/fd/{network}", BRIDGE, name, address, find_sshd(), metadata.PORT, *kept]
+        arguments = [folder, f"/proc/self/fd/{network}", BRIDGE, name, address, find_sshd(), metadata.PORT]
         with (folder / "boot.log").open("w") as log:
             self._process = subprocess.Popen(
-                [*namespaces, "bash", _BOOT, *map(str, arguments)],
+                [*namespaces, "bash", _BOOT, *map(str, arguments), *self._kept],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -110,26 +112,37 @@ class Host:
         shutil.copy(metadata.__file__, self.home / "metadata.py")
         (self.home / ".profile").write_text(". ~/.bashrc\n")
         (self.home / ".bashrc").write_text("[[ $- == *i* ]] || return 0\nexport PATH=~/python/bin:$PATH\n")
-        variables = {**environment, "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
         files = {
-            "passwd": f"{USER}:x:0:0::{HOME}:/bin/bash\n{Path('/etc/passwd').read_text()}",
+            "passwd": f"{USER}:x:{self.UID}:{self.UID}::{HOME}:/bin/bash\n{Path('/etc/passwd').read_text()}",
             "shadow": f"{USER}:*:20000::::::\n",
             "hosts": f"127.0.0.1 localhost\n{self.address} {self.name}\n",
             "authorized_keys": public_key,
             "sshd_config": "HostKey /run/host_key\nAuthorizedKeysFile /run/authorized_keys\nStrictModes no\n"
-            "SetEnv " + " ".join(f'"{name}={value}"' for name, value in variables.items()) + "\n",
+            "SetEnv " + " ".join(f'"{name}={value}"' for name, value in environment.items()) + "\n",
         }
         for name, text in files.items():
             (folder / name).write_text(text)
+
+    @property
+    def ray_home(self):
+        """The home of the user who runs Ray."""
+        return self.home
+
+    def beside_ray(self, command):
+        """What to give SSH, so that a command runs where Ray does."""
+        return f"PATH=~/python/bin:$PATH {command}"
 
     def hears_from_its_cloud(self, answers):
         metadata.put_answers(self.home / "metadata.json", answers)
 
     def read(self, path):
         """A file under /home or /tmp. Links are resolved as the machine would."""
+        return self.run(f"cat {path}").stdout
+
+    def run(self, command, uid=0):
         children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children").read_text().split()
-        command = ["nsenter", f"--target={children[0]}", "--mount", "bash", "-c", f"cat {path}"]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+        enter = ["nsenter", f"--target={children[0]}", "--mount", "--pid", f"--setuid={uid}", f"--setgid={uid}"]
+        return subprocess.run([*enter, "bash", "-c", command], capture_output=True, text=True, errors="replace")
 
     def end(self, program):
         """End the process on this machine that runs this file."""

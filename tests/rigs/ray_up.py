@@ -20,7 +20,7 @@ from api.demo.local_ray import QUIET_RAY
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.gcs import Gcs
 from tests.rigs.ec2 import GATEWAY, PREFIX, REGION, Ec2
-from tests.rigs.hosts import USER, bare_python, private_network
+from tests.rigs.hosts import USER, Host, bare_python, private_network
 from tests.rigs.ray_cluster import PRELUDE, finish_job
 
 IDLE_SECONDS = 12
@@ -92,7 +92,7 @@ def _ask_gcs(address, token_file, node_id, deadline):
 
 
 class RayUp:
-    def __init__(self, ray_folder=None):
+    def __init__(self, ray_folder=None, make_host=Host):
         """`ray_folder` holds another Ray, for the laptop's `ray` commands and for the machines."""
         # Directly under /tmp, because the paths of SSH's control sockets must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="nk-", dir="/tmp"))
@@ -104,7 +104,7 @@ class RayUp:
         self.cleanup = ExitStack()
         self.cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
         network = self.cleanup.enter_context(private_network(f"{GATEWAY}/{PREFIX}"))
-        self.ec2 = Ec2(self.folder, network, _ON_HOSTS, ray_folder)
+        self.ec2 = Ec2(self.folder, network, _ON_HOSTS, ray_folder, make_host)
         self.cleanup.callback(self.ec2.close)
         # gRPC connects from threads of its own, which in this process may be outside the private network.
         self._gcs = self.cleanup.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
@@ -154,7 +154,7 @@ class RayUp:
         (key,) = (self.home / ".ssh").glob("*.pem")
         options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR"]
         ssh = ["ssh", "-F", "/dev/null", "-i", str(key), *(f"-o{option}" for option in options)]
-        return [*ssh, f"{USER}@{self.head.address}", f"PATH=~/python/bin:$PATH RAY_AUTH_MODE=token {command}"]
+        return [*ssh, f"{USER}@{self.head.address}", self.head.beside_ray(f"RAY_AUTH_MODE=token {command}")]
 
     def on_head(self, command):
         return self.shell(shlex.join(self._on_head(command)))
@@ -162,7 +162,7 @@ class RayUp:
     def start_job(self, source):
         """A driver on the head, in its home folder."""
         self._jobs += 1
-        (self.head.home / f"job{self._jobs}.py").write_text(PRELUDE + textwrap.dedent(source))
+        (self.head.ray_home / f"job{self._jobs}.py").write_text(PRELUDE + textwrap.dedent(source))
         command = self._on_head(f"RAY_ADDRESS=auto python job{self._jobs}.py")
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
