@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from schemas.fields import Page, Period, Reply, Time, example
+from schemas.fields import Number, Page, Period, Reply, Time, example
 from schemas.steering import Market, Steering, SteeringPlan
 
 ScoreCause = Literal["blocked", "install", "launch", "preemption", "rebalance"]
@@ -46,6 +46,9 @@ class Score(Reply):
 class NodeTypeAvailability(Score):
     market: Market | None = Field(description="Null if it is not known.")
     steering: Steering
+    resources: dict[str, Number] = Field(description="What one node has. Empty if that is not known.")
+    hourly_cost: float | None = Field(description="Null if the config gives it no price.")
+    launchable: bool = Field(description="False if its `max_workers` is 0, or the autoscaler no longer has it.")
 
 
 class Availability(Page[NodeTypeAvailability]):

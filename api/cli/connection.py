@@ -53,6 +53,7 @@ class Connection:
     ca_file: str | None
     # Only if the URL is its service.
     setup: SavedSetup | None
+    token_is_saved: bool = False
 
     def client(self, cluster: str | None = None) -> Client:
         return Client(self.url, cluster, self.token, timeout=15, retries=1, ca_file=self.ca_file)
@@ -65,7 +66,7 @@ def find_service(url: str | None, token: str | None) -> Connection:
     ca_file, setup = setting("NODEKEEPER_CA_FILE") or None, saved_setup()
     if setup is None or (url and not setup.is_at(url)):
         return Connection(url, token, ca_file, None)
-    return Connection(setup.url, token or setup.admin_token(), ca_file or str(setup.ca_file), setup)
+    return Connection(setup.url, token or setup.admin_token(), ca_file or str(setup.ca_file), setup, not token)
 
 
 def connect(url: str | None, cluster: str | None, token: str | None) -> Client:

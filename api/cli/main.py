@@ -8,6 +8,7 @@ from api.cli import (
     attaching,
     costs,
     demand,
+    doctor,
     events,
     init,
     instances,
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_READING = (status, instances, operations, scores, demand, events, waiting, costs)
+_READING = (status, doctor, instances, operations, scores, demand, events, waiting, costs)
 for commands in (init, serving, attaching, *_READING, acting, worker_groups):
     app.add_typer(commands.app)
 
@@ -48,7 +49,8 @@ def _options(
 ) -> None:
     """The durable half of a Ray autoscaler.
 
-    Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 the service is away, 4 `status --check` found a problem.
+    Exit codes: 0 done, 1 refused or failed, 2 wrong usage, 3 the service is away, 4 `doctor` or
+    `status --check` found a fault.
     """
 
 

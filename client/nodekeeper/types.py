@@ -634,6 +634,9 @@ class NodeTypeAvailability(TypedDict):
     blocked_until: str | None
     market: Literal["spot", "on_demand"] | None
     steering: Steering
+    resources: dict[str, float]
+    hourly_cost: float | None
+    launchable: bool
 
 
 class OperationDetail(TypedDict):

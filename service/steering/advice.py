@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from schemas.availability import NodeTypeAvailability
+from schemas.availability import NodeTypeAvailability, Score
 from schemas.clusters import NodeTypeLimits
 from schemas.fields import format_time
 from schemas.steering import Steering
@@ -39,12 +39,18 @@ class Advice:
 
     def items(self) -> list[NodeTypeAvailability]:
         """Best first."""
-        return [
-            NodeTypeAvailability(
-                **dict(score), market=self.candidates[score.node_type].market, steering=self.steering[score.node_type]
-            )
-            for score in scores_of(self._view, self.states, self._at)
-        ]
+        return [self._present(score) for score in scores_of(self._view, self.states, self._at)]
+
+    def _present(self, score: Score) -> NodeTypeAvailability:
+        candidate = self.candidates[score.node_type]
+        return NodeTypeAvailability(
+            **dict(score),
+            market=candidate.market,
+            steering=self.steering[score.node_type],
+            resources=dict(candidate.resources or {}),
+            hourly_cost=candidate.hourly_cost,
+            launchable=candidate.launchable,
+        )
 
     def item(self, node_type: str) -> NodeTypeAvailability:
         return next(item for item in self.items() if item.node_type == node_type)
