@@ -23,9 +23,7 @@ _ABSENT: Any = object()
 def way_back(now: Any, was: Any) -> dict[str, Any]:
     """For two mappings, or two lists."""
     nows, wases = _labelled(now), _labelled(was)
-    tree: dict[str, Any] = {
-        label: [None, part, place] for place, (label, part) in enumerate(wases.items()) if label not in nows
-    }
+    tree: dict[str, Any] = {}
     for label, part in nows.items():
         old = wases.get(label, _ABSENT)
         if old == part:
@@ -37,7 +35,8 @@ def way_back(now: Any, was: Any) -> dict[str, Any]:
         else:
             tree[label] = way_back(part, type(part)() if old is _ABSENT else old or type(part)())
             tree[label] |= {} if old else {_WHEN_EMPTY: [old]}
-    return tree
+    # Last, as their places count only once the additions are gone.
+    return tree | {label: [None, part, place] for place, (label, part) in enumerate(wases.items()) if label not in nows}
 
 
 def go_back(now: Any, tree: dict[str, Any], left: list[str], path: str = "") -> Any:
@@ -58,7 +57,7 @@ def go_back(now: Any, tree: dict[str, Any], left: list[str], path: str = "") -> 
         elif step[0] is None:
             _, was, place = step
             if part is _ABSENT:
-                entries = list(parts.items())
+                entries = [entry for entry in parts.items() if entry[1] is not _ABSENT]
                 parts = dict([*entries[:place], (label, was), *entries[place:]])
             elif isinstance(part, dict | list) and type(part) is type(was):
                 parts[label] = go_back(part, way_back(type(was)(), was), left, f"{path}{label}.")
@@ -117,7 +116,8 @@ def _labelled(container: Any) -> dict[str, Any]:
 def _name(item: Any) -> str:
     if not isinstance(item, dict):
         return ""
-    return str(item.get("groupName") or item.get("name") or _name(item.get("metadata")))
+    name = item.get("groupName") or item.get("name")
+    return name if isinstance(name, str) else _name(item.get("metadata"))
 
 
 def _fingerprint(value: Any) -> Any:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from copy import deepcopy
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,7 +11,7 @@ import yaml
 from api.attach.record import restore, with_record
 from api.attach.spans import line_ending, read_documents, start_of, without_last_ending
 from api.attach.splicing import splice
-from service.config.yaml_text import describe_error, read_text, refuse_repeated_keys
+from service.config.yaml_text import describe_error, refuse_repeated_keys
 from service.errors import SetupError
 
 _BOM = "\ufeff"
@@ -44,13 +43,6 @@ def section(parent: Any, key: str, kind: type) -> Any:
     if not isinstance(parent[key], kind):
         raise SetupError(f"{key}: must be {'a list' if kind is list else 'a mapping'}")
     return parent[key]
-
-
-def edit_file(path: Path, edit: Callable[[Any, Changes], bool]) -> tuple[str, Changes]:
-    text, changes = edit_text(read_text(path), str(path), edit)
-    if not changes.known:
-        raise SetupError(f"{path} is neither a `ray up` file nor a RayCluster, RayJob or RayService")
-    return text, changes
 
 
 def edit_text(original: str, name: str, edit: Callable[[Any, Changes], bool]) -> tuple[str, Changes]:

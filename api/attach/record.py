@@ -49,13 +49,13 @@ def restore(text: str, document: Any) -> Restored:
     """One document without what `attach` did to it. Its text ends with a line break."""
     if found := _RECORD.findall(text):
         return _restore(_RECORD.sub("", text), document, _read(found[-1]))
-    return _restore(text, document, _Record(partial=True)) if is_marked(document) else Restored(text, document)
+    return _restore(text, document, _guess(text, document)) if is_marked(document) else Restored(text, document)
 
 
 def with_record(text: str, document: Any, original: Restored) -> str:
     """Given one document as it is attached."""
     text = _RECORD.sub("", text)
-    record = _Record(values=way_back(_unmarked(text, document), original.document), partial=original.partial)
+    record = _Record(values=way_back(without_ours(document), original.document), partial=original.partial)
     record.lines = _respellings(_restore(text, document, record).text, original.text)
     return text + COMMENT + json.dumps(record.model_dump(exclude_defaults=True)) + line_ending(text, len(text))
 
@@ -71,7 +71,7 @@ def _read(written: str) -> _Record:
 
 def _restore(text: str, document: Any, record: _Record) -> Restored:
     left: list[str] = []
-    wanted = go_back(_unmarked(text, document), record.values, left)
+    wanted = go_back(without_ours(document), record.values, left)
     text = respelled = splice(text, [document], [wanted])
     for lines, skipped, original in reversed(record.lines):
         for found in _occurrences(lines, respelled)[skipped : skipped + 1]:
@@ -79,11 +79,12 @@ def _restore(text: str, document: Any, record: _Record) -> Restored:
     return Restored(respelled if record.lines and reads_as(respelled, [wanted]) else text, wanted, record.partial, left)
 
 
-def _unmarked(text: str, document: dict[str, Any]) -> dict[str, Any]:
-    own, (root,) = without_ours(document), read_spans(text)
-    # `attach` writes new keys without brackets. So these were there before, like Ray's `file_mounts: {}`.
-    in_brackets = [key for key, span in root.own_values.items() if span.style == "flow" and not span.in_flow]
-    return {**{key: type(document[key])() for key in in_brackets if key in document}, **own}
+def _guess(text: str, document: dict[str, Any]) -> _Record:
+    """`attach` writes new keys without brackets. So those with brackets were there, like Ray's `file_mounts: {}`."""
+    (root,) = read_spans(text)
+    keys = [key for key, span in root.own_values.items() if span.style == "flow" and not span.in_flow]
+    emptied = {key: type(value)() for key, value in document.items() if key in keys}
+    return _Record(values=way_back({}, emptied), partial=True)
 
 
 def _respellings(text: str, original: str) -> list[tuple[str, int, str]]:

@@ -110,7 +110,8 @@ def _pair_items(old: list[Any], new: list[Any]) -> dict[int, int]:
     """From the old place of each item that stays, changed or not, to its new place."""
     if len(old) > len(new):
         return {index: new_index for new_index, index in _pair_items(new, old).items()}
-    olds, news, pairs = list(map(_json, old)), list(map(_json, new)), {}
+    olds, news = ([json.dumps(item, sort_keys=True) for item in items] for items in (old, new))
+    pairs = {}
     for _, first, after, at, new_after in SequenceMatcher(None, olds, news, autojunk=False).get_opcodes():
         after = min(after, first + new_after - at)
         for index in range(first, after):
