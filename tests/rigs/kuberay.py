@@ -50,6 +50,11 @@ def _permissions(name):
     ]
 
 
+def define_ray_clusters(kubernetes):
+    kubernetes.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}, _DEFINITION)
+    kubernetes.kubectl("wait", "--for=condition=Established", "crd/rayclusters.ray.io")
+
+
 def worker_group(name, resources, **more):
     parameters = {"num-cpus": "0", "resources": json.dumps(json.dumps(resources))}
     sizes = {"replicas": 0, "minReplicas": 0, "maxReplicas": 2}
@@ -70,8 +75,7 @@ class KubeRay:
         # The pods whose `ray start` has returned. It fails if its node is drained before that.
         self.started = set()
         self._numbers = itertools.count()
-        kubernetes.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}, _DEFINITION)
-        kubernetes.kubectl("wait", "--for=condition=Established", "crd/rayclusters.ray.io")
+        define_ray_clusters(kubernetes)
         head = {"rayStartParams": {"num-cpus": "0"}, "template": {"spec": _POD_SPEC}}
         spec = {**manifest["spec"], "headGroupSpec": head, "workerGroupSpecs": groups}
         kubernetes.apply(*_permissions(self.name), {**manifest, "spec": spec})

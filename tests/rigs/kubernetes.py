@@ -87,6 +87,15 @@ class Kubernetes:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    def write_kubeconfig(self, file):
+        """For the administrator."""
+        cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
+        user = {"client-certificate": str(self._admin[0]), "client-key": str(self._admin[1])}
+        parts = {"cluster": cluster, "user": user, "context": {"cluster": "test", "user": "test"}}
+        config = {f"{kind}s": [{"name": "test", kind: part}] for kind, part in parts.items()}
+        file.write_text(yaml.safe_dump({"apiVersion": "v1", "kind": "Config", "current-context": "test", **config}))
+        file.chmod(0o600)
+
     def apply(self, *objects):
         self.kubectl("apply", "--filename=-", text=yaml.safe_dump_all(objects))
 

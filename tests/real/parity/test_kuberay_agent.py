@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -31,7 +32,7 @@ _RAY_JOB = {
     "spec": {
         "entrypoint": "python train.py",
         "rayClusterSpec": {
-            "headGroupSpec": {"template": _POD},
+            "headGroupSpec": {"rayStartParams": {"num-cpus": "0"}, "template": _POD},
             "workerGroupSpecs": [worker_group("work", {"work": 1})],
         },
     },
@@ -82,20 +83,33 @@ def service(stack, kubernetes, cloud, tmp_path):
     return service.start()
 
 
+def attached_at_port(folder, service, port):
+    """The cluster's spec. Two heads on one machine cannot both have Ray's usual port."""
+    job = yaml.safe_load((folder / "rayjob.yaml").read_text())
+    job["spec"]["rayClusterSpec"]["headGroupSpec"]["rayStartParams"]["port"] = port
+    (file := folder / f"{port}.yaml").write_text(yaml.safe_dump(job))
+    attached = subprocess.check_output(
+        [Path(sys.executable).with_name("nodekeeper"), "attach", file, "--url", service.url]
+    )
+    return yaml.safe_load(attached)["spec"]["rayClusterSpec"]
+
+
 def start_cluster(stack, kubernetes, service, folder):
     """What KubeRay and the kubelet make of the RayJob. Its containers have Ray, and no package of ours."""
-    spec = yaml.safe_load((folder / "rayjob.yaml").read_text())["spec"]["rayClusterSpec"]
     name = f"team-a-train-{secrets.token_hex(3)[:5]}"
     ray = stack.enter_context(closing(RayCluster(sys.executable)))
     ray.start_head(node_type="headgroup", cloud_instance_id=f"{name}-head")
+    spec = attached_at_port(folder, service, ray.address.rpartition(":")[2])
     manifest = {**_RAY_JOB, "kind": "RayCluster", "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec}
     operator = stack.enter_context(closing(KubeRay(kubernetes, ray, manifest, spec["workerGroupSpecs"])))
     operator.nodes["work"] = "node"
 
     def run(container, command, variables):
-        bare_python(own := ray.folder / container, own)
+        if not (own := ray.folder / container).exists():
+            bare_python(own, own)
         alone = {"PATH": f"{own}/bin:/usr/bin:/bin", "TMPDIR": str(own), "PYTHONPATH": "", "PIP_NO_INDEX": "1"}
-        return ray.spawn(command, container, {**alone, **variables})
+        in_own_pod = [word.replace("/tmp/ray/", f"{ray.folder}/ray/") for word in command]
+        return ray.spawn(in_own_pod, container, {**alone, **variables})
 
     operator.post_start = lambda pod, container: run(
         pod, container["lifecycle"]["postStart"]["exec"]["command"], {"RAY_CLOUD_INSTANCE_ID": pod}
@@ -115,7 +129,8 @@ def start_cluster(stack, kubernetes, service, folder):
     )
     client = Client(service.url, name, "secret")
     soon(lambda: "Nodekeeper does: stop" in ray.log("autoscaler") or autoscaler.poll() is not None)
-    return SimpleNamespace(name=name, ray=ray, operator=operator, autoscaler=autoscaler, client=client)
+    parts = {"ray": ray, "operator": operator, "autoscaler": autoscaler, "client": client}
+    return SimpleNamespace(name=name, spec=spec, run=run, variables=variables, **parts)
 
 
 def test_two_clusters_run_at_once_from_one_manifest_and_one_token(stack, kubernetes, service, cloud, tmp_path):
@@ -149,3 +164,27 @@ def test_two_clusters_run_at_once_from_one_manifest_and_one_token(stack, kuberne
     soon(lambda: len(second.operator.pods()) == 2)
     first.client.delete_cluster()
     assert [cluster["name"] for cluster in service.client.list_clusters()] == [second.name]
+
+
+def test_a_job_outlives_an_upgrade_and_a_killed_sidecar_and_the_cluster_still_scales(
+    stack, kubernetes, service, tmp_path
+):
+    cluster = start_cluster(stack, kubernetes, service, tmp_path)
+    hook = cluster.spec["headGroupSpec"]["template"]["spec"]["containers"][0]["lifecycle"]["postStart"]["exec"]
+    in_head = cluster.operator.autoscaler_environment() | {"AUTOSCALER_METRIC_PORT": str(free_port())}
+    in_head["RAY_CLOUD_INSTANCE_ID"] = in_head.pop("RAY_HEAD_POD_NAME")
+    del in_head["KUBERAY_CRD_VER"]
+    cluster.run("head", hook["command"], in_head)
+    cluster.ray.job(_JOB)
+    busy = 'answer(ray.get(ray.get_actor("busy").ping.remote(), timeout=30))'
+
+    upgrade = code_blocks("docs/how-to/kuberay.md", "Upgrade or detach")[0].partition(" -- ")[2]
+    assert cluster.run("autoscaler", ["bash", "-c", upgrade], cluster.variables).wait(120) == 0
+    soon(lambda: cluster.ray.log("autoscaler").count("Nodekeeper does: stop") == 2)
+    assert "has ended" not in (cluster.ray.folder / "head/nodekeeper.log").read_text()
+
+    os.killpg(cluster.autoscaler.pid, signal.SIGKILL)
+    cluster.autoscaler.wait()
+    task = 'ray.remote(num_cpus=0, resources={"work": 1})(lambda: 7).remote()'
+    assert cluster.ray.job(f"answer(ray.get({task}, timeout=150))") == 7
+    assert len(cluster.operator.pods()) == 2 and cluster.ray.job(busy) == 1
