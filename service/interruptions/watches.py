@@ -5,7 +5,7 @@ from schemas.fields import format_time
 from schemas.interruptions import Watches, WatchState, WorkerWatch
 from service.clusters.capabilities import Capabilities
 from service.clusters.nodes import KnownNode, all_nodes
-from service.clusters.state import ended_since
+from service.clusters.state import absence_of, ended_since
 from service.database.change import View
 from service.database.paging import Paging
 from service.instances.queries import load_instances
@@ -41,7 +41,9 @@ def remedy_for(cloud: str, blind: Blindness) -> str:
 
 
 def list_watches(view: View, paging: Paging) -> Watches:
-    known = Capabilities(view).watches_ray and ended_since(view) is None
+    can = Capabilities(view)
+    # Otherwise our copy of the node table is no longer kept up.
+    known = (can.direct or (can.by_agent and not absence_of(view))) and ended_since(view) is None
     workers = [node for node in all_nodes(view) if not node.detail.is_head] if known else []
     workers.sort(key=lambda node: (_ORDER.index(_state(node, view.now)), node.detail.cloud_instance_id, node.node_id))
     shown, cursor = paging.cut(workers)
