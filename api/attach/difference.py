@@ -82,6 +82,8 @@ def describe(now: Any, was: Any, path: str = "") -> Iterator[str]:
             yield f"{path}{label}: taken out"
         elif type(part) is type(old) and (isinstance(old, dict) or (isinstance(old, list) and all(map(_name, part)))):
             yield from describe(part, old, f"{path}{label}.")
+        elif old and isinstance(part, list):
+            yield f"{path}{label}: what `attach` added is taken out"
         else:
             yield f"{path}{label}: as it was before `attach`"
 

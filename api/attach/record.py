@@ -47,9 +47,11 @@ class Restored:
 
 def restore(text: str, document: Any) -> Restored:
     """One document without what `attach` did to it. Its text ends with a line break."""
-    if found := _RECORD.findall(text):
-        return _restore(_RECORD.sub("", text), document, _read(found[-1]))
-    return _restore(text, document, _guess(text, document)) if is_marked(document) else Restored(text, document)
+    found, text = _RECORD.findall(text), _RECORD.sub("", text)
+    # The comment may have strayed from another document, and this one's values are all the user's.
+    if not is_marked(document):
+        return Restored(text, document)
+    return _restore(text, document, _read(found[-1]) if found else _guess(text, document))
 
 
 def with_record(text: str, document: Any, original: Restored) -> str:

@@ -8,7 +8,7 @@ from api.attach.kuberay import is_manifest
 from api.attach.ray_up import is_ray_up_file
 from api.attach.record import restore
 
-_NO_RECORD = "was attached with no comment for `detach`, as release 1.1.0 did it"
+_NO_RECORD = "has no comment for `detach`, which release 1.1.0 did not write"
 _UNKNOWN_IN_MANIFEST = (
     f"{_NO_RECORD}, so it is not known whether it autoscaled before; "
     "enableInTreeAutoscaling, autoscalerOptions.version and any other value that `attach` set stay as they are"
@@ -30,7 +30,7 @@ def detach_text(original: str, name: str) -> tuple[str, Changes]:
         changes.made += [f"{title}: {words}" if title else words for words in undone]
         for path in restored.left:
             changes.notes.append(f"{title or name}: {path} has been changed since `attach`, and stays as it is")
-        if restored.partial:
+        if restored.partial and undone:
             changes.notes.append(f"{title} {_UNKNOWN_IN_MANIFEST}" if title else f"{name} {_UNKNOWN_IN_RAY_UP}")
         return restored.text
 

@@ -12,13 +12,15 @@ from service.config.scalars import RaysLoader
 from service.errors import SetupError
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+_NO_BREAK_SPACE = re.compile(r" *(?:-? ?[^\s#]+:|-)?\xa0")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, keep_bom: bool = False) -> str:
+    """`keep_bom` is for a file that is written back, which is always done in UTF-8."""
     try:
         raw = path.read_bytes()
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if wide else "utf-8-sig")
+        return raw.decode("utf-16" if wide else "utf-8" if keep_bom else "utf-8-sig")
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -74,5 +76,9 @@ def refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
 def describe_error(path: Path | str, error: yaml.YAMLError) -> str:
     # PyYAML's own message quotes the line, which may hold a secret.
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}"
+        lines = (error.problem_mark.buffer or "").splitlines()[: error.problem_mark.line + 1]
+        # It looks like a space, and PyYAML stumbles only further on.
+        odd = next((number for number, line in enumerate(lines, 1) if _NO_BREAK_SPACE.match(line)), None)
+        cause = f"; line {odd} has a no-break space in place of a space" if odd else ""
+        return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}{cause}"
     return f"{path}: not valid YAML: it contains a control character"

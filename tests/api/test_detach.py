@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import ray
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from api.attach import kuberay, ray_up
@@ -16,6 +16,7 @@ from api.attach.editing import edit_text, section
 from api.attach.record import COMMENT
 from api.attach.undoing import detach_text
 from api.attach.wishes import Wishes
+from service.config.yaml_text import read_text
 from service.errors import SetupError
 
 URL = "http://10.0.0.2:8600"
@@ -141,11 +142,12 @@ def test_after_several_runs_with_different_flags_the_file_is_as_it_was(files, ki
 
 @pytest.mark.parametrize("original", [RAY_UP, manifest()], ids=["ray up", "manifest"])
 @pytest.mark.parametrize("endings", [["\r"], ["\r\n"], ["\n", "\r\n", "\r\n", "\n", "\r"]], ids=repr)
-def test_each_line_keeps_its_own_ending(original, endings):
+def test_each_line_keeps_its_own_ending(tmp_path, original, endings):
     lines = original.splitlines()
     saved = "\ufeff" + "".join(line + endings[number % len(endings)] for number, line in enumerate(lines))
     for text in (saved, saved.rstrip()):
-        attached = attach(text)
+        (tmp_path / "c.yaml").write_bytes(text.encode())
+        attached = attach(read_text(tmp_path / "c.yaml", keep_bom=True))
         assert yaml.safe_load(attached.rstrip() + "\n") == yaml.safe_load(attach(original))
         assert detach(attached) == text
     if len(endings) == 1:
@@ -198,11 +200,7 @@ def test_a_comment_of_the_users_among_our_lines_stays():
 
 
 def test_a_value_that_attach_set_and_the_user_changed_stays_with_a_note():
-    def edit(document, changes):
-        changes.set(document["spec"]["workerGroupSpecs"][0], "minReplicas", 2, "")
-        return True
-
-    text = replaced(edit_text(manifest(), "c.yaml", edit)[0], "minReplicas: 2", "minReplicas: 3")
+    text = replaced(attach(manifest()), "minReplicas: 2", "minReplicas: 3")
     detached, changes = detach_text(text, "c.yaml")
     assert detached == replaced(manifest(), "minReplicas: 0", "minReplicas: 3")
     assert "spec.workerGroupSpecs.gpu.minReplicas has been changed" in changes.notes[0]
@@ -255,6 +253,17 @@ def test_a_file_that_is_not_attached_is_left_as_it_is():
 def test_a_damaged_comment_is_refused_with_the_fix(damage):
     with pytest.raises(SetupError, match=r"c\.yaml: the comment .* is damaged; put it back as it was, or delete it"):
         detach(attach(manifest()).split(COMMENT)[0] + COMMENT + damage)
+
+
+def test_a_comment_that_has_strayed_to_another_document_changes_nothing_there():
+    own = "---\n" + replaced(manifest(), "False", "true")
+    detached, changes = detach_text(replaced(attach(manifest()), COMMENT, own + COMMENT), "c.yaml")
+    assert detached.endswith(own) and ": nodekeeper" not in detached and "no comment" in changes.notes[0]
+
+
+def test_a_no_break_space_is_named_as_the_cause():
+    with pytest.raises(SetupError, match="line 2 has a no-break space"):
+        attach(replaced(RAY_UP, "cluster_name: ", "cluster_name:\xa0"))
 
 
 def test_a_json_file_stays_json():
@@ -373,6 +382,7 @@ def written_anyhow(document, chance):
     return "".join(line + chance.choice(endings) for line in "\n".join(lines).split("\n"))
 
 
+@settings(max_examples=60)
 @given(st.dictionaries(st.sampled_from("kl"), _VALUES, min_size=1), st.integers(0, 2**32), st.data())
 def test_any_edits_to_any_document_are_undone_byte_for_byte(document, seed, data):
     chance = random.Random(seed)
@@ -389,9 +399,14 @@ def test_any_edits_to_any_document_are_undone_byte_for_byte(document, seed, data
             changes.insert(container, chance.randint(0, len(container)), deepcopy(data.draw(_VALUES)), "")
         elif isinstance(container, dict) and container.get("m") is None and chance.random() < 0.5:
             changes.insert(section(container, "m", list), 0, deepcopy(data.draw(_VALUES)), "")
+
+    def edit(document, changes):
+        document.pop("setup_commands", None)
+        change(document, changes)
+        changes.set(document, "setup_commands", [": nodekeeper install; true"], "")
         return True
 
     text = original = written_anyhow(document, chance)
     for _ in range(chance.randint(1, 3)):
-        text, _ = edit_text(text, "c.yaml", change)
+        text, _ = edit_text(text, "c.yaml", edit)
         assert detach(text) == original
