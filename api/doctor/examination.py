@@ -59,12 +59,7 @@ def _examine_clusters(
     names = [named] if named else [cluster["name"] for cluster in known if cluster["state"] != "ended"]
     for name in names:
         with connection.client(name) as one:
-            findings = list(_check_cluster(one, served))
-        # A head that is in touch has a token that works, which need not be the saved one.
-        in_touch = any(finding.check == "agent" and finding.verdict != "fault" for finding in findings[:1])
-        tokens = _check_head_token(connection, token_file, name)
-        report.clusters[name] = [item for item in tokens if token_file or item.verdict == "ok" or not in_touch]
-        report.clusters[name] += findings
+            report.clusters[name] = _examine_cluster(connection, one, token_file, served)
     if not names:
         report.service += _check_head_token(connection, token_file, None)
         if known:
@@ -78,12 +73,21 @@ def _check_head_token(connection: Connection, given: Path | None, cluster: str |
     return [check_head_token(connection, file, cluster)] if file else []
 
 
-def _check_cluster(client: Client, served_version: str | None) -> Iterator[Finding]:
+def _examine_cluster(
+    connection: Connection, client: Client, token_file: Path | None, served_version: str | None
+) -> list[Finding]:
+    tokens = _check_head_token(connection, token_file, client.cluster)
     try:
         cluster = client.get_cluster()
     except ApiError as error:
-        yield _not_seen(error)
-        return
+        return [*tokens, _not_seen(error)]
+    # A head that is in touch has a token that works, which need not be the saved one. An ended one needs none.
+    if token_file is None and (cluster["state"] == "ended" or (cluster["state"] == "active" and cluster.get("head"))):
+        tokens = [finding for finding in tokens if finding.verdict == "ok"]
+    return [*tokens, *_check_cluster(client, cluster, served_version)]
+
+
+def _check_cluster(client: Client, cluster: types.Cluster, served_version: str | None) -> Iterator[Finding]:
     if "head" not in cluster:
         detail = "The service is older than this command, and does not say what a head runs."
         yield Finding("agent", "fault", detail, "Upgrade the service, or use `nodekeeper status --check`.")

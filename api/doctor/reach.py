@@ -97,6 +97,8 @@ def _explain(error: httpx.TransportError, connection: Connection, url: str) -> F
     if url.startswith("http:") and isinstance(error, httpx.RemoteProtocolError | httpx.ReadError):
         remedy = "If the service serves HTTPS, use https:// in its URL."
         return Finding("service", "fault", f"{url} hangs up without an answer.", remedy)
+    if isinstance(error, httpx.UnsupportedProtocol):
+        return Finding("service", "fault", f"{url} is not an http or https URL.", "Mend --url or NODEKEEPER_URL.")
     if isinstance(error, httpx.ProxyError):
         remedy = "Add the service's host to NO_PROXY."
         return Finding("service", "fault", f"This machine's proxy does not reach {url}: {error}.", remedy)

@@ -12,6 +12,7 @@ from api import certificates
 from api.cli.main import app
 from api.cli.saved_setup import saved_setup
 from api.client_wheel import build_wheel
+from nodekeeper.adapter.head_client import HeadClient
 from service.config.loading import token_digest
 from tests.rigs.agent import greeting
 from tests.rigs.ports import free_port
@@ -220,7 +221,8 @@ def test_each_fault_of_a_token_is_named_and_no_token_is_shown(serve, tmp_path, m
 def test_a_service_that_is_away_or_is_something_else(service):
     only(doctor("--url", f"127.0.0.1:{free_port()}"), "fault", "does not answer", "nodekeeper serve")
     only(doctor("--url", service.url.replace("http", "https")), "fault", "use http://")
-    only(doctor("--url", "http://[::"), "fault", "--url")
+    for url in ("http://[::", service.url.replace("http", "ftp")):
+        only(doctor("--url", url), "fault", "--url")
     assert said(doctor("--url", f"{service.url}/elsewhere"), "fault")[0].startswith("service: ")
 
 
@@ -260,6 +262,10 @@ class TestAfterInit:
         # A head that is in touch has some other token.
         setup.head_token_file.write_text("revoked")
         assert said(doctor(), "fault") == []
+        with HeadClient(setup.url, "prod", setup.admin_token(), ca_file=str(setup.ca_file)) as head:
+            head.greet(greeting())
+            head.report_autoscaler({"steering_error": "It threw."})
+        only(doctor(), "fault", "steering_failing")
         service.advance(300)
         assert said(doctor(), "fault")[0].startswith("head_token: ")
         setup.admin_token_file.write_text("revoked")
@@ -276,7 +282,7 @@ class TestAfterInit:
         only(doctor(), "fault", "another certificate than the saved one")
 
     @pytest.mark.parametrize(
-        ("days", "verdict", "words"), [(9, "advice", "runs out in 8 d"), (-0.5, "fault", "expired")]
+        ("days", "verdict", "words"), [(9.5, "advice", "runs out in 9 d"), (-0.5, "fault", "expired")]
     )
     def test_a_certificate_near_or_past_its_end_and_the_remedy(self, start, days, verdict, words):
         service, _ = start(service=days)
