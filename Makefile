@@ -7,8 +7,9 @@ unexport PYTHONDONTWRITEBYTECODE
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 3 * os.cpu_count()))')
 # These need real clusters of Ray or of replicas, or a browser, or replay days of a cluster's life.
 REAL := tests/real/ray tests/real/parity tests/proof tests/api/dashboard tests/benchmarks
+OLDEST_RAY := .venv/oldest-ray
 
-.PHONY: install run demo test test-real check format generate lock bench proof
+.PHONY: install oldest-ray run demo test test-real check format generate lock bench proof
 
 install: $(INSTALLED)
 
@@ -17,6 +18,12 @@ $(INSTALLED): pyproject.toml requirements.lock requirements-dev.lock
 	$(BIN)/pip install --quiet --no-deps -r requirements-dev.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
+
+# Beside the newest Ray, whose dependencies it shares.
+oldest-ray: $(OLDEST_RAY)
+
+$(OLDEST_RAY): | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --target $@ ray==2.50.0
 
 run: install
 	$(BIN)/nodekeeper serve $(ARGS)
@@ -28,7 +35,7 @@ test: install
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal $(addprefix --ignore=,$(REAL)) $(ARGS)
 
 # In two lanes: Ray clusters, one at a time, and all else.
-test-real: install
+test-real: install oldest-ray
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup $(REAL) $(ARGS)
 
 check: install

@@ -31,6 +31,7 @@ os.environ["NODEKEEPER_HOME"] = os.devnull
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
     parser.addoption("--ray-python", default=sys.executable, help="run Ray clusters with this Python and its Ray")
+    parser.addoption("--old-ray", default=ROOT / ".venv/oldest-ray", help="a folder that holds an older Ray")
     parser.addoption("--long", action="store_true", help="run the long form of the proofs")
     parser.addoption("--faults", type=int, default=1_000, help="how many faults the long proof draws")
     parser.addoption("--seed", type=int, default=1, help="which faults it draws")

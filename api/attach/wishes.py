@@ -59,7 +59,9 @@ class Wishes:
         )
         source = shlex.quote(f"{self.url}/client/")
         alone = "--no-index --no-deps --ignore-requires-python"
-        return f"pip download {_BRIEFLY} {alone} {trust}-f {source} -d {folder} nodekeeper-client"
+        # pip prefers these variables to --cert.
+        unset = "REQUESTS_CA_BUNDLE= CURL_CA_BUNDLE= " * trust.startswith("--cert")
+        return f"{unset}pip download {_BRIEFLY} {alone} {trust}-f {source} -d {folder} nodekeeper-client"
 
     def watch(self, cloud: str) -> str:
         elsewhere = ["--metadata-url", self.metadata_url] if self.metadata_url else []

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from api.cli.connection import Token, Url, connect
-from api.cli.output import fail, progress, say
+from api.cli.output import fail, plain_errors, progress, say
 from api.cli.saved_setup import saved_setup
-from api.cli.serving import _plain_errors as plain_errors
 
 if TYPE_CHECKING:
     from api.attach.editing import Changes

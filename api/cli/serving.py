@@ -2,15 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from api.cli.output import fail, progress, say
+from api.cli.output import fail, plain_errors, say
 
 app = typer.Typer()
 
@@ -31,21 +29,6 @@ class Role(StrEnum):
 
 def new_token() -> str:
     return f"nk_{secrets.token_urlsafe(32)}"
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    from service.errors import DatabaseUnavailable, SetupError
-
-    try:
-        yield
-    except DatabaseUnavailable as error:
-        fail(f"the database is unavailable: {error.cause}")
-    except SetupError as error:
-        *first, last = str(error).split("\n")
-        for line in first:
-            progress(f"error: {line}")
-        fail(last)
 
 
 @app.command()
@@ -70,7 +53,7 @@ def serve(
     from api.server import run
     from api.settings import read_settings
 
-    with _plain_errors():
+    with plain_errors():
         settings = read_settings(
             serving=True,
             host=host,
@@ -92,7 +75,7 @@ def worker(config: ConfigFile = None, database_url: DatabaseUrl = None, log_leve
     from api.server import run
     from api.settings import read_settings
 
-    with _plain_errors():
+    with plain_errors():
         run(read_settings(config=config, database_url=database_url, log_level=log_level), http=False)
 
 
@@ -103,7 +86,7 @@ def migrate(database_url: DatabaseUrl = None) -> None:
     from service.database.engine import Database
     from service.database.migration import migrate as upgrade
 
-    with _plain_errors():
+    with plain_errors():
         database = Database(read_settings(database_url=database_url).database_url)
         say(f"{database} is at schema revision {upgrade(database)}.")
 
@@ -116,7 +99,7 @@ def check(
     from api.settings import read_settings
     from service.config.loading import config_notes
 
-    with _plain_errors():
+    with plain_errors():
         settings = read_settings(config=file or config)
         loaded = settings.load_config()
     if settings.config is None:
@@ -174,7 +157,7 @@ def backup(target: Annotated[Path, typer.Argument(help="A new file.")], database
     from service.backup import back_up
     from service.database.engine import Database
 
-    with _plain_errors():
+    with plain_errors():
         back_up(database := Database(read_settings(database_url=database_url).database_url), target)
     say(f"Backed up {database} to {target}.")
 
@@ -186,7 +169,7 @@ def restored(database_url: DatabaseUrl = None) -> None:
     from service.backup import mark_restored
     from service.database.engine import Database
 
-    with _plain_errors():
+    with plain_errors():
         mark_restored(database := Database(read_settings(database_url=database_url).database_url))
     say(f"{database} will give out new event numbers, and refuse the cursors of events that it has lost.")
 
@@ -200,7 +183,7 @@ def copy(
     from service.backup import copy_database
     from service.database.engine import Database
 
-    with _plain_errors():
+    with plain_errors():
         target = Database(target_url)
         copied = copy_database(Database(read_settings(database_url=database_url).database_url), target)
     say(f"Copied {sum(copied.values()):,} rows of {len(copied)} tables to {target}.")

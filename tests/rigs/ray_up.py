@@ -72,7 +72,8 @@ def cluster_file():
 
 def _ask_gcs(address, token_file, node_id, deadline):
     async def ask():
-        gcs = Gcs(GcsAccess(address, Path(token_file)))
+        # An older Ray makes no token.
+        gcs = Gcs(GcsAccess(address, token_file if token_file.exists() else None))
         try:
             if node_id:
                 await gcs.drain(node_id, "A spot warning.", deadline)

@@ -137,8 +137,10 @@ class Supervisor:
         trust += ["--cert", arguments.ca_file] if arguments.ca_file else []
         # From the service alone: an index may have a stranger's package of that name.
         alone = ["--force-reinstall", "--no-deps", "--no-index", "--find-links", f"{arguments.url}/client/", *trust]
+        # pip prefers these variables to --cert.
+        variables = {**os.environ, **({"REQUESTS_CA_BUNDLE": "", "CURL_CA_BUNDLE": ""} if arguments.ca_file else {})}
         try:
-            subprocess.run([*pip, *alone], capture_output=True, check=True, timeout=_INSTALL_SECONDS)
+            subprocess.run([*pip, *alone], env=variables, capture_output=True, check=True, timeout=_INSTALL_SECONDS)
             # Now that it is installed, this fetches only the dependencies that are new.
             subprocess.run(pip, capture_output=True, check=True, timeout=_INSTALL_SECONDS)
         except subprocess.SubprocessError as error:
