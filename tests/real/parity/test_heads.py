@@ -179,15 +179,15 @@ def test_an_agent_that_keeps_dying_gives_way_to_rays_own_until_it_is_upgraded(sy
 
 def test_core_detach_leaves_plain_ray_the_file_as_it_was_and_no_alarm(system, cluster, client):
     before = steady(cluster)
-    cluster.job('from ray.autoscaler.sdk import request_resources; request_resources(bundles=[{"work": 0.5}])')
+    cluster.job('from ray.autoscaler.sdk import request_resources; request_resources(bundles=[{"work": 1}])')
     soon(lambda: list(client.list_resource_requests()))
-    client.put_resource_request("ours", [{"work": 0.25}], pad=False)
+    client.put_resource_request("ours", [{"CPU": 0.25}], pad=False)
     soon(lambda: len(cluster.constraint()) == 2)
     assert "Ray's own autoscaler runs" in follow_the_manual(cluster, "Detach")
     assert cluster.file.read_bytes() == system.original
     token = system.attached.head_token_file.read_bytes().strip()
     assert not [path for path in cluster.head.home.glob("*") if path.is_file() and token in path.read_bytes()]
-    assert cluster.constraint() == [({"work": 0.5}, 1)] and autoscalers(cluster) == ["v2/monitor.py"]
+    assert cluster.constraint() == [({"work": 1}, 1)] and autoscalers(cluster) == ["v2/monitor.py"]
     summary = client.get_cluster()
     assert (summary["state"], summary["problems"], summary["live_instances"]) == ("ended", {}, 0)
     assert "prod: ended" in cluster.shell("nodekeeper status --check")
