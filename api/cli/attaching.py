@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from api.cli.connection import Token, Url, connect
-from api.cli.output import fail, plain_errors, progress, say
+from api.cli.output import fail, progress, say
 from api.cli.saved_setup import saved_setup
+from api.cli.setup_errors import plain_errors
 
 if TYPE_CHECKING:
     from api.attach.editing import Changes

@@ -3,8 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -27,22 +26,6 @@ def progress(text: str) -> None:
 def fail(message: str, code: int = 1) -> NoReturn:
     progress(f"error: {message}")
     sys.exit(code)
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """End the command with a message, and no traceback, on an error that the user can mend."""
-    from service.errors import DatabaseUnavailable, SetupError
-
-    try:
-        yield
-    except DatabaseUnavailable as error:
-        fail(f"the database is unavailable: {error.cause}")
-    except SetupError as error:
-        *first, last = str(error).split("\n")
-        for line in first:
-            progress(f"error: {line}")
-        fail(last)
 
 
 def show_json(value: Any) -> None:

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from api.cli.output import fail, plain_errors, say
+from api.cli.output import fail, say
+from api.cli.setup_errors import plain_errors
 
 app = typer.Typer()
 

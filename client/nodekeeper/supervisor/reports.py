@@ -54,7 +54,7 @@ class Reports:
     def _cluster(self) -> str:
         if self._arguments.cluster or self._arguments.kuberay:
             return str(self._arguments.cluster or os.environ["RAY_CLUSTER_NAME"])
-        # No YAML reader may be at hand. `ray up` leaves the file as JSON.
+        # No YAML reader may be at hand. `ray up` leaves the file as JSON, and a file given by hand is YAML.
         found = re.search(r"""cluster_name"?: *["']?([\w-]+)""", self._arguments.autoscaling_config.read_text())
         return found[1] if found else "default"
 
