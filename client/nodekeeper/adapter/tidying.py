@@ -20,11 +20,12 @@ def tidy(setup: Setup, job_request: list[dict[str, Any]] | None) -> None:
     (setup.session_dir / discovery.NAME).unlink(missing_ok=True)
     stand_down_watches(setup.address)
     kept = Counter({Shape.of(item["resources"], item["label_selector"]): item["count"] for item in job_request or []})
-    asyncio.run(_release_reservations(Gcs(own_gcs(setup.address)), kept))
+    asyncio.run(_release_reservations(setup.address, kept))
 
 
-async def _release_reservations(gcs: Gcs, kept: Counter[Shape]) -> None:
+async def _release_reservations(address: str, kept: Counter[Shape]) -> None:
     """Ray would keep their machines for ever."""
+    gcs = Gcs(own_gcs(address))
     try:
         if (slot := (await gcs.state()).slot).signed:
             await gcs.replace_constraint(slot, bundles_of(kept), signed=False)

@@ -166,9 +166,11 @@ class Supervisor:
             answer += f" Nodekeeper could not be told, so run `nodekeeper remove --force` for it. {error}"
         self._start_rays_own()
         if self._folder.read("session"):
-            with suppress(subprocess.SubprocessError):
-                told, variables = json.dumps(kept).encode(), self._rays_own.environment()
-                subprocess.run(command_for("tidy"), input=told, env=variables, timeout=60)
+            told, variables = json.dumps(kept).encode(), self._rays_own.environment()
+            try:
+                subprocess.run(command_for("tidy"), input=told, env=variables, timeout=60, check=True)
+            except subprocess.SubprocessError:
+                answer += " Reservations may remain in Ray; `request_resources(num_cpus=0)` clears them."
         if self._arguments.token_file:
             self._arguments.token_file.unlink(missing_ok=True)
         self._folder.write("answer", answer)

@@ -75,6 +75,9 @@ class Service:
     def wait_for_agent(self):
         self.wait_for(lambda: all(self.client.get_cluster()["capabilities"].values()))
 
+    def heads(self):
+        return len(self.client.poll_events(type="cluster.attached")["items"])
+
     def knows(self, machine):
         return any(item["cloud_instance_id"] == machine for item in self.client.list_instances())
 
@@ -157,9 +160,9 @@ def test_the_token_reaches_the_heads_container_alone_and_is_renewed(cluster):
     service.new_certificate()
     third = service.new_token()
     service.start()
-    session = service.client.get_cluster()["session_name"]
+    heads = service.heads()
     cluster.shell("ray up --yes cluster.yaml")
     assert (head.ray_home / "job1.py").exists()
-    service.wait_for(lambda: service.client.get_cluster()["session_name"] != session)
+    service.wait_for(lambda: service.heads() > heads)
     service.wait_for_agent()
     assert not files_with(head, second) and not files_with(head, third, uid=1002)

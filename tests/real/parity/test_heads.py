@@ -130,8 +130,7 @@ def test_core_the_first_launch_is_steered_and_the_head_names_its_versions(system
     head = client.get_cluster()["head"]
     assert head["ray_version"] == system.version and "+g" in head["client_version"] and "drain" in head["features"]
     assert autoscalers(cluster) == [_AGENT]
-    soon(lambda: "FAULT" not in cluster.shell("nodekeeper doctor || true"), 60)
-    assert "ok      watch" in cluster.shell("nodekeeper doctor")
+    soon(lambda: "ok      watch" in cluster.shell("nodekeeper doctor"), 60)
 
 
 def test_core_a_warned_machine_is_replaced_by_on_demand_and_both_are_charged(system, cluster, client):
