@@ -43,7 +43,10 @@ async def identify(headers: Headers, store: Store, any_host: bool) -> Caller:
         _refuse_web_pages(headers, settings, any_host)
         return _ANYONE
     if not settings.tokens:
-        detail = "Authorization: the last token was removed; add one to the config and reload, or restart the service."
+        detail = (
+            "Authorization: this service has had a token, and now has none. Give it one again, "
+            "or to open it to everyone, start it once with --allow-unauthenticated."
+        )
         raise ServiceError(Code.UNAUTHENTICATED, detail)
     if (secret := bearer_token(headers)) is None:
         raise ServiceError(Code.UNAUTHENTICATED, "Authorization: send the header `Authorization: Bearer TOKEN`.")

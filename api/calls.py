@@ -13,10 +13,11 @@ from pydantic import BaseModel
 from api.access import authorize, identify, may_see
 from api.bodies import Intake
 from api.replies import PIECE_BYTES, LargeReply, Unsent
+from nodekeeper.base.service_calls import HEAD_HEADER
 from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
-from schemas.heads import HEAD_HEADER
+from service.clusters.head_ids import head_id
 from service.clusters.peers import refer_to_peers
 from service.config.loading import token_digest
 from service.database.change import Change, View
@@ -42,7 +43,7 @@ class CallContext:
     # Whether it is a notice, or comes from a head.
     vital: bool
     idempotency_key: str | None = None
-    # The session of the head that is calling, if it says.
+    # The id of the head that is calling, if it says.
     head: str | None = None
     fingerprint: str = ""
 
@@ -188,7 +189,9 @@ class GuardedRoute(APIRoute):
         key = None if request.method == "GET" else request.headers.get("idempotency-key") or None
         if key is not None:
             _check_name("Idempotency-Key", key)
-        head = request.headers.get(HEAD_HEADER)
+        if (head := request.headers.get(HEAD_HEADER)) is not None:
+            _check_name(HEAD_HEADER, head)
+            head = head_id(head)
         vital = head is not None or extra.get("x-also-role") == "notify"
         status = self.status_code or 200
         return CallContext(

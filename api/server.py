@@ -18,6 +18,7 @@ from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
 from nodekeeper.base.background import Tasks
+from service.clusters.closed import open_again
 from service.config.loading import config_notes
 from service.config.model import Config
 from service.database.engine import Database
@@ -75,7 +76,6 @@ def run(settings: Settings, *, http: bool) -> None:
         )
     if not http and settings.config is None:
         log.warning("config_note", note="this worker has no --config, so it can do no install, drain or stop")
-    _log_notes(config)
     listener = _listen(settings) if http else None
     database = Database(settings.database_url)
     migrate(database, _DATABASE_PATIENCE_SECONDS if database.is_postgres else 0)
@@ -91,12 +91,11 @@ def run(settings: Settings, *, http: bool) -> None:
 
 async def reconfigure(runtime: Runtime, config: Config) -> None:
     """What a reload does, and a start does not."""
-    config.follow(runtime.store.settings)
-    _log_notes(config)
     # First, so that a reload that fails has changed no settings.
     if config.webhooks:
         await runtime.store.write_shared(lambda db: forget_gone(db, config.webhooks))
     await runtime.configure(config)
+    _log_notes(config)
 
 
 def _log_notes(config: Config) -> None:
@@ -154,7 +153,10 @@ async def _main(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
     loop.add_signal_handler(signal.SIGHUP, lambda: reloads.start(reload()))
+    if settings.allow_unauthenticated and not runtime.store.settings.tokens:
+        await runtime.store.write_shared(open_again)
     async with runtime.running():
+        _log_notes(runtime.store.settings)
         if server and listener:
             host, port = listener.getsockname()[:2]
             url = f"{'https' if settings.tls_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field
 from schemas.demand import Shape
 from schemas.fields import Name, Reason, Reply
 
-HEAD_HEADER = "Nodekeeper-Head"
 # What every head can do, so that it goes without saying. This list never grows.
 BASIC_FEATURES = ["install", "drain", "stop", "start_group", "stop_group"]
 

@@ -33,6 +33,8 @@ class SteeringPlan(Reply):
     unschedulable_seconds: float
     spare: dict[str, Number]
     spread: bool
+    max_workers: int | None = Field(None, description="The config's limit, which holds beside Ray's own.")
+    max_workers_by_type: dict[str, int] = {}
     returning: bool = Field(False, description="Whether stand-ins run that are, or will be, `returnable`.")
     returnable: list[str] = Field(description="Ids of the stand-ins that are due to make way for spot, oldest first.")
     return_at_once: int

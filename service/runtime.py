@@ -12,6 +12,7 @@ from nodekeeper.executor.ray.channel import protos
 from nodekeeper.executor.watch import Watch
 from nodekeeper.executor.worker import Worker
 from service.clusters.capabilities import is_direct
+from service.clusters.closed import is_closed
 from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
 from service.costs.prices import changed_prices, note_prices
@@ -92,6 +93,8 @@ class Runtime:
         store, watched = self.store, [name for name, cluster in settings.clusters.items() if is_direct(cluster)]
         if self._with_workers and watched:
             await asyncio.to_thread(protos)
+        if await store.write_shared(partial(is_closed, has_tokens=bool(settings.tokens) or store.settings.needs_token)):
+            settings.close()
         before, store.settings = store.settings, settings
         if settings is not before:
             self._referrals.note_reload(store.clock())

@@ -13,11 +13,13 @@ from pydantic import ConfigDict, RootModel, TypeAdapter, model_validator
 from api import job_tokens
 from api.access import bearer_token
 from api.calls import Call, CallContext, router_for
+from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.seam.claims import ClaimLost, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
 from nodekeeper.seam.wire import Beginning, Finishing, Noting, Parcel, Poll, Renewal
 from schemas.errors import Code
 from schemas.heads import Absence, Farewell, Greeting, Welcome
+from service.clusters.head_ids import session_of
 from service.config.loading import token_digest
 from service.errors import ServiceError, invalid_field
 from service.updates.heads import detach, greet, note_absence, part
@@ -59,11 +61,13 @@ def _require_own(call: CallContext, *messages: Ticket | Sighting) -> None:
 
 @router.put("/head")
 async def greet_service(call: Call, greeting: Greeting, request: Request) -> Welcome:
+    if session_of(head := call.head or greeting.session_name) != greeting.session_name:
+        raise invalid_field("session_name", f"must be the one in the header {HEAD_HEADER}")
     own = bearer_token(request.headers) or ""
     issued = job_tokens.issue(own, call.cluster, greeting.session_name)
     refusal = await call.runtime.store.write(
         call.cluster,
-        lambda change: greet(change, greeting, token_digest(issued), token_digest(own)),
+        lambda change: greet(change, head, greeting, token_digest(issued), token_digest(own)),
         actor=call.caller.name,
         priority="urgent",
         reach="any",

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from benchmarks.agents.balancer import Balancer
-from nodekeeper.adapter.link import parse_time
 from nodekeeper.agent.agent import agent_timers
+from nodekeeper.base.timing import parse_time
 from nodekeeper.seam.claims import ClaimLost
 from tests.rigs.agent import Head, greeting
 from tests.rigs.fake_gcs import FakeGcs

@@ -444,6 +444,8 @@ class SteeringPlan(TypedDict):
     unschedulable_seconds: float
     spare: dict[str, float]
     spread: bool
+    max_workers: int | None
+    max_workers_by_type: dict[str, int]
     returning: bool
     returnable: list[str]
     return_at_once: int

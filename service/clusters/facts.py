@@ -1,9 +1,9 @@
 """Small documents about a cluster, and its running totals."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, Field
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.heads import BASIC_FEATURES, Absence, Versions
@@ -14,8 +14,11 @@ from service.config.model import ClusterConfig
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View, once_per_read
+from service.database.statements import select_rows
 from service.database.tables import tallies
 
+# No cluster can have this name, so removing a cluster removes none of the service's own facts.
+SERVICE = ""
 _FACT = PerCluster(select(facts.c.value).where(facts.c.name == bindparam("name")), facts.c.cluster)
 _TALLY = PerCluster(
     select(tallies.c.label, tallies.c.detail, tallies.c.value).where(tallies.c.name == bindparam("name")),
@@ -39,10 +42,20 @@ class Fact(BaseModel):
         return fact
 
     def save(self, change: Change, suffix: str = "") -> None:
+        self._store(change.db, change.cluster, suffix)
+
+    @classmethod
+    def load_shared(cls, db: Connection, suffix: str = "") -> Self:
+        """A fact of the service as a whole."""
+        rows = select_rows(db, _FACT.for_one, cluster=SERVICE, name=cls.key + suffix)
+        return cls.model_validate_json(rows[0][0] if rows else "{}")
+
+    def save_shared(self, db: Connection, suffix: str = "") -> None:
+        self._store(db, SERVICE, suffix)
+
+    def _store(self, db: Connection, cluster: str, suffix: str) -> None:
         # Without the defaults, so that an older replica is not shown fields that nobody has set.
-        upsert_rows(
-            change.db, facts, [(change.cluster, self.key + suffix, self.model_dump_json(exclude_defaults=True))]
-        )
+        upsert_rows(db, facts, [(cluster, self.key + suffix, self.model_dump_json(exclude_defaults=True))])
 
 
 class Totals(Fact):
@@ -63,6 +76,7 @@ class GcsHealth(Fact):
 
 
 _NO_REPORT = AutoscalerReport()
+Limits = TypeVar("Limits", AutoscalerReport, NodeTypeLimits)
 
 
 class KnownAbsence(Absence):
@@ -109,7 +123,7 @@ def cluster_limits(view: View) -> AutoscalerReport:
     config = view.config
     reported = Heartbeat.load(view).report
     if reported.node_types:
-        return reported
+        return _within(config, reported)
     if config.ray_file:
         return config.ray_file.limits
     if not config.node_types and config.max_workers is None:
@@ -119,6 +133,20 @@ def cluster_limits(view: View) -> AutoscalerReport:
         for name, kind in config.node_types.items()
     }
     return AutoscalerReport.model_construct(node_types=node_types, max_workers=config.max_workers)
+
+
+def _within(config: ClusterConfig, reported: AutoscalerReport) -> AutoscalerReport:
+    """Where the config has a `max_workers` too, steering holds the cluster to the lower."""
+
+    def lower(limits: Limits, most: int | None) -> Limits:
+        if most is None or (limits.max_workers is not None and limits.max_workers <= most):
+            return limits
+        return limits.model_copy(update={"max_workers": most})
+
+    if not (config.steering.enabled and config.limits_workers):
+        return reported
+    node_types = {name: lower(kind, config.node_type(name).max_workers) for name, kind in reported.node_types.items()}
+    return lower(reported, config.max_workers).model_copy(update={"node_types": node_types})
 
 
 def read_tally(view: View, name: str) -> dict[tuple[str, str], float]:

@@ -2,23 +2,18 @@
 cluster from one that nobody was watching.
 """
 
-from dataclasses import replace
-
 from pydantic import Field
 from sqlalchemy import Connection, func, select
 
 from schemas.clusters import Gap
 from service.clusters.facts import Fact, Heartbeat
 from service.clusters.state import SILENCE_SECONDS
-from service.clusters.tables import facts, replicas
-from service.database.bulk import upsert_rows
+from service.clusters.tables import replicas
 from service.database.change import Change, View, read_counters
 
 _KEPT = 500
 # A restart takes less, and loses nothing that a chart could show.
 _OUTAGE_SECONDS = 60
-# No cluster has this name. The service's own gaps are those of every cluster.
-_SERVICE = ""
 _LAST_LEASE = select(func.max(replicas.c.until))
 
 
@@ -34,9 +29,7 @@ class _Gaps(Fact):
 def note_service_is_back(db: Connection, now: float) -> None:
     """Call it under the lock on the replicas, before one takes a lease."""
     if (since := _down_since(db, now)) is not None:
-        stored = db.scalar(select(facts.c.value).where(facts.c.cluster == _SERVICE, facts.c.name == _Gaps.key))
-        gaps = _Gaps.model_validate_json(stored or "{}").plus(since, now)
-        upsert_rows(db, facts, [(_SERVICE, _Gaps.key, gaps.model_dump_json())])
+        _Gaps.load_shared(db).plus(since, now).save_shared(db)
 
 
 def note_autoscaler_is_heard(change: Change, earlier: Heartbeat | None = None) -> None:
@@ -45,19 +38,22 @@ def note_autoscaler_is_heard(change: Change, earlier: Heartbeat | None = None) -
         _Gaps.load(change).plus(since, change.now).save(change)
 
 
+def outages_of(view: View) -> list[tuple[float, float]]:
+    """The service's own gaps, which are those of every cluster. Oldest first."""
+    outages, since = _Gaps.load_shared(view.db), _down_since(view.db, view.now)
+    return outages.spans if since is None else outages.plus(since, view.now).spans
+
+
 def read_gaps(view: View, start: float, end: float) -> list[Gap]:
     """Oldest first, and cut to the period. Those of the two causes may overlap."""
-    outages = _Gaps.load(replace(view, cluster=_SERVICE, remembered=None))
-    if (since := _down_since(view.db, view.now)) is not None:
-        outages = outages.plus(since, view.now)
     silences = _Gaps.load(view)
     if (since := _silent_since(view)) is not None:
         silences = silences.plus(since, view.now)
     start = max(start, read_counters(view).created_at)
     gaps = [
         Gap(start=max(low, start), end=min(high, end), cause=cause)
-        for cause, known in (("service_down", outages), ("autoscaler_silent", silences))
-        for low, high in known.spans
+        for cause, spans in (("service_down", outages_of(view)), ("autoscaler_silent", silences.spans))
+        for low, high in spans
         if max(low, start) < min(high, end)
     ]
     return sorted(gaps, key=lambda gap: gap.start)

@@ -263,6 +263,10 @@ class ClusterConfig(Section):
         return bool(self.ray_file or self.install.commands or any(kind.commands for kind in self.node_types.values()))
 
     @property
+    def limits_workers(self) -> bool:
+        return self.max_workers is not None or any(kind.max_workers is not None for kind in self.node_types.values())
+
+    @property
     def head_address(self) -> str:
         return self.head_ip or (self.gcs_address or "").rpartition(":")[0].strip("[]")
 
@@ -303,6 +307,16 @@ class Limits(Section):
     worker_groups_per_cluster: Count = 1_000
 
 
+_BY_CLUSTER = ("clusters", "cluster_patterns")
+
+
+def _laid_over(base: Any, own: Any, key: object = None) -> Any:
+    """Mappings are merged, and any other value replaces the base's. A key with no value changes nothing."""
+    if isinstance(base, dict) and isinstance(own, dict):
+        return base | {key: _laid_over(base.get(key), item, key) for key, item in own.items()}
+    return base if base is not None and own is Blank.BLANK and key not in Ssh.scopes else own
+
+
 class Config(Section):
     open_clusters: bool = False
     tokens: list[Token] = []
@@ -317,6 +331,19 @@ class Config(Section):
     clusters: dict[Name, ClusterConfig] = {}
     cluster_patterns: dict[Name, ClusterConfig] = {}
     _was_closed: bool = PrivateAttr(False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_build_on_patterns(cls, value: Any) -> Any:
+        """Or an entry that only adds prices would turn a pattern's `mode: observe` into `active`."""
+        names, patterns = (value.get(key) if isinstance(value, dict) else None for key in _BY_CLUSTER)
+        if not (isinstance(names, dict) and isinstance(patterns, dict)):
+            return value
+
+        def inherited(name: object) -> Any:
+            return next((keys for text, keys in patterns.items() if fnmatch.fnmatchcase(str(name), str(text))), None)
+
+        return {**value, "clusters": {name: _laid_over(inherited(name), own or {}) for name, own in names.items()}}
 
     @model_validator(mode="after")
     def _entries_are_distinct(self) -> Self:
@@ -340,9 +367,9 @@ class Config(Section):
     def needs_token(self) -> bool:
         return bool(self.tokens) or self._was_closed
 
-    def follow(self, previous: "Config") -> None:
-        """On a reload. Revoking the last token must not make everyone an admin."""
-        self._was_closed = previous.needs_token
+    def close(self) -> None:
+        """Refuse callers without a token, even if there is none."""
+        self._was_closed = True
 
     def sections(self) -> Iterator[tuple[str, ClusterConfig]]:
         """The clusters and the patterns, each with its key in the file."""

@@ -7,7 +7,7 @@ from service.config.model import Config, Section
 
 def scope_notes(config: Config) -> Iterator[str]:
     if config.needs_token and not config.tokens:
-        yield "tokens: the last one was removed, so every caller is refused until one is added or the service restarts"
+        yield "tokens: the last one was removed, so every caller is refused until one is added"
     elif not config.tokens and "tokens" in config.defaulted:
         yield "tokens: has no entry, so every caller is an admin unless NODEKEEPER_TOKEN is set"
     yield from _tokens(config)
@@ -48,6 +48,8 @@ def _clusters(config: Config) -> Iterator[str]:
     yield from _stray_spaces("clusters:", list(config.clusters))
     yield from _stray_spaces("cluster_patterns:", list(config.cluster_patterns))
     for key, cluster in config.sections():
+        if cluster.limits_workers and not cluster.steering.enabled:
+            yield f"{key}: max_workers limits no launch while steering.enabled is false; set Ray's own max_workers"
         if not cluster.ssh.allowed_networks:
             yield f"{key}.ssh.allowed_networks: is empty, so no node can be reached; list the workers' subnet"
         yield from _defaults(key, cluster, mode="it is active", gcs_tls="the GCS is reached without TLS")

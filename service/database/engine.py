@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_
 
 from service.database.clock import DatabaseClock
 from service.database.lineage import Lineage
-from service.database.postgres import CALL_SECONDS, CONNECTION_DEFAULTS, Pace, Session, session_of
+from service.database.postgres import CALL_SECONDS, CONNECTION_DEFAULTS, LOCK_SPACE, Pace, Session, session_of
 from service.database.statements import run_sql
 from service.errors import DatabaseUnavailable, SetupError
 
@@ -198,4 +198,4 @@ def lock(connection: Connection, name: str) -> None:
     """Hold a database-wide lock until the transaction ends. SQLite's single writer has one already."""
     if connection.dialect.name == "postgresql":
         number = _LOCKS.get(name) or int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], signed=True)
-        run_sql(connection, "SELECT pg_advisory_xact_lock(%s::int, %s::int)", (0x6E6B, number))
+        run_sql(connection, "SELECT pg_advisory_xact_lock(%s::int, %s::int)", (LOCK_SPACE, number))

@@ -4,6 +4,7 @@ The numbers that it gave out meanwhile are still in other hands: as cursors, web
 epoch, which is a number above all of those, and each cluster counts on from there at its next write.
 """
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -28,6 +29,8 @@ BACKUP, MOVED = "backup", "moved"
 # Epochs follow the clock, which a restore does not turn back, and run faster than any cluster makes events.
 _YEAR_2026, _NUMBERS_A_SECOND = 1_767_225_600, 100_000
 _RECHECK_SECONDS = 5
+# A mark's file changes within this time of the mark's own, unless it is a copy.
+_MARK_SLACK_SECONDS = 1
 _STORED = select(lineage.c.place, lineage.c.epoch)
 # A restored dump has new files, and a promoted standby or a recovery to a point in time has a new timeline.
 _FILES = "(SELECT oid FROM pg_database WHERE datname = current_database()), pg_relation_filenode('lineage')"
@@ -35,11 +38,12 @@ _TIMELINE = "(SELECT system_identifier FROM pg_control_system()), left(pg_walfil
 
 
 class _Mark(NamedTuple):
-    """The latest event that was committed to a SQLite file. It is kept beside the file, where no restore reaches."""
+    """The latest event that was committed to a SQLite file. It is kept beside the file."""
 
     epoch: int
     cluster: str = ""
     event: int = 0
+    written_at: float = math.inf
 
 
 def _same_place(one: str, other: str) -> bool:
@@ -52,6 +56,8 @@ class Lineage:
         self._mark_file = Path(f"{sqlite_file}-mark") if sqlite_file else None
         self._mark_works, self._clock = True, clock
         self._place_query: str | None = None
+        # It is judged once, before this process can have touched the mark.
+        self._is_copy = self._is_copied_mark()
 
     def epoch(self, db: Connection) -> int:
         """Call it first in a transaction that writes. A new connection may lead to another database, so it asks."""
@@ -70,7 +76,7 @@ class Lineage:
         """A mark that is lost costs only an epoch, so it is not worth a wait for the disk, or a failed write."""
         if self._mark_file:
             with suppress(OSError), os.fdopen(os.open(self._mark_file, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
-                file.write(orjson.dumps((epoch, cluster, event)) + b"\n")
+                file.write(orjson.dumps((epoch, cluster, event, time.time())) + b"\n")
 
     def forget(self, cluster: str) -> None:
         """Its row is being dropped, which must not look like a restore."""
@@ -94,7 +100,8 @@ class Lineage:
             epoch = max(epoch + 1, int((self._clock() - _YEAR_2026) * _NUMBERS_A_SECOND))
             log.warning("database_restored", hint="or it has failed over; cursors of lost events now get 410")
         self.leave_mark(epoch)
-        if self._mark_file and self._read_mark() != _Mark(epoch):
+        self._is_copy = False
+        if self._mark_file and (self._read_mark() or ())[:3] != (epoch, "", 0):
             log.warning("mark_unusable", file=str(self._mark_file), hint="after a restore, run `nodekeeper restored`")
             self._mark_works = False
         upsert_rows(db, lineage, [(1, place, epoch)])
@@ -122,10 +129,18 @@ class Lineage:
                 return _Mark(*orjson.loads(self._mark_file.read_bytes().partition(b"\n")[0]))
         return None
 
+    def _is_copied_mark(self) -> bool:
+        """As when the whole folder was restored. No copy can keep the time at which a file last changed."""
+        try:
+            changed_at = self._mark_file.stat().st_ctime if self._mark_file else 0
+        except OSError:
+            return False
+        return (mark := self._read_mark()) is not None and changed_at > mark.written_at + _MARK_SLACK_SECONDS
+
     def _is_behind_its_mark(self, db: Connection, epoch: int) -> bool:
         if not (self._mark_file and self._mark_works):
             return False
-        if (mark := self._read_mark()) is None:
+        if self._is_copy or (mark := self._read_mark()) is None:
             # The file was brought here from elsewhere.
             return True
         stored = db.execute(select(clusters.c.last_event).where(clusters.c.name == mark.cluster)).scalar()

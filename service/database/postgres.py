@@ -27,15 +27,17 @@ CONNECTION_DEFAULTS = {
     "application_name": "nodekeeper",
 }
 _USUAL = {"idle_in_transaction_session_timeout": f"{_FROZEN_SECONDS}s", "statement_timeout": f"{_STATEMENT_SECONDS}s"}
-# Its own name keeps it from being taken for a frozen replica.
 _LONG = {"idle_in_transaction_session_timeout": "60s", "statement_timeout": "0", "application_name": "nodekeeper bulk"}
 # PostgreSQL keeps a plan that it made for a small table until the next ANALYZE, however the table grows meanwhile.
 _PLAN_SECONDS = 5
+# Every transaction but a long one shares this lock. That tells ours from a person's, whatever name a URL gives them.
+LOCK_SPACE, _OURS = 0x6E6B, 4
+MARK_AS_OURS = f"SELECT pg_advisory_xact_lock_shared({LOCK_SPACE}, {_OURS})"
 # It counts from the start of the statement, as one that froze while it waited for a lock is given that later.
 _END_FROZEN = f"""
     SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user
-        AND application_name = current_setting('application_name')
+        AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = {LOCK_SPACE} AND objid = {_OURS})
         AND xact_start IS NOT NULL AND wait_event_type = 'Client'
         AND query_start < clock_timestamp() - interval '{_FROZEN_SECONDS} seconds'
         AND state_change < clock_timestamp() - interval '1 second'
@@ -84,12 +86,14 @@ class Session(psycopg.Connection[Any]):
         if self.pooled and not write and pace != "long":
             # This transaction may get a standby, which refuses the first of these.
             begin += "; SET TRANSACTION READ WRITE; SET TRANSACTION READ ONLY"
-        if pace == "long" or self.pooled:
-            return f"{begin}; {_settings('LOCAL', _LONG if pace == 'long' else _USUAL)}"
-        if time.monotonic() > self._plans_until:
+        if pace == "long":
+            return f"{begin}; {_settings('LOCAL', _LONG)}"
+        if self.pooled:
+            begin += f"; {_settings('LOCAL', _USUAL)}"
+        elif time.monotonic() > self._plans_until:
             self._plans_until = time.monotonic() + _PLAN_SECONDS
-            return f"{begin}; DISCARD PLANS"
-        return begin
+            begin += "; DISCARD PLANS"
+        return f"{begin}; {MARK_AS_OURS}"
 
 
 def _settings(scope: str, values: dict[str, str]) -> str:

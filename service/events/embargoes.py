@@ -7,28 +7,25 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Self
 
-from pydantic import BaseModel
 from sqlalchemy import Connection, bindparam, select
 
+from service.clusters.facts import SERVICE, Fact
 from service.clusters.tables import facts
 from service.config.model import Webhook
 from service.database.batches import PerCluster
-from service.database.bulk import upsert_rows
 from service.database.change import View
-from service.database.statements import select_rows
 from service.database.tables import clusters
 
 # A receiver's mistake must not silence a pager for days. If it means it, it can ask again.
 LONGEST_PAUSE_SECONDS = 3_600
-# No cluster can have this name, so removing a cluster ends no embargo.
-_NO_CLUSTER = ""
-_IS_THE_EMBARGO = (facts.c.cluster == _NO_CLUSTER) & (facts.c.name == bindparam("name"))
-_EMBARGO = select(facts.c.value).where(_IS_THE_EMBARGO)
+_IS_THE_EMBARGO = (facts.c.cluster == SERVICE) & (facts.c.name == bindparam("name"))
 _EMBARGO_IN_VIEW = PerCluster(select(facts.c.value).join_from(clusters, facts, _IS_THE_EMBARGO), clusters.c.name)
 
 
-class Embargo(BaseModel):
+class Embargo(Fact):
     """One for each address, which several entries of the config may share."""
+
+    key = "webhook-embargo:"
 
     paused_until: float = 0
     gone_since: float = 0
@@ -36,17 +33,13 @@ class Embargo(BaseModel):
     gone_for: list[str] = []
 
     @classmethod
-    def load(cls, db: Connection, hook: Webhook) -> Self:
-        rows = select_rows(db, _EMBARGO, name=_key(hook))
-        return cls.model_validate_json(rows[0][0] if rows else "{}")
+    def of(cls, db: Connection, hook: Webhook) -> Self:
+        return cls.load_shared(db, _key(hook))
 
     @classmethod
     def seen_from(cls, view: View, hook: Webhook) -> Self:
-        rows = view.rows(_EMBARGO_IN_VIEW, name=_key(hook))
+        rows = view.rows(_EMBARGO_IN_VIEW, name=cls.key + _key(hook))
         return cls.model_validate_json(rows[0][0] if rows else "{}")
-
-    def save(self, db: Connection, hook: Webhook) -> None:
-        upsert_rows(db, facts, [(_NO_CLUSTER, _key(hook), self.model_dump_json(exclude_defaults=True))])
 
     def is_gone(self, hook: Webhook) -> bool:
         return bool(self.gone_for) and _entry_digest(hook) in self.gone_for
@@ -56,23 +49,23 @@ class Embargo(BaseModel):
 
 
 def pause(db: Connection, hook: Webhook, until: float) -> None:
-    embargo = Embargo.load(db, hook)
+    embargo = Embargo.of(db, hook)
     embargo.paused_until = max(embargo.paused_until, until)
-    embargo.save(db, hook)
+    embargo.save_shared(db, _key(hook))
 
 
 def mark_gone(db: Connection, hook: Webhook, all_hooks: list[Webhook], now: float) -> None:
-    embargo = Embargo.load(db, hook)
+    embargo = Embargo.of(db, hook)
     entries = {_entry_digest(other) for other in (hook, *all_hooks) if other.url == hook.url}
     embargo.gone_since, embargo.gone_for = now, sorted(entries)
-    embargo.save(db, hook)
+    embargo.save_shared(db, _key(hook))
 
 
 def forget_gone(db: Connection, hooks: list[Webhook]) -> None:
     """A pause stays: it is the receiver's to end."""
     for hook in hooks:
-        if (embargo := Embargo.load(db, hook)).gone_for:
-            Embargo(paused_until=embargo.paused_until).save(db, hook)
+        if (embargo := Embargo.of(db, hook)).gone_for:
+            Embargo(paused_until=embargo.paused_until).save_shared(db, _key(hook))
 
 
 def pause_asked(retry_after: str, answered_at: str, now: float) -> float:
@@ -93,7 +86,7 @@ def _http_date(text: str) -> float | None:
 
 def _key(hook: Webhook) -> str:
     """For Slack the address is the secret."""
-    return f"webhook-embargo:{_digest(str(hook.url))}"
+    return _digest(str(hook.url))
 
 
 def _entry_digest(hook: Webhook) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Frames:
 class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._readers = 0
+        self._readers: Counter[str] = Counter()
         self._reads: dict[tuple[str, int], asyncio.Task[Frames]] = {}
         self._closing = False
 
@@ -45,17 +46,17 @@ class Feed:
         self._store.signals.publish_everywhere()
 
     @contextmanager
-    def seat(self) -> Iterator[None]:
-        limit = self._store.settings.limits.open_streams
-        if self._readers >= limit:
-            raise ServiceError(
-                Code.TOO_MANY, f"{limit:,} streams and long polls are open, which is limits.open_streams."
-            )
-        self._readers += 1
+    def seat(self, cluster: str) -> Iterator[None]:
+        """Past the limit, only a cluster that has its share already is refused, so that none shuts another out."""
+        limit, readers = self._store.settings.limits.open_streams, self._readers
+        if readers.total() >= limit and readers[cluster] >= limit / len({*readers, cluster}):
+            detail = f"This cluster has {readers[cluster]:,} streams and long polls open; see limits.open_streams."
+            raise ServiceError(Code.TOO_MANY, detail)
+        readers[cluster] += 1
         try:
             yield
         finally:
-            self._readers -= 1
+            readers -= Counter([cluster])
 
     async def poll(
         self,
@@ -72,7 +73,7 @@ class Feed:
             page = await read_page(read, wanted, after, limit)
             if page.items or not wait_seconds:
                 return page
-            with self.seat():
+            with self.seat(cluster):
                 while not page.items and not self._closing and (left := until - time.monotonic()) > 0:
                     await alarm.sleep(min(left, _POLL_SECONDS))
                     if await hung_up():

@@ -76,6 +76,10 @@ def read_plan(view: View, advice: Advice) -> SteeringPlan:
     return SteeringPlan.model_validate(
         {
             **plan_settings(settings),
+            "max_workers": view.config.max_workers,
+            "max_workers_by_type": {
+                name: kind.max_workers for name, kind in view.config.node_types.items() if kind.max_workers is not None
+            },
             "acting": settings.enabled and view.config.active,
             "returning": settings.return_to_spot and bool(running_stand_ins(view)),
             "returnable": returnable,

@@ -7,6 +7,7 @@ from schemas.errors import Code
 from schemas.heads import Absence, Detached, Farewell, Greeting, Versions
 from schemas.instances import InstanceUpdate
 from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat, KnownAbsence
+from service.clusters.head_ids import session_of
 from service.clusters.removal import bring_back
 from service.database.change import Change, View, read_counters
 from service.demand.requests import find_request, shape_reply, shapes_of
@@ -34,22 +35,22 @@ _ENDED_WITH = {
 }
 
 
-def greet(change: Change, greeting: Greeting, job_token: str, issuer: str) -> ServiceError | None:
+def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer: str) -> ServiceError | None:
     """Takes digests of the two tokens. A refusal is returned, as the attempt must be committed too."""
-    counters, session = change.counters, greeting.session_name
-    _revive(change, session)
-    holder = HeadRecord.load(change)
-    if counters.head != session and not _may_take_over(change, holder, greeting):
+    counters = change.counters
+    _revive(change, head)
+    if not _may_hold(change, head, greeting):
         return _other_head(change)
     versions = Versions(ray_version=greeting.ray_version, client_version=greeting.client_version)
     if greeting.agent and (lacking := [name for name in NEEDED_FEATURES if name not in greeting.features]):
         reason = f"Its client, {greeting.client_version}, is too old for this service: it lacks {', '.join(lacking)}."
         _record_absence(change, Absence(**dict(versions), reason=reason, outdated=True))
         return ServiceError(Code.AGENT_OUTDATED, reason)
-    if (counters.head, counters.agent, counters.ended_at) != (session, greeting.agent, None):
-        change.emit("cluster.attached", {"session_name": session, "agent": greeting.agent, "previous": counters.head})
+    if (counters.head, counters.agent, counters.ended_at) != (head, greeting.agent, None):
+        data = {"session_name": greeting.session_name, "agent": greeting.agent, "previous": session_of(counters.head)}
+        change.emit("cluster.attached", data)
         change.wake("agent")
-    counters.head, counters.agent, counters.ended_at = session, greeting.agent, None
+    counters.head, counters.agent, counters.ended_at = head, greeting.agent, None
     HeadRecord(
         place=greeting.place,
         installs=greeting.installs,
@@ -62,18 +63,18 @@ def greet(change: Change, greeting: Greeting, job_token: str, issuer: str) -> Se
     return None
 
 
-def _revive(change: Change, session: str | None) -> None:
+def _revive(change: Change, head: str | None) -> None:
     """The name of a removed cluster is free for any head but the one that had it."""
     if change.counters.removed_at is not None:
-        if session is not None and change.counters.head == session:
+        if head is not None and change.counters.head == head:
             raise cluster_removed(change.cluster)
         bring_back(change)
 
 
-def note_absence(change: Change, session: str | None, absence: Absence) -> None:
-    """`session` is None from a head whose agent never got as far as the GCS."""
-    _revive(change, session)
-    if change.counters.head not in (None, session) and _holder_lives(change):
+def note_absence(change: Change, head: str | None, absence: Absence) -> None:
+    """`head` is None from a head whose agent never got as far as the GCS."""
+    _revive(change, head)
+    if change.counters.head not in (None, head) and _holder_lives(change):
         raise _other_head(change)
     _record_absence(change, absence)
 
@@ -84,11 +85,14 @@ def _record_absence(change: Change, absence: Absence) -> None:
     heartbeat.model_copy(update={"absence": KnownAbsence(**dict(absence), since=since, at=change.now)}).save(change)
 
 
-def _may_take_over(change: Change, holder: HeadRecord, greeting: Greeting) -> bool:
-    health, heartbeat, now, session = GcsHealth.load(change), Heartbeat.load(change), change.now, greeting.session_name
-    if holder.place == greeting.place or (
-        change.config.gcs_address and not health.error and health.session_name == session
-    ):
+def _may_hold(change: Change, head: str, greeting: Greeting) -> bool:
+    """A session's name proves nothing, as any reader can see it. The secret in a head's id does, and its place."""
+    holder, health, heartbeat = HeadRecord.load(change), GcsHealth.load(change), Heartbeat.load(change)
+    now, session = change.now, greeting.session_name
+    is_holders = session == session_of(change.counters.head)
+    if holder.place == greeting.place or (change.counters.head == head and head != session):
+        return True
+    if change.config.gcs_address and not (health.error or is_holders) and health.session_name == session:
         return True
     if change.counters.head is None:
         # The adapter of 1.0.0 shows itself only by its lease.
@@ -97,7 +101,7 @@ def _may_take_over(change: Change, holder: HeadRecord, greeting: Greeting) -> bo
     if holder.left and session not in holder.rivals:
         return True
     if _is_heard(change):
-        if session not in holder.rivals:
+        if not is_holders and session not in holder.rivals:
             holder.rivals = [*holder.rivals, session][-_RIVALS_KEPT:]
             holder.save(change)
         return False
@@ -117,34 +121,35 @@ def _holder_lives(view: View) -> bool:
 
 def _other_head(view: View) -> ServiceError:
     counters, heard = read_counters(view), describe_span(view.now - (Heartbeat.load(view).at or 0))
+    name = session_of(counters.head) or "with an older adapter"
     patience = _GONE_AFTER[bool(counters.agent)] + _CONTEST_SECONDS
     detail = (
-        f"cluster: {view.cluster!r} is held by another head, {counters.head or 'with an older adapter'}, last heard "
+        f"cluster: {view.cluster!r} is held by another head, {name}, last heard "
         f"{heard} ago. Give this cluster a name of its own with --cluster. If that head is gone, a new one takes over "
         f"after {patience} s."
     )
     return ServiceError(Code.OTHER_HEAD, detail)
 
 
-def require_head(view: View, session: str | None) -> None:
+def require_head(view: View, head: str | None) -> None:
     if (holder := read_counters(view).head) is None:
         raise ServiceError(Code.OTHER_HEAD, f"cluster: this head does not hold {view.cluster!r}, and must ask again.")
-    if session != holder:
+    if head != holder:
         raise _other_head(view)
 
 
-def admit(change: Change, session: str | None, *, for_all: bool = False) -> None:
-    """For an autoscaler's writes. `session` is None from a script, or from the adapter of release 1.0.0.
+def admit(change: Change, head: str | None, *, for_all: bool = False) -> None:
+    """For an autoscaler's writes. `head` is None from a script, or from the adapter of release 1.0.0.
 
     A snapshot and a heartbeat speak `for_all` of the cluster, so that only its head may send them.
     """
     counters = change.counters
     if counters.removed_at is not None:
-        if session is not None or change.now < counters.removed_at + _LATE_SECONDS:
+        if head is not None or change.now < counters.removed_at + _LATE_SECONDS:
             raise cluster_removed(change.cluster)
         bring_back(change)
-    if session is not None:
-        require_head(change, session)
+    if head is not None:
+        require_head(change, head)
     elif counters.head is not None and (counters.agent or for_all) and _holder_lives(change):
         raise _other_head(change)
 
@@ -157,34 +162,34 @@ def release_to_stranger(change: Change) -> None:
         HeadRecord().save(change)
 
 
-def part(change: Change, session: str | None, farewell: Farewell) -> None:
-    _require_own_cluster(change, session)
+def part(change: Change, head: str | None, farewell: Farewell) -> None:
+    _require_own_cluster(change, head)
     holder = HeadRecord.load(change)
     holder.left, holder.job_token = True, holder.job_token if farewell.ended == "nothing" else ""
     holder.save(change)
     if farewell.ended != "nothing":
-        _end(change, session, farewell.ended)
+        _end(change, head, farewell.ended)
 
 
-def detach(change: Change, session: str | None) -> Detached:
-    _require_own_cluster(change, session)
+def detach(change: Change, head: str | None) -> Detached:
+    _require_own_cluster(change, head)
     if names := [group.name for group in groups_in(change, *LIVE_STATES)]:
         detail = f"Nothing could shut its worker groups down afterwards. First end {', '.join(names[:10])}."
         raise ServiceError(Code.WRONG_STATE, detail)
-    _end(change, session, "detached")
+    _end(change, head, "detached")
     change.counters.head, change.counters.agent = None, False
     HeadRecord().save(change)
     shapes = shapes_of(request) if (request := find_request(change, JOB_REQUEST)) else Counter()
     return Detached.model_validate({"job_request": [shape_reply(*entry) for entry in shapes.items()]})
 
 
-def _require_own_cluster(change: Change, session: str | None) -> None:
+def _require_own_cluster(change: Change, head: str | None) -> None:
     """A head that runs as plain Ray holds no name, but it too may say that it is leaving."""
     if Heartbeat.load(change).absence is None:
-        require_head(change, session)
+        require_head(change, head)
 
 
-def _end(change: Change, session: str | None, what: str) -> None:
+def _end(change: Change, head: str | None, what: str) -> None:
     Heartbeat.load(change).model_copy(update={"absence": None}).save(change)
     ended = [
         InstanceUpdate(instance_id=record.instance_id, new_instance_status="TERMINATED", details=_ENDED_WITH[what])
@@ -199,4 +204,4 @@ def _end(change: Change, session: str | None, what: str) -> None:
     if change.counters.ended_at is None:
         change.counters.version += 1
         change.counters.ended_at = change.now
-        change.emit("cluster.ended", {"session_name": session, "detached": what == "detached"})
+        change.emit("cluster.ended", {"session_name": session_of(head), "detached": what == "detached"})

@@ -45,7 +45,7 @@ class Gate:
     async def _is_shut(self) -> bool:
         async with self._database:
             await self._store_requests()
-            embargo = await self._store.query(partial(Embargo.load, hook=self._hook))
+            embargo = await self._store.query(partial(Embargo.of, hook=self._hook))
             return bool(self._unstored) or embargo.bars(self._hook, self._store.clock())
 
     async def _store_requests(self) -> None:

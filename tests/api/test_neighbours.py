@@ -16,8 +16,8 @@ import pytest
 from api import leftovers
 from api.routes import demand
 from nodekeeper import ApiError
+from nodekeeper.base.service_calls import HEAD_HEADER
 from schemas import limits
-from schemas.heads import HEAD_HEADER
 from schemas.instances import UpdateBatch
 from service.database.shares import Shares
 from service.dispatch.claims import claim_due

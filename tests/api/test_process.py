@@ -208,3 +208,14 @@ def test_a_reload_that_removes_the_last_token_revokes_it_and_lets_nobody_in(spaw
     assert reload("tokens:") == reload("") == [401, 401]
     assert "the last one was removed" in service.log()
     assert reload(f"tokens: [{json.dumps(token_entry('secret', 'read'))}]") == [200, 401]
+
+
+def test_a_service_that_had_a_token_stays_closed_until_it_is_told_otherwise(spawn):
+    def status(**options):
+        service = spawn(**options)
+        code = service.http.get(f"{service.url}/v1/clusters").status_code
+        service.stop()
+        return code
+
+    assert [status(), status(environment={"NODEKEEPER_TOKEN": "secret"}), status()] == [200, 401, 401]
+    assert [status(flags=["--allow-unauthenticated"]), status()] == [200, 200]

@@ -354,3 +354,13 @@ def test_a_round_that_throws_is_plain_rays_and_is_reported_for_an_hour(steering_
     assert "AttributeError" in bench.steerer.error
     bench.loop(after=601)
     assert bench.steerer.error is None
+
+
+def test_the_configs_max_workers_stop_launches_and_end_nothing():
+    bench = Bench({"head": {}, "small": GPU, "steady": GPU})
+    bench.add("head")
+    bench.plan |= {"max_workers": 3, "max_workers_by_type": {"small": 1}}
+    assert bench.loop(tasks=[GPU] * 5) == {"small": 1, "steady": 2}
+    for _ in range(5):
+        bench.add("small", used=GPU)
+    assert (bench.loop(tasks=[GPU] * 5), bench.ended) == ({}, [])

@@ -155,7 +155,9 @@ class RayUp:
         (key,) = (self.home / ".ssh").glob("*.pem")
         options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR"]
         ssh = ["ssh", "-F", "/dev/null", "-i", str(key), *(f"-o{option}" for option in options)]
-        return [*ssh, f"{USER}@{self.head.address}", self.head.beside_ray(f"RAY_AUTH_MODE=token {command}")]
+        # An older `ray up` makes no token.
+        login = "[ -e ~/.ray/auth_token ] && export RAY_AUTH_MODE=token"
+        return [*ssh, f"{USER}@{self.head.address}", self.head.beside_ray(f"{login}; {command}")]
 
     def on_head(self, command):
         return self.shell(shlex.join(self._on_head(command)))

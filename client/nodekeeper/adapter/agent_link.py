@@ -7,9 +7,10 @@ from typing import Any
 
 from nodekeeper import types
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.adapter.link import Link, parse_time
+from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.scores import is_failure
 from nodekeeper.adapter.standing import State
+from nodekeeper.base.timing import parse_time
 
 # Scores drift, and stand-ins fall due, with no news to say so. So does the time when a GCS counts as out of reach.
 _CALM_SECONDS = 300

@@ -8,9 +8,9 @@ from nodekeeper.errors import ApiError
 
 
 class HeadClient(Client):
-    def greet(self, greeting: dict[str, Any]) -> str | None:
+    def greet(self, greeting: dict[str, Any], head: str | None = None) -> str | None:
         """Claim the cluster's name. Returns the token for its jobs, or None from a service that is too old to know."""
-        self._transport.headers[HEAD_HEADER] = greeting["session_name"]
+        self._transport.headers[HEAD_HEADER] = head or greeting["session_name"]
         try:
             return str(self._call("PUT", self._path("/head"), greeting, key="")["job_token"])
         except ApiError as error:

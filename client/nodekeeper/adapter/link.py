@@ -14,7 +14,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from nodekeeper import types
@@ -24,6 +23,7 @@ from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
 from nodekeeper.adapter.standing import Gap, State
 from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.base.timing import parse_time
 from nodekeeper.errors import ApiError, NodekeeperError
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -335,10 +335,6 @@ class Link:
             self._send_report(self._report, leaving=True)
         if self.job_token is not None and self._ended:
             self._client.take_leave(self._ended)
-
-
-def parse_time(text: str) -> float:
-    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
 
 
 def _as_of_1_0(report: dict[str, Any]) -> dict[str, Any]:

@@ -59,17 +59,26 @@ def run(arguments: argparse.Namespace, folder: Folder | None) -> None:
 
 def _take_over(setup: Setup, folder: Folder, lock: Path) -> str:
     """End whichever autoscaler runs, unless the service will not have this one. Returns what to tell the user."""
-    folder.write("session", setup.session_name)
+    folder.write("head", setup.head_id)
+    refusal = _greet(setup)
+    RaysOwn(setup.arguments).end()
+    processes.end(processes.holders_of(lock))
+    # The name may have been held by the agent that was just ended.
+    if refusal and refusal.code == "other_head":
+        refusal = _greet(setup)
+    if refusal:
+        return f"warning: Ray's own parts do the work until Nodekeeper takes this cluster. {refusal}"
+    return f"Nodekeeper at {setup.client.url} has this cluster as {setup.cluster!r}."
+
+
+def _greet(setup: Setup) -> NodekeeperError | None:
     try:
         setup.greet(setup.client)
-        status = f"Nodekeeper at {setup.client.url} has this cluster as {setup.cluster!r}."
     except NodekeeperError as error:
         if error.code == "agent_outdated":
             raise CannotRun(error.detail, outdated=True) from None
-        status = f"warning: Ray's own parts do the work until Nodekeeper takes this cluster. {error}"
-    RaysOwn(setup.arguments).end()
-    processes.end(processes.holders_of(lock))
-    return status
+        return error
+    return None
 
 
 def _give_up_if_failing(link: Link, failing_since: float | None) -> None:

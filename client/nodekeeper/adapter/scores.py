@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from nodekeeper import types
+from nodekeeper.base.timing import parse_time
 
 _RECOVERY_SECONDS = 600
 _SLOWEST_RECOVERY_SECONDS = 2_400
@@ -17,6 +18,10 @@ def is_failure(update: dict[str, Any]) -> bool:
     return failed and not any(words in update.get("details", "") for words in _NO_FAILURE)
 
 
+def _is_blocked(item: types.NodeTypeAvailability) -> bool:
+    return item["blocked_until"] is not None and time.time() < parse_time(item["blocked_until"])
+
+
 class Scores:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -26,7 +31,8 @@ class Scores:
 
     @property
     def available(self) -> bool:
-        return self._known is not None
+        """Not once every type would have recovered. Ray's own scores are then better than our old ones."""
+        return self._known is not None and self._clock() - self._known_at < _SLOWEST_RECOVERY_SECONDS
 
     def set_back(self, node_type: str) -> None:
         """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
@@ -50,7 +56,7 @@ class Scores:
         # Through an outage a type goes on recovering, at the slowest rate that the service would give it.
         known, gain = self._known, (self._clock() - self._known_at) / _SLOWEST_RECOVERY_SECONDS
         recoveries = {
-            item["node_type"]: 0.0 if item["blocked_until"] else min(1.0, item["recovery"] + gain)
+            item["node_type"]: 0.0 if _is_blocked(item) else min(1.0, item["recovery"] + gain)
             for item in (known["items"] if known else ())
         }
         for name in list(self._failed_at):

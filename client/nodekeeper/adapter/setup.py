@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import os
+import secrets
 import socket
 import sys
 import time
@@ -17,8 +18,10 @@ from nodekeeper import discovery
 from nodekeeper.adapter import seams
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.base.secret_files import read_secret
-from nodekeeper.base.service_calls import versions
+from nodekeeper.base.service_calls import SECRET_FOLLOWS, versions
 from nodekeeper.seam.features import FEATURES
+from nodekeeper.supervisor.folder import Folder
+from nodekeeper.supervisor.rays_own import gcs_port
 from nodekeeper.supervisor.reports import read_token
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -69,6 +72,20 @@ class Setup:
     def session_name(self) -> str:
         return seams.session_name(self.address)
 
+    @cached_property
+    def _secret(self) -> str:
+        """It outlasts a restart of the agent and of Ray, so that the service knows this head again."""
+        try:
+            folder = Folder(gcs_port(self.arguments))
+        except OSError:
+            return secrets.token_hex(16)
+        folder.write("secret", secret := folder.read("secret") or secrets.token_hex(16))
+        return secret
+
+    @property
+    def head_id(self) -> str:
+        return self.session_name + SECRET_FOLLOWS + self._secret
+
     def greet(self, client: HeadClient) -> str | None:
         """Claim the cluster's name, and tell its jobs where the service is."""
         agent, boot = self.arguments.agent, Path("/proc/sys/kernel/random/boot_id")
@@ -76,12 +93,13 @@ class Setup:
         job_token = client.greet(
             {
                 "session_name": self.session_name,
-                "place": hashlib.sha256(place.encode()).hexdigest(),
+                "place": hashlib.sha256(f"{place} {self._secret}".encode()).hexdigest(),
                 "agent": agent,
                 "installs": agent and not self.arguments.kuberay and not self.config().disable_node_updaters(),
                 "features": FEATURES,
                 **versions(),
-            }
+            },
+            self.head_id,
         )
         if job_token is not None:
             text = json.dumps(

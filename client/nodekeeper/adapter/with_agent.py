@@ -48,8 +48,6 @@ def make_agent(setup: Setup, link: AgentLink, cloud: Any) -> Agent:
 
     def open_desk() -> RemoteDesk:
         options = connection_options(setup.url, setup.arguments.ca_file)
-        return RemoteDesk(
-            options, setup.cluster, lambda: {**authorization(setup.token()), HEAD_HEADER: setup.session_name}
-        )
+        return RemoteDesk(options, setup.cluster, lambda: {**authorization(setup.token()), HEAD_HEADER: setup.head_id})
 
     return Agent(setup.cluster, open_desk, access, link, agent_timers(setup.arguments.fallback_seconds))

@@ -3,7 +3,8 @@
 from importlib import metadata
 
 DEFAULT_URL = "http://127.0.0.1:8600"
-HEAD_HEADER = "Nodekeeper-Head"
+# Its value is the name of Ray's session, this separator, and the head's secret.
+HEAD_HEADER, SECRET_FOLLOWS = "Nodekeeper-Head", "#"
 
 
 def installed_version(*packages: str) -> "str | None":

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import datetime
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,7 @@ class Timers:
 
 def backoff(first: float, failures: int, longest: float = math.inf) -> float:
     return float(min(first * 2 ** min(failures, 30), longest))
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO, Literal
 
 # `status` says how the start went, and `answer` how an upgrade or a detach did. `failure` is the agent's last word, and
-# `session` is Ray's name for this life of the head.
-Note = Literal["status", "answer", "failure", "session"]
+# `head` is the id, made with the `secret`, by which the service knows this life of the head.
+Note = Literal["status", "answer", "failure", "head", "secret"]
 # The agent's exit codes that say that starting it again would not help.
 CANNOT_RUN, OUTDATED = 78, 79
 

@@ -79,8 +79,8 @@ class Reports:
         request.add_header("Content-Type", "application/json")
         if token := read_token(self._arguments):
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-        if session := self._folder.read("session"):
-            request.add_header(HEAD_HEADER, session)
+        if head := self._folder.read("head"):
+            request.add_unredirected_header(HEAD_HEADER, head)
         return request
 
     def _opener(self) -> urllib.request.OpenerDirector:

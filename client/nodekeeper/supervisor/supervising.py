@@ -165,7 +165,7 @@ class Supervisor:
             kept = None
             answer += f" Nodekeeper could not be told, so run `nodekeeper remove --force` for it. {error}"
         self._start_rays_own()
-        if self._folder.read("session"):
+        if self._folder.read("head"):
             told, variables = json.dumps(kept).encode(), self._rays_own.environment()
             try:
                 subprocess.run(command_for("tidy"), input=told, env=variables, timeout=60, check=True)

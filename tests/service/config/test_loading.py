@@ -169,3 +169,15 @@ def test_every_key_is_in_the_manual():
     assert [
         key for section in sections for key in section.model_fields if not re.search(rf"[`.]{key}[`.]", manual)
     ] == []
+
+
+@pytest.mark.parametrize(
+    "own", ["node_types: {gpu: {hourly_cost: 2}}", "{mode: , node_types: {gpu: {hourly_cost: 2}}}"]
+)
+def test_a_name_keeps_the_settings_of_its_pattern_that_it_does_not_give(tmp_path, own):
+    patterns = "cluster_patterns:\n  team-*: {mode: observe, node_types: {gpu: {pool: a, hourly_cost: 1}}}\n"
+    names = f"clusters:\n  team-a:\n    {own}\n  team-b: {{mode: active}}\n  team-c:\n  other: {{}}\n"
+    config = load(tmp_path, patterns + names)
+    assert [cluster.mode for cluster in config.clusters.values()] == ["observe", "active", "observe", "active"]
+    gpu = config.cluster("team-a").node_types["gpu"]
+    assert (gpu.pool, gpu.hourly_cost, config.cluster("team-z").node_types["gpu"].hourly_cost) == ("a", 2, 1)

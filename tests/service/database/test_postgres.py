@@ -89,7 +89,8 @@ def test_a_session_that_stops_within_a_statement_is_ended_but_not_a_strangers(
     service, postgres_url, statement, monkeypatch
 ):
     monkeypatch.setattr(sessions, "_END_FROZEN", sessions._END_FROZEN.replace("'8 seconds'", "'1 second'"))
-    frozen, stranger = (psycopg.connect(postgres_url, application_name=name) for name in ("nodekeeper", "psql"))
+    frozen, stranger = (psycopg.connect(postgres_url, application_name=name) for name in ("replica-b", "nodekeeper"))
+    frozen.execute(sessions.MARK_AS_OURS)
     stranger.execute("SELECT 1")
     frozen.execute("SELECT * FROM clusters FOR UPDATE")
     if statement == "pipeline":
@@ -103,6 +104,19 @@ def test_a_session_that_stops_within_a_statement_is_ended_but_not_a_strangers(
     assert stranger.execute("SELECT 1").fetchone() == (1,)
     for connection in (frozen, stranger):
         connection.close()
+
+
+def test_a_replica_is_known_as_one_whatever_name_its_url_gives_it(service, postgres_url, monkeypatch):
+    monkeypatch.setattr(sessions, "_END_FROZEN", sessions._END_FROZEN.replace("'8 seconds'", "'1 second'"))
+    with (
+        closing(Database(f"{postgres_url}?application_name=replica-b")) as other,
+        pytest.raises(DatabaseUnavailable),
+        other.transaction(write=True) as db,
+    ):
+        db.exec_driver_sql("SELECT * FROM clusters FOR UPDATE")
+        started = time.monotonic()
+        # Sooner than the server's own timeout would free the lock.
+        assert status_of_a_write(service, "a") == 200 and time.monotonic() - started < 7
 
 
 def test_a_pools_lock_holds_up_only_its_users_and_two_that_cross_both_commit(serve):

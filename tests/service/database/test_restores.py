@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,12 @@ def file_copy_on_a_new_machine(service, request):
     return file_copy(service, request, and_its_mark=True)
 
 
+def whole_folder(service, request):
+    restore, mark = file_copy(service, request), Path(f"{file_of(service)}-mark")
+    kept = shutil.copy2(mark, service.folder / "kept-mark")
+    return lambda: (time.sleep(1.1), restore(), shutil.copy2(kept, mark))
+
+
 def disk_snapshot(service, request):
     restore, mark = file_copy(service, request), Path(f"{file_of(service)}-mark")
     marked = mark.read_bytes()
@@ -68,10 +75,10 @@ def copy_to_a_file(service, request):
 
 
 WAYS = [
-    *(("sqlite", way) for way in (own_backup, file_copy, file_copy_on_a_new_machine, disk_snapshot)),
+    *(("sqlite", way) for way in (own_backup, file_copy, file_copy_on_a_new_machine, whole_folder, disk_snapshot)),
     *(("postgres", way) for way in (dump, copy_to_a_file)),
 ]
-ONE_WAY_EACH = pytest.mark.parametrize(("database_url", "way"), [WAYS[0], WAYS[4]], indirect=["database_url"])
+ONE_WAY_EACH = pytest.mark.parametrize(("database_url", "way"), [WAYS[0], WAYS[5]], indirect=["database_url"])
 
 
 def go_back(service, restore):
@@ -118,6 +125,7 @@ def test_restarts_and_a_move_to_postgresql_skip_no_number(sqlite_url, postgres, 
         if url != sqlite_url:
             copy_database(Database(sqlite_url), Database(url))
         request.addfinalizer((service := ThreadService(tmp_path, url, None, workers=False)).close)
+        time.sleep(1.1)
         service.start().send(allocated(name))
         events = service.events()
         service.stop()

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import islice
 
 import httpx
@@ -56,3 +57,15 @@ def test_open_streams_are_capped_and_a_closed_one_frees_its_place(serve):
     with pytest.raises(httpx.ReadTimeout):
         service.http.get("/events?wait=300", timeout=0.2)
     eventually(lambda: service.http.get("/events?wait=0.01").status_code == 200)
+
+
+def test_a_cluster_that_takes_every_stream_shuts_only_itself_out(serve):
+    service = serve({}, config={"limits": {"open_streams": 6}, "clusters": {"other": {}}}, workers=False)
+
+    def opened(cluster):
+        path = f"{service.url}/v1/clusters/{cluster}/events/stream"
+        return streams.enter_context(service.http.stream("GET", path)).status_code
+
+    with ExitStack() as streams:
+        assert [opened("prod") for _ in range(7)] == [200] * 6 + [429]
+        assert [opened("other") for _ in range(4)] == [200] * 3 + [429]

@@ -10,7 +10,7 @@ from nodekeeper import ApiError
 from nodekeeper.adapter.markets import market_of
 from service.steering.advice import announce_changes
 from tests.rigs.service import COMMAND
-from tests.rigs.updates import allocated, joined, launched, requested, update
+from tests.rigs.updates import allocated, joined, launched, requested, running, update
 
 _PRICES = {
     "small": {"market": "spot", "hourly_cost": 1},
@@ -227,3 +227,29 @@ def test_a_decision_shows_in_the_feed_the_metrics_and_the_command(start):
     assert all(word in shown for word in ("resting", "fallback", "why")) and "\x1b" not in shown
     with pytest.raises(ApiError, match=r"decisions\[0].count"):
         service.client.send_decisions([{"kind": "probe", "node_type": "small", "count": 0}])
+
+
+def test_the_configs_max_workers_reach_the_head_and_bound_what_is_reserved(serve, gcs):
+    service = serve({"gcs_address": gcs.address, "max_workers": 1, "node_types": {"gpu": {"max_workers": 2}}})
+    service.client.report_autoscaler({"node_types": {"gpu": {"resources": {"GPU": 1}, "max_workers": 9}}})
+    plan = service.client.get_availability()["steering"]
+    assert (plan["max_workers"], plan["max_workers_by_type"]) == (1, {"gpu": 2})
+    service.client.put_resource_request("job", [{"GPU": 1}] * 2)
+    assert [item["code"] for item in service.client.get_demand()["withheld"]] == ["over_capacity"]
+
+
+def test_a_notice_rests_a_pool_for_5_minutes_in_the_clusters_that_name_it_and_in_no_other(serve):
+    pooled = {"node_types": {"gpu": {"pool": "shared"}}}
+    service = serve(pooled, config={"clusters": {"same": pooled, "apart": {"node_types": {"gpu": {}}}}}, workers=False)
+
+    def states():
+        replies = (service.http.get(f"{service.url}/v1/clusters/{name}/availability") for name in ("same", "apart"))
+        return [reply.json()["items"][0]["steering"]["state"] for reply in replies]
+
+    service.send(running("a"))
+    notice = {"cloud_instance_id": "vm-a", "kind": "preemption", "deadline": service.now() + 86_400}
+    service.client.send_interruption(notice)
+    assert states() == ["resting", "open"]
+    service.advance(301)
+    service.client.send_interruption({**notice, "deadline": service.now() + 60})
+    assert states() == ["open", "open"]

@@ -64,6 +64,21 @@ def test_a_second_head_is_refused_by_name_and_ends_nothing(service):
     assert live(service) == {"a"}
 
 
+@pytest.mark.parametrize("own_id", ["first#secret", "first"])
+def test_a_sibling_that_has_read_the_sessions_name_cannot_greet_with_it(service, own_id):
+    real, sibling = (HeadClient(service.url, "prod", retries=0) for _ in range(2))
+    real.greet(greeting("first"), own_id)
+    real.send_updates(running("a"))
+    (attached,) = service.events("cluster.attached")
+    for guess in (name := attached["data"]["session_name"], f"{name}#", f"{name}#guess"):
+        assert refusal(sibling.greet, greeting(name, place="elsewhere"), guess) == "other_head"
+        if guess != own_id:
+            assert refusal(sibling.send_snapshot, []) == refusal(sibling.take_leave, "all") == "other_head"
+    real.greet(greeting("first"), own_id)
+    real.take_leave("head")
+    assert live(service) == {"a"} and "#" not in service.http.get("/events").text
+
+
 def test_a_script_may_send_updates_beside_an_adapter_but_no_snapshot(service):
     head(service, "first", agent=False).send_updates(running("a"))
     service.send(running("b"))

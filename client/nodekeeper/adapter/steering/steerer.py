@@ -17,7 +17,7 @@ from nodekeeper.adapter.steering.needs import Need, Shapes, spare_needs
 from nodekeeper.adapter.steering.passes import Passes
 from nodekeeper.adapter.steering.replacing import Replacements
 from nodekeeper.adapter.steering.returning import Cluster, Return, plan_return
-from nodekeeper.adapter.steering.rounds import Round
+from nodekeeper.adapter.steering.rounds import Round, within_limits
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -88,6 +88,7 @@ class Steerer:
         if (guidance := self._advice.current()) is None:
             return None
         self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
+        request = within_limits(request, guidance.plan, machines)
         hanging, hidden = self._launches.hanging, {machine.id for machine in self._launches.hanging}
         machines = [machine for machine in machines if machine.id not in hidden]
         return Round(
