@@ -156,8 +156,8 @@ class RayUp:
         options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR"]
         ssh = ["ssh", "-F", "/dev/null", "-i", str(key), *(f"-o{option}" for option in options)]
         # An older `ray up` makes no token.
-        login = "[ -e ~/.ray/auth_token ] && export RAY_AUTH_MODE=token"
-        return [*ssh, f"{USER}@{self.head.address}", self.head.beside_ray(f"{login}; {command}")]
+        login = "RAY_AUTH_MODE=$([ -e ~/.ray/auth_token ] && echo token || echo disabled)"
+        return [*ssh, f"{USER}@{self.head.address}", self.head.beside_ray(f"{login} {command}")]
 
     def on_head(self, command):
         return self.shell(shlex.join(self._on_head(command)))
