@@ -22,11 +22,12 @@ def upgrade_head(file: Path, cluster_name: str | None) -> None:
     document = _read(file, "--upgrade")
     if not (ours := _our_script(document, _HEAD)):
         raise SetupError(f"{file} is not attached; run `nodekeeper attach` first")
+    # `ray up --no-restart` cannot be relied on for these. It skips files that it has sent once, though a detach has
+    # removed them since, and it restarts a container that lacks a mount.
+    for target, source in (document.get("file_mounts") or {}).items():
+        if target in (*TOKEN_MOUNTS, *CA_MOUNTS):
+            _ray(["rsync-up"], file, cluster_name, str(Path(source).expanduser()), target)
     if find_container(document.get("docker")) and (share := _our_script(document, "initialization_commands")):
-        # `ray up --no-restart` cannot send these, as it restarts a container that lacks a mount.
-        for target, source in (document.get("file_mounts") or {}).items():
-            if target in (*TOKEN_MOUNTS, *CA_MOUNTS):
-                _ray(["rsync-up"], file, cluster_name, str(Path(source).expanduser()), target)
         _ray(_OUTSIDE_THE_CONTAINER, file, cluster_name, share)
     _ray(["exec"], file, cluster_name, ours)
 
