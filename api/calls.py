@@ -17,6 +17,7 @@ from nodekeeper.base.service_calls import HEAD_HEADER
 from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
+from service.clusters.archive import listed_clusters
 from service.clusters.head_ids import head_id
 from service.clusters.peers import refer_to_peers
 from service.config.loading import token_digest
@@ -116,8 +117,15 @@ class CallContext:
 
         return await self.commit(admitted, priority=priority, reach="any")
 
-    async def visible_clusters(self) -> list[str]:
-        return [name for name in await self.runtime.store.cluster_names() if may_see(self.caller, name)]
+    def may_see(self, cluster: str) -> bool:
+        return may_see(self.caller, cluster)
+
+    async def listed_clusters(self) -> list[str]:
+        """Those that have not ended, and the few ended ones that matter most."""
+        return await self.runtime.store.query(lambda db: listed_clusters(db, self.may_list))
+
+    def may_list(self, cluster: str) -> bool:
+        return self.may_see(cluster) and self.runtime.store.settings.serves(cluster)
 
 
 class _CheckedRequest(Request):

@@ -79,7 +79,7 @@ def run(settings: Settings, *, http: bool) -> None:
     listener = _listen(settings) if http else None
     database = Database(settings.database_url)
     migrate(database, _DATABASE_PATIENCE_SECONDS if database.is_postgres else 0)
-    runtime = Runtime(Store(database, config), workers=not (http and settings.no_workers), http=http)
+    runtime = Runtime(Store(database, config), workers=not (http and settings.no_workers), http=http, url=settings.url)
     server = HttpServer(runtime, settings) if http else None
     _tune_process()
     runtime.store.haste = Haste()

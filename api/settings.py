@@ -1,5 +1,6 @@
 """How this process runs. Each setting is a flag, else NODEKEEPER_ and its name in the environment, else as saved."""
 
+import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,6 +29,14 @@ class Settings(BaseSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     # Not a flag, since a command line is visible to every user of the machine.
     token: SecretStr | None = None
+
+    @property
+    def url(self) -> str:
+        """The best guess at where people reach this service."""
+        if (setup := saved_setup()) and self.config == setup.config_file and self.port == setup.port:
+            return setup.url
+        host = socket.gethostname() if (host := self.host.strip("[]")) in ("0.0.0.0", "::") else host
+        return f"{'https' if self.tls_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     def load_config(self) -> Config:
         url = parse_url(self.database_url)

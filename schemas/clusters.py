@@ -71,6 +71,7 @@ class AutoscalerReport(Request):
         [], max_length=limits.PAGE_SIZE, description="Ids of `returnable` instances whose work a spot machine can take."
     )
     steering_error: Reason | None = Field(None, description="Why steering has failed lately, if it has.")
+    left_out: list[Reason] = Field([], max_length=20, description="Values that it has left out as past a limit.")
     loop_age_seconds: Amount = Field(0, description="How long ago the autoscaler last finished a round.")
 
 

@@ -1,10 +1,10 @@
 """What machines have cost, and for whom."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from schemas.fields import Page, Reply, Time
+from schemas.fields import NOT_BOOLEAN, Name, Page, Reply, Request, Time, TimeInput, example
 
 MachineState = Literal["starting", "busy", "idle", "draining", "leaked", "unknown"]
 Grouping = Literal["node_type", "market", "state", "owner", "day"]
@@ -12,7 +12,13 @@ FleetGrouping = Literal["node_type", "market", "state", "owner", "day", "cluster
 UNATTRIBUTED = "unattributed"
 
 
-class CostItem(Reply):
+class Uncertain(Reply):
+    unpriced_hours: float = Field(description="Node hours that have no price, and so add nothing to the cost.")
+    unconfirmed_hours: float = Field(description="Node hours since a cluster was last heard. They are in no other sum.")
+    unconfirmed_cost: float = Field(description="What those would cost, if the machines did run on.")
+
+
+class CostItem(Uncertain):
     key: str
     cost: float
     node_hours: float
@@ -20,14 +26,32 @@ class CostItem(Reply):
     days: dict[str, float] | None = Field(None, description="The cost on each UTC day, with `?daily=true`.")
 
 
-class Costs(Reply):
+class Costs(Uncertain):
     total: float
     currency: str | None = Field(description="The label in the config.")
     start: Time = Field(description="`from`, or the start of its UTC day if only that day's sums are left.")
     end: Time = Field(description="`to`, or likewise the end of its day; and never later than now.")
     items: list[CostItem] = Field(description="They add up to the total. The dearest is first; days are in order.")
-    unpriced_types: list[str] = Field(description="Node types with hours at no known price, which count as free.")
+    unpriced_types: list[str] = Field(description="Node types that have hours with no price.")
     catching_up: bool = Field(description="Whether stored updates are still being entered, as after an upgrade.")
+
+
+class PriceCorrection(Request):
+    model_config = example(
+        {"cluster_pattern": "team-a-*", "node_type": "gpu-spot", "hourly_cost": 0.42, "from": "2026-01-01T00:00:00Z"}
+    )
+
+    cluster_pattern: Name = Field(description="A cluster's name, or a pattern; `*` is all that the token may see.")
+    node_type: Name
+    hourly_cost: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False), NOT_BOOLEAN]
+    start: TimeInput = Field(alias="from")
+    end: TimeInput | None = Field(None, alias="to", description="Not included. Default: now.")
+
+
+class Corrected(Reply):
+    start: Time = Field(description="`from`, or the start of its UTC day if only that day's sums are left.")
+    end: Time = Field(description="`to`, or likewise the end of its day; and never later than now.")
+    clusters: int = Field(description="How many had such machines.")
 
 
 class WastedMachine(Reply):

@@ -32,6 +32,7 @@ ProblemKind = Literal[
     "demand_waiting",
     "stuck_instance",
     "steering_failing",
+    "values_left_out",
     "watch_blind",
     "launches_failing",
     "install_failing",

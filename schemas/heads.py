@@ -44,6 +44,8 @@ class Absence(Versions):
 class Farewell(BaseModel):
     # What has stopped along with the autoscaler.
     ended: Literal["nothing", "head", "all"]
+    # By `ray stop`, with which `ray down` begins. If the head's machine then stays up, it says farewell again without.
+    by_ray_stop: bool = False
 
 
 class Detached(Reply):

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from itertools import compress
+
+from sqlalchemy import Connection
 
 from nodekeeper.base.background import Tasks
+from nodekeeper.base.service_calls import DEFAULT_URL
 from nodekeeper.executor.kit import Kit
 from nodekeeper.executor.ray.channel import protos
 from nodekeeper.executor.watch import Watch
@@ -16,7 +18,8 @@ from service.clusters.closed import is_closed
 from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
 from service.costs.prices import changed_prices, note_prices
-from service.database.change import Change
+from service.costs.repricing import price_the_unpriced
+from service.database.change import Change, View
 from service.database.relay import relay_peers
 from service.database.store import Store
 from service.dispatch.access import AccessBook
@@ -26,7 +29,7 @@ from service.dispatch.referrals import Referrals
 from service.dispatch.switchboard import Switchboard
 from service.errors import Unavailable
 from service.events.feed import Feed
-from service.events.webhooks import start_cursors
+from service.events.webhooks import note_starts
 from service.upkeep.agenda import Agenda
 from service.upkeep.courier import Courier
 from service.upkeep.deadlines import Deadlines
@@ -34,18 +37,23 @@ from service.upkeep.duties import Duties, Offer
 from service.upkeep.outages import Presence
 from service.upkeep.probing import try_again
 from service.upkeep.pulse import Pulse
+from service.upkeep.review import review_clusters
+
+# A start or a reload waits this long for a new price to reach the past. The rest is done in the background.
+_PRICING_SECONDS = 2
 
 
 class Runtime:
-    def __init__(self, store: Store, *, workers: bool = True, http: bool = True) -> None:
-        self.store = store
+    def __init__(self, store: Store, *, workers: bool = True, http: bool = True, url: str = DEFAULT_URL) -> None:
+        """`url` is where people reach the service, unless the config says."""
+        self.store, self._url = store, url
         self.feed = Feed(store)
         self._with_workers = workers
         self._presence = Presence(store.clock, store.timers.outage_gap)
         self.pulse = Pulse(store, works=workers, http=http)
         self._duties = Duties(store, lambda: self._kit.pool.cut_off)
         self._referrals = Referrals(self._duties.only_peers_reach, 4 * store.timers.poll)
-        self._configuring = asyncio.Lock()
+        self._configuring, self._pricing = asyncio.Lock(), Tasks()
         self.switchboard = Switchboard(store)
         # Without workers this process keeps no account of outages. Those that have them give owners their time.
         self.desk = ServiceDesk(store, self._presence.back_for if workers else lambda: True, self._referrals)
@@ -72,12 +80,14 @@ class Runtime:
                 await deadlines.come_back()
                 for loop in (claimer.run(), worker.run(cancelled), deadlines.run(), agenda.run(), self._duties.run()):
                     loops.start(loop)
+                loops.start(review_clusters(store, self._presence))
                 loops.start(try_again(self._kit, self._duties.needs_another_try))
             try:
                 yield
             finally:
                 self.end_waits()
                 await loops.cancel()
+                await self._pricing.cancel()
                 worker.stop()
                 await claimer.finish()
                 await worker.hand_back()
@@ -93,20 +103,20 @@ class Runtime:
         store, watched = self.store, [name for name, cluster in settings.clusters.items() if is_direct(cluster)]
         if self._with_workers and watched:
             await asyncio.to_thread(protos)
-        if await store.write_shared(partial(is_closed, has_tokens=bool(settings.tokens) or store.settings.needs_token)):
-            settings.close()
+        await store.write_shared(partial(self._record, settings=settings))
         before, store.settings = store.settings, settings
         if settings is not before:
             self._referrals.note_reload(store.clock())
         try:
-            stored = await store.cluster_names()
-            repriced = await store.read_each(stored, changed_prices)
-            names = {*settings.clusters, *(stored if settings.webhooks else compress(stored, repriced))}
+            repriced = await store.read_each(await store.cluster_names(), _name_if_repriced)
             # The first write to a cluster also creates it.
-            await asyncio.gather(*(store.write(name, _meet_config, reach="any") for name in names))
+            await store.write_each(list({*settings.clusters, *filter(None, repriced)}), _meet_config, reach="any")
         except BaseException:
             store.settings = before
             raise
+        self._pricing.keep_only(set())
+        self._pricing.start(price_the_unpriced(store))
+        await self._pricing.wait(_PRICING_SECONDS)
         offers = {
             Duty("watch", name): Offer(partial(self._watch, name), settings.cluster(name).gcs_address)
             for name in watched
@@ -118,6 +128,11 @@ class Runtime:
         with suppress(Unavailable):
             await self.pulse.beat()
 
+    def _record(self, db: Connection, settings: Config) -> None:
+        note_starts(db, settings.webhooks, self.store.clock())
+        if is_closed(db, has_tokens=bool(settings.tokens) or self.store.settings.needs_token):
+            settings.close()
+
     async def _watch(self, cluster: str) -> None:
         watch, signals = Watch(self._kit, cluster), self.store.signals
         with (
@@ -127,13 +142,14 @@ class Runtime:
             await watch.run()
 
     async def _deliver(self, hook: Webhook) -> None:
-        await Courier(self.store, hook).run()
+        await Courier(self.store, hook, self._url).run()
+
+
+def _name_if_repriced(view: View) -> str | None:
+    return view.cluster if changed_prices(view) else None
 
 
 def _meet_config(change: Change) -> None:
-    if change.counters.removed_at is not None:
-        return
-    start_cursors(change)
     note_prices(change)
     if change.cluster in change.settings.clusters:
         # Its node types, or their markets and prices, may be others now.

@@ -16,6 +16,7 @@ from tests.rigs.postgres import Postgres, find_binaries
 from tests.rigs.service import CLUSTER, QUICK_COMMAND, ROOT, ProcessService, ThreadService
 from tests.rigs.sshd import Sshd, find_sshd
 from tests.rigs.timers import QUICK
+from tests.rigs.webhook import receiving
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -184,3 +185,9 @@ def sshd(needs_sshd, tmp_path):
     server = Sshd(tmp_path / "sshd")
     yield server.start()
     server.stop()
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as server:
+        yield server

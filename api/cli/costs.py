@@ -1,4 +1,4 @@
-"""The command that says who spent what."""
+"""The commands that say who spent what, and correct it."""
 
 import sys
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from api.cli.connection import AsJson, ClusterName, Token, Url, connect
 from api.cli.moments import WHEN, moment
-from api.cli.output import money, relative, say, show_json, table
+from api.cli.output import fail, money, relative, say, show_json, table
 from nodekeeper import Client, types
 
 app = typer.Typer()
@@ -39,18 +39,49 @@ def costs(
     return _show_waste(client) if cluster and end is None else None
 
 
+@app.command()
+def correct_price(
+    node_type: Annotated[str, typer.Argument(help="The node type.")],
+    hourly_cost: Annotated[float, typer.Argument(help="What it really cost an hour.")],
+    cluster: Annotated[str, typer.Option("--cluster", "-c", help="A name, or a pattern such as 'team-a-*' or '*'.")],
+    start: Annotated[str, typer.Option("--from", help=WHEN)],
+    end: Annotated[str | None, typer.Option("--to", help="The same, and not included. Default: now.")] = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Charge a past period at another price. The price from now on is still the config's."""
+    since, pattern = moment(start) or fail("--from: give a time", 2), cluster.strip()
+    done = connect(url, None, token).correct_price(
+        node_type.strip(), hourly_cost, cluster_pattern=pattern, start=since, end=moment(end)
+    )
+    if not (count := done["clusters"]):
+        fail(f"no cluster that matches {pattern!r} had a machine of the type {node_type!r} {_period(done)}")
+    say(f"{node_type} cost {hourly_cost:g} an hour {_period(done)}, in {count:,} cluster{'s' * (count > 1)}.")
+
+
+def _period(reply: types.Costs | types.Corrected) -> str:
+    start, end = (at[:16].replace("T", " ") for at in (reply["start"], reply["end"]))
+    return f"from {start} to {end} UTC"
+
+
 def _show_costs(found: types.Costs, by: str) -> None:
-    start, end = (at[:16].replace("T", " ") for at in (found["start"], found["end"]))
-    say(f"{money(found['total'], found['currency'])} from {start} to {end} UTC")
-    rows = [
-        (item["key"], money(item["cost"]), f"{item['node_hours']:,.2f}", f"{item['gpu_hours']:,.2f}")
-        for item in found["items"]
-    ]
-    table((by.replace("_", " ").upper(), "COST", "NODE HOURS", "GPU HOURS"), rows, "No machine ran in that time.")
+    say(f"{money(found['total'], found['currency'])} {_period(found)}")
+    headings = [by.replace("_", " ").upper(), "COST", "NODE HOURS", "GPU HOURS"]
+    headings += ["UNPRICED HOURS"] * bool(found["unpriced_hours"])
+    rows = [_cost_row(item)[: len(headings)] for item in found["items"] if item["node_hours"]]
+    table(headings, rows, "No machine ran in that time.")
     if found["unpriced_types"]:
-        say(f"Counted as free, for want of an hourly_cost under node_types: {', '.join(found['unpriced_types'])}.")
+        say(f"Not counted, for want of an hourly_cost under node_types: {', '.join(found['unpriced_types'])}.")
+    if hours := found["unconfirmed_hours"]:
+        cost = money(found["unconfirmed_cost"], found["currency"])
+        say(f"Unconfirmed, and not counted: {cost} for {hours:,.2f} node hours after a cluster was last heard.")
     if found["catching_up"]:
         say("The latest updates are still being entered.")
+
+
+def _cost_row(item: types.CostItem) -> list[str | None]:
+    hours = [f"{amount:,.2f}" for amount in (item["node_hours"], item["gpu_hours"], item["unpriced_hours"])]
+    return [item["key"], money(item["cost"]) if item["unpriced_hours"] < item["node_hours"] else None, *hours]
 
 
 def _show_waste(client: Client) -> None:

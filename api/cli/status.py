@@ -11,6 +11,7 @@ from api.cli.demand import show_capacity, show_waiting
 from api.cli.operations import show_operations
 from api.cli.output import (
     money,
+    progress,
     relative,
     say,
     show_json,
@@ -21,10 +22,13 @@ from nodekeeper import types
 
 app = typer.Typer()
 
+_PROBLEMS_SHOWN, _ENDED_SHOWN = 20, 10
+
 
 @app.command()
 def status(
     check: Annotated[bool, typer.Option("--check", help="Exit with 4 if anything needs a person.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Every ended cluster, and not only ten.")] = False,
     cluster: ClusterName = None,
     url: Url = None,
     token: Token = None,
@@ -32,11 +36,16 @@ def status(
 ) -> None:
     """Each cluster at a glance: problems, nodes, demand and work under way."""
     client = connect(url, cluster, token)
-    summaries = [client.get_cluster()] if cluster else list(client.list_clusters(order="cost"))
+    summaries = [client.get_cluster()] if cluster else list(client.list_clusters(order="cost", all_ended=every))
     reports = []
     for summary in summaries:
         one = connect(url, summary["name"], token)
-        problems, demand = list(islice(one.list_problems(), 20)), one.get_demand()
+        # Nothing is under way in a cluster that has ended, and a list of many must stay short.
+        if summary["state"] == "ended" and not (cluster or as_json):
+            _show_headline(summary)
+            _show_problems(summary, list(islice(one.list_problems(), _PROBLEMS_SHOWN)) if summary["problems"] else [])
+            continue
+        problems, demand = list(islice(one.list_problems(), _PROBLEMS_SHOWN)), one.get_demand()
         scores, waits = one.get_availability()["items"], one.get_waiting()["items"]
         live = [item for state in ("running", "pending") for item in islice(one.list_operations(state=state), 10)]
         parts = {"problem_list": problems, "waiting": waits, "demand": demand, "scores": scores, "operations": live}
@@ -47,6 +56,8 @@ def status(
             show_capacity(demand)
             show_operations(live, summary["time"], "None is under way.", "Operations")
             say()
+    if not every and sum(summary["state"] == "ended" for summary in summaries) >= _ENDED_SHOWN:
+        progress("There may be more ended clusters; --all lists them.")
     if as_json:
         show_json({"clusters": reports})
     elif not summaries:
@@ -58,11 +69,7 @@ def status(
 def _show_cluster(
     cluster: types.Cluster, problems: list[types.Problem], scores: list[types.NodeTypeAvailability]
 ) -> None:
-    count = sum(cluster["problems"].values())
-    health = f"{count} {'problem' if count == 1 else 'problems'}" if count else "healthy"
-    if cluster["state"] != "active":
-        health = cluster["state"] + (f", {health}" if count else "")
-    say(f"{cluster['name']}: {health}" + (" (observe mode)" if cluster["mode"] == "observe" else ""))
+    _show_headline(cluster)
     facts = [
         f"live instances: {cluster['live_instances']:,}",
         *([f"GCS: {_gcs_in_words(cluster)}"] if cluster["state"] != "ended" else []),
@@ -70,12 +77,7 @@ def _show_cluster(
         *([f"cost an hour: {money(cluster['hourly_cost'], cluster['currency'])}"] if cluster["hourly_cost"] else []),
     ]
     say("  " + ", ".join(facts))
-    if problems:
-        rows = [
-            (p["severity"], span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}") for p in problems
-        ]
-        total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""
-        table(("SEVERITY", "AGE", "COST", "WHAT"), rows, "", f"Problems{total}")
+    _show_problems(cluster, problems)
     by_type = defaultdict(list)
     for row in cluster["instances"]:
         by_type[row["instance_type"]].append(f"{row['count']:,} {row['status']}")
@@ -89,3 +91,20 @@ def _gcs_in_words(cluster: types.Cluster) -> str:
         return "no word from the agent"
     words = "not configured" if gcs is None else "up" if gcs["reachable"] else "DOWN"
     return words + ", by its agent" * cluster["agent"]
+
+
+def _show_headline(cluster: types.Cluster) -> None:
+    count = sum(cluster["problems"].values())
+    health = f"{count} {'problem' if count == 1 else 'problems'}" if count else "healthy"
+    if cluster["state"] != "active":
+        health = cluster["state"] + (f", {health}" if count else "")
+    say(f"{cluster['name']}: {health}" + (" (observe mode)" if cluster["mode"] == "observe" else ""))
+
+
+def _show_problems(cluster: types.Cluster, problems: list[types.Problem]) -> None:
+    if problems:
+        rows = [
+            (p["severity"], span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}") for p in problems
+        ]
+        total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""
+        table(("SEVERITY", "AGE", "COST", "WHAT"), rows, "", f"Problems{total}")

@@ -54,7 +54,7 @@ def _examine_clusters(
     report: Report, connection: Connection, client: Client, named: str | None, token_file: Path | None
 ) -> None:
     served = served_client_version(connection, client)
-    known = [] if named else list(client.list_clusters())
+    known = [] if named else list(client.list_clusters(all_ended=False))
     # Clusters of jobs come and go, and those that have ended are nobody's concern.
     names = [named] if named else [cluster["name"] for cluster in known if cluster["state"] != "ended"]
     for name in names:

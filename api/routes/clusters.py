@@ -2,11 +2,13 @@ from typing import Annotated, Literal
 
 import structlog
 from fastapi import Query, Response
+from sqlalchemy import Connection
 
 from api.calls import CLUSTER_PATH, Call, router_for, rules
 from api.parameters import Moment, Ranked
 from schemas.clusters import AutoscalerReport, Caller, Cluster, ClusterPage, History
 from schemas.errors import Code
+from service.clusters.archive import archived_clusters
 from service.clusters.removal import purge
 from service.controls.clusters import remove_cluster
 from service.database.change import Change
@@ -24,15 +26,30 @@ async def list_clusters(
     call: Call,
     paging: Ranked,
     order: Annotated[
-        Literal["name", "cost"], Query(description="`cost`: by `problem_cost`, the dearest first.")
+        Literal["name", "cost"], Query(description="`cost`: critical first, and then by `problem_cost`.")
     ] = "name",
+    all_ended: Annotated[
+        bool, Query(description="If false, only the ten ended clusters whose problems cost most, or that ended last.")
+    ] = True,
 ) -> Response:
-    names = await call.visible_clusters()
-    if order == "cost":
-        clusters, cursor = paging.cut(sorted(await call.read_each(names, summarize), key=by_cost))
+    """If there is more than one page, all but ten of the ended clusters come last, and begin a page."""
+    names, start = await call.listed_clusters(), paging.cursor or 0
+    listed, end = set(names), start + paging.limit
+
+    def further(db: Connection) -> list[str]:
+        wanted, count = lambda name: name not in listed and call.may_list(name), max(1, end + 1 - len(names))
+        return archived_clusters(db, wanted, count, by_name=order == "name")
+
+    rest = await call.runtime.store.query(further) if all_ended else []
+    if len(names) + len(rest) <= paging.limit:
+        names, rest = sorted(names + rest), []
+    if start >= len(names):
+        clusters = await call.read_each(rest[start - len(names) : end - len(names)], summarize)
+    elif order == "cost":
+        end, clusters = min(end, len(names)), sorted(await call.read_each(names, summarize), key=by_cost)[start:end]
     else:
-        names, cursor = paging.cut(names)
-        clusters = await call.read_each(names, summarize)
+        end, clusters = min(end, len(names)), await call.read_each(names[start:end], summarize)
+    cursor = str(end) if end < len(names) + len(rest) else None
     page = ClusterPage(items=clusters, next_cursor=cursor)
     return Response(page.model_dump_json(), media_type="application/json")
 

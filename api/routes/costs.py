@@ -1,28 +1,32 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
+import structlog
 from fastapi import Depends, Header, Query, Response
-from sqlalchemy import Connection
 
-from api.access import may_see
-from api.calls import CLUSTER_PATH, Call, router_for
+from api.calls import CLUSTER_PATH, Call, CallContext, router_for, rules
 from api.parameters import LOWER_CASE, Moment, Ranked
-from schemas.costs import Costs, FleetGrouping, Grouping, Waste
+from schemas.costs import Corrected, Costs, FleetGrouping, Grouping, PriceCorrection, Uncertain, Waste
+from service.costs import repricing
 from service.costs.keeping import keep_books
 from service.costs.records import Bookmark
-from service.costs.reports import Question, clusters_with_costs, report
+from service.costs.reports import Question, report
 from service.costs.waste import wasted_machines
 from service.database.change import View
 from service.database.store import Store
 from service.errors import ServiceError
 
+log = structlog.get_logger()
 router = router_for("costs", prefix="")
 
 _CATCH_UP_STEPS = 10
+_UNCERTAIN = tuple(Uncertain.model_fields)
 _CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 # A spreadsheet would read these as a formula, a number, a date or a truth value.
 _NOT_TEXT = re.compile(r"[\s=+\-@\d.'\uff1d\uff0b\uff0d\uff20]|(?i:true|false)$")
@@ -50,7 +54,7 @@ async def get_costs(
     """
     await _catch_up(call.runtime.store, call.cluster, await call.read(_is_behind))
     asked = replace(asked, by=by)
-    costs = await call.read(lambda view: report(view.db, view.settings, view.now, [view.cluster], [], asked))
+    costs = await call.read(lambda view: report(view.db, view.settings, view.now, [view.cluster], asked))
     return _reply(costs, by, accept)
 
 
@@ -59,16 +63,27 @@ async def get_all_costs(
     call: Call, asked: Asked, by: Annotated[FleetGrouping, LOWER_CASE] = "cluster", accept: Accept = ""
 ) -> Response:
     """Those that this token may see, including any that were removed."""
-    store, stored, asked = call.runtime.store, await call.visible_clusters(), replace(asked, by=by)
-    for name, behind in zip(stored, await call.read_each(stored, _is_behind), strict=True):
-        await _catch_up(store, name, behind)
-
-    def read(db: Connection) -> Costs:
-        gone = [name for name in {*clusters_with_costs(db)} - {*stored} if may_see(call.caller, name)]
-        return report(db, store.settings, store.clock(), stored, gone, asked)
-
+    store, asked = call.runtime.store, replace(asked, by=by)
+    current = await _caught_up_clusters(call, call.may_see)
     async with call.turn_to_read():
-        return _reply(await store.query(read), by, accept)
+        costs = await store.query(lambda db: report(db, store.settings, store.clock(), current, asked, call.may_see))
+    return _reply(costs, by, accept)
+
+
+@router.post("/v1/costs/corrections", summary="Correct a past price", openapi_extra=rules(role="admin"))
+async def correct_price(call: Call, correction: PriceCorrection) -> Corrected:
+    """For a node type and a period, also in clusters that have ended or were removed. It is safe to repeat.
+    The price from now on is still the config's.
+    """
+
+    def wanted(name: str) -> bool:
+        pattern = correction.cluster_pattern
+        return (name == pattern or fnmatchcase(name, pattern)) and call.may_see(name)
+
+    await _caught_up_clusters(call, wanted)
+    corrected = await repricing.correct_price(call.runtime.store, correction, wanted, call.caller.name)
+    log.info("price_corrected", caller=call.caller.name, **correction.model_dump(), clusters=corrected.clusters)
+    return corrected
 
 
 @router.get(f"{CLUSTER_PATH}/waste", response_model=Waste, summary="List idle and leaked machines, the dearest first")
@@ -80,6 +95,15 @@ async def get_waste(call: Call, paging: Ranked) -> Response:
 
     await _catch_up(call.runtime.store, call.cluster, await call.read(_is_behind))
     return await call.reply(read)
+
+
+async def _caught_up_clusters(call: CallContext, wanted: Callable[[str], bool]) -> list[str]:
+    """Those that are not archived. The ledger has all of the others' time."""
+    store = call.runtime.store
+    names = list(filter(wanted, await store.cluster_names()))
+    for name in filter(None, await call.read_each(names, lambda view: view.cluster if _is_behind(view) else None)):
+        await _catch_up(store, name, behind=True)
+    return names
 
 
 def _is_behind(view: View) -> bool:
@@ -100,10 +124,13 @@ def _reply(costs: Costs, by: FleetGrouping, accept: str) -> Response:
         return Response(costs.model_dump_json(), media_type="application/json", headers={"Vary": "Accept"})
     text = io.StringIO()
     sheet = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    sheet.writerow((by, "cost", "node_hours", "gpu_hours", "currency"))
+    sheet.writerow((by, "cost", "node_hours", "gpu_hours", "currency", *_UNCERTAIN))
     for item in costs.items:
         key = item.key if by == "day" else _as_text(item.key)
-        sheet.writerow((key, item.cost, item.node_hours, item.gpu_hours, _as_text(costs.currency or "")))
+        # A cost that is not known is not 0.
+        cost = "" if item.unpriced_hours and item.unpriced_hours >= item.node_hours else item.cost
+        uncertain = (getattr(item, name) for name in _UNCERTAIN)
+        sheet.writerow((key, cost, item.node_hours, item.gpu_hours, _as_text(costs.currency or ""), *uncertain))
     # By the byte order mark, Excel knows that it is UTF-8.
     return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv", headers={"Vary": "Accept"})
 

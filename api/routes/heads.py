@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import orjson
+import pydantic_core
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import ConfigDict, RootModel, TypeAdapter, model_validator
@@ -40,14 +41,12 @@ class Message(RootModel[Body], Generic[Body]):
     @classmethod
     def _storable(cls, value: Any) -> Any:
         """A node's label or a command's output may hold a NUL, which PostgreSQL cannot. It must not stop the work."""
-        try:
-            text = orjson.dumps(value)
-        except orjson.JSONEncodeError as error:
-            raise ValueError(str(error)) from None
+        # Not with orjson, which refuses the integers of a large amount.
+        text = pydantic_core.to_json(value)
         if b"\\u0000" not in text:
             return value
         # An escaped backslash gets another spelling first, as it may stand before the letters u0000.
-        return orjson.loads(text.replace(b"\\\\", b"\\u005c").replace(b"\\u0000", b"\\ufffd"))
+        return pydantic_core.from_json(text.replace(b"\\\\", b"\\u005c").replace(b"\\u0000", b"\\ufffd"))
 
 
 def _json(content: bytes) -> Response:
@@ -98,7 +97,7 @@ async def poll(call: Call, body: Message[Poll]) -> Response:
         body.root,
         lease_seconds=min(body.root.lease_seconds, _LONGEST_LEASE_SECONDS),
         beat_seconds=max(body.root.beat_seconds, _SHORTEST_BEAT_SECONDS),
-        loop_age_seconds=min(max(0, round(body.root.loop_age_seconds)), 10**9),
+        loop_age_seconds=round(body.root.loop_age_seconds),
     )
     answers = call.runtime.switchboard.answer(call.cluster, call.head, asked)
     if (parcel := await anext(answers)) is not None:

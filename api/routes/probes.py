@@ -29,6 +29,6 @@ async def get_readiness(request: Request) -> Probe:
 @guarded.get("/metrics", response_class=PlainTextResponse, summary="Get metrics for Prometheus")
 async def get_metrics(call: Call, request: Request) -> Response:
     """Only for the clusters that this token may see."""
-    clusters = await call.read_each(await call.visible_clusters(), cluster_lines)
+    clusters = await call.read_each(await call.listed_clusters(), cluster_lines)
     pieces = render(clusters, last=await asyncio.to_thread(generate_latest, request.app.state.metrics.registry))
     return StreamingResponse(pieces, media_type="text/plain; version=0.0.4; charset=utf-8")

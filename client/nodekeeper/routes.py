@@ -33,7 +33,7 @@ class Routes:
     def cluster(self) -> str:
         """The one that was named, else the service's only one, else `default` on a service that has none."""
         if self._cluster is None:
-            names = [cluster["name"] for cluster in self.list_clusters()]
+            names = [cluster["name"] for cluster in self.list_clusters(all_ended=False)]
             if len(names) > 1:
                 detail = f"Name one of the clusters ({', '.join(names[:10])}), or set NODEKEEPER_CLUSTER."
                 raise NodekeeperError("cluster_needed", detail)
@@ -362,13 +362,19 @@ class Routes:
         path = "/v1/costs" if all_clusters else self._path("/costs")
         return str(self._call("GET", path, query={"by": by, "from": start, "to": end}, accept="text/csv"))
 
+    def correct_price(
+        self, node_type: str, hourly_cost: float, *, cluster_pattern: str, start: When, end: When | None = None
+    ) -> types.Corrected:
+        body = {"cluster_pattern": cluster_pattern, "node_type": node_type, "hourly_cost": hourly_cost}
+        return cast(types.Corrected, self._call("POST", "/v1/costs/corrections", {**body, "from": start, "to": end}))
+
     def get_waste(self, *, limit: int = 1_000) -> types.Waste:
         return cast(types.Waste, self._call("GET", self._path("/waste"), query={"limit": limit}))
 
     # Clusters and the service
 
-    def list_clusters(self, *, order: str | None = None) -> Iterator[types.Cluster]:
-        return self._pages("/v1/clusters", order=order)
+    def list_clusters(self, *, order: str | None = None, all_ended: bool = True) -> Iterator[types.Cluster]:
+        return self._pages("/v1/clusters", order=order, all_ended=None if all_ended else False)
 
     def get_cluster(self) -> types.Cluster:
         return cast(types.Cluster, self._call("GET", self._path()))

@@ -23,7 +23,16 @@ class ClusterResources(TypedDict):
     total: dict[str, float]
 
 
+class Corrected(TypedDict):
+    start: str
+    end: str
+    clusters: int
+
+
 class CostItem(TypedDict):
+    unpriced_hours: float
+    unconfirmed_hours: float
+    unconfirmed_cost: float
     key: str
     cost: float
     node_hours: float
@@ -32,6 +41,9 @@ class CostItem(TypedDict):
 
 
 class Costs(TypedDict):
+    unpriced_hours: float
+    unconfirmed_hours: float
+    unconfirmed_cost: float
     total: float
     currency: str | None
     start: str
@@ -375,6 +387,7 @@ class Problem(TypedDict):
         "demand_waiting",
         "stuck_instance",
         "steering_failing",
+        "values_left_out",
         "watch_blind",
         "launches_failing",
         "install_failing",

@@ -108,6 +108,8 @@ class HeadRecord(Fact):
     features: list[str] = Field(default_factory=BASIC_FEATURES.copy)
     # Its autoscaler has said that it is stopping, so another need not wait for it.
     left: bool = False
+    # It was stopped as `ray down` does it, which goes on to end every machine.
+    taken_down: bool = False
     # Digests of the token for its jobs, and of the head's own, with which that one ends.
     job_token: str = ""
     issuer: str = ""

@@ -34,8 +34,16 @@ def note_service_is_back(db: Connection, now: float) -> None:
 
 def note_autoscaler_is_heard(change: Change, earlier: Heartbeat | None = None) -> None:
     """Call it before the time of the update or heartbeat is stored."""
+    change.counters.archived_at = None
     if (since := _silent_since(change, earlier)) is not None:
         _Gaps.load(change).plus(since, change.now).save(change)
+        change.wake("stirred")
+
+
+def silence_just_ended(view: View) -> float | None:
+    """When it began, if the autoscaler is only now coming back from one."""
+    latest = (start for start, end in _Gaps.load(view).spans[-1:] if view.now - end < SILENCE_SECONDS)
+    return _silent_since(view) or next(latest, None)
 
 
 def outages_of(view: View) -> list[tuple[float, float]]:

@@ -54,3 +54,4 @@ def bring_back(change: Change) -> None:
     counters = change.counters
     counters.uid, counters.created_at, counters.pruned_at = secrets.token_hex(8), change.now, change.now
     counters.head, counters.agent, counters.ended_at, counters.removed_at = None, False, None, None
+    counters.archived_at = None

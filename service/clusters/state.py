@@ -28,8 +28,19 @@ def ended_since(view: View) -> float | None:
         since = heartbeat.absence.at + silent_for
     if since is None or since > view.now:
         return None
-    gcs_answers = view.config.gcs_address and (health := GcsHealth.load(view)).since and not health.error
-    return None if gcs_answers else since
+    return None if _gcs_answers(view) else since
+
+
+def unseen_since(view: View) -> float | None:
+    """From when nobody knows whether its machines still run: the head's farewell, or else its last word."""
+    ended_at, heard = read_counters(view).ended_at, heard_at(view)
+    fell_silent = Heartbeat.load(view).at is not None and (ended_at or view.now) - heard > SILENCE_SECONDS
+    since = heard if fell_silent else ended_at
+    return None if since is None or _gcs_answers(view) else since
+
+
+def _gcs_answers(view: View) -> bool:
+    return bool(view.config.gcs_address and (health := GcsHealth.load(view)).since and not health.error)
 
 
 def cluster_state(view: View) -> ClusterState:

@@ -287,6 +287,8 @@ class Webhook(Section):
         "worker_group.failed",
         "interruption.received",
         "gcs.unreachable",
+        "problem.opened",
+        "problem.resolved",
     ]
     clusters: Names | None = None
     format: Literal["json", "slack"] = "json"
@@ -324,6 +326,7 @@ class Config(Section):
         list[Annotated[str, AfterValidator(lambda origin: origin.rstrip("/").lower())]], _ONE_OR_MANY
     ] = []
     allowed_hosts: Names = []
+    public_url: HttpUrl | None = None
     currency: Name | None = None
     retention: Retention = Retention()
     limits: Limits = Limits()

@@ -1,25 +1,18 @@
 """Change machines in memory, with the entries that follow, and then store the lot at once."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import bindparam, select
-
 from schemas.clusters import AutoscalerReport
 from service.clusters.facts import cluster_limits, market_of
+from service.costs.entries import entries_after, replace_entries
 from service.costs.prices import PriceHistory
 from service.costs.records import Bookmark, live_machine_rows, machine_of, machine_rows, values_of
-from service.costs.rules import HOUR, WITH_RAY, Activity, Entry, Machine, Phase, day_of, next_hour
-from service.costs.tables import AMOUNTS, daily_costs, hourly_costs, ledger, machines
-from service.database.bulk import Values, add_to_rows, insert_rows, upsert_rows
+from service.costs.rules import WITH_RAY, Activity, Entry, Machine, Phase
+from service.costs.tables import machines
+from service.database.bulk import Values, upsert_rows
 from service.database.change import Change
-from service.database.statements import among_keys, select_among
-
-_AFTER = select(ledger).where(
-    ledger.c.cluster == bindparam("cluster"), ledger.c.ends_at > bindparam("after"), among_keys(ledger.c.machine)
-)
 
 
 class Book:
@@ -64,13 +57,22 @@ class Book:
             self._entries += machine.entries(until, prices, self.mark.seen_until(self._change.now))
             machine.since = until
 
+    def enter_unconfirmed(self, until: float) -> None:
+        """Bill every machine up to the closing of the books, and enter its time from then."""
+        for machine in self.live():
+            self.bill(machine, closed_at := self.mark.closed_at or until)
+            self._entries += machine.unconfirmed(closed_at, until, self._prices.of(self._change, machine.node_type))
+
+    def take_back(self, machine: Machine, after: float) -> None:
+        self._void_after[machine.name] = min(after, self._void_after.get(machine.name, after))
+
     def change_phase(self, machine: Machine, phase: Phase | None, at: float) -> None:
         """An update that comes late takes back what was entered for the time after it."""
         if machine.phase is None:
             at = max(at, machine.since)
         elif at < machine.since:
             at = min(machine.since, max(at, self.mark.pruned_to))
-            self._void_after.setdefault(machine.name, at)
+            self.take_back(machine, at)
         self.bill(machine, at)
         machine.enter(phase, at)
         self.describe(machine)
@@ -94,33 +96,17 @@ class Book:
 
     def save(self) -> None:
         change = self._change
-        voided = self._void()
+        voided = entries_after(change.db, change.cluster, self._void_after)
         kept = [
             entry._replace(ends_at=at) for entry in voided if entry.starts_at < (at := self._void_after[entry.machine])
         ]
-        insert_rows(change.db, ledger, entries := kept + self._entries)
-        add_to_rows(change.db, hourly_costs, hourly := _hourly_sums(entries, voided), *AMOUNTS)
-        add_to_rows(change.db, daily_costs, _daily_sums(hourly), *AMOUNTS)
+        replace_entries(change.db, voided, kept + self._entries)
         rows = [row for name, machine in self._machines.items() if (row := values_of(machine)) != self._stored[name]]
         upsert_rows(change.db, machines, rows)
         if self._has_new_type:
             self._prices.save(change)
         if self.mark != self._stored_mark:
             self.mark.save(change)
-
-    def _void(self) -> list[Entry]:
-        db, cluster, voided = self._change.db, self._change.cluster, []
-        after = min(self._void_after.values(), default=0)
-        for entry in (Entry(*row) for row in select_among(db, _AFTER, self._void_after, cluster=cluster, after=after)):
-            if entry.ends_at > self._void_after[entry.machine]:
-                voided.append(entry)
-        if voided:
-            key = ledger.primary_key.columns
-            by_key = ledger.delete().where(*(column == bindparam(f"its_{column.name}") for column in key))
-            db.execute(
-                by_key, [{f"its_{column.name}": getattr(entry, column.name) for column in key} for entry in voided]
-            )
-        return voided
 
     @cached_property
     def _prices(self) -> PriceHistory:
@@ -129,23 +115,3 @@ class Book:
     @cached_property
     def _limits(self) -> AutoscalerReport:
         return cluster_limits(self._change)
-
-
-def _hourly_sums(added: list[Entry], removed: list[Entry]) -> list[Values]:
-    sums: defaultdict[tuple[object, ...], list[Sequence[float]]] = defaultdict(list)
-    for entries, undone in ((added, False), (removed, True)):
-        for entry in entries:
-            key = entry.cluster, next_hour(entry.ends_at), entry.node_type, entry.market, entry.state, entry.owner
-            sums[key].append([-amount for amount in entry.amounts] if undone else entry.amounts)
-    return _added_up(sums)
-
-
-def _daily_sums(hourly: list[Values]) -> list[Values]:
-    sums: defaultdict[tuple[object, ...], list[Sequence[float]]] = defaultdict(list)
-    for cluster, ends_by, *rest in hourly:
-        sums[cluster, day_of(ends_by - HOUR), *rest[: -len(AMOUNTS)]].append(rest[-len(AMOUNTS) :])
-    return _added_up(sums)
-
-
-def _added_up(sums: Mapping[tuple[object, ...], list[Sequence[float]]]) -> list[Values]:
-    return [(*key, *map(sum, zip(*amounts, strict=True))) for key, amounts in sums.items()]

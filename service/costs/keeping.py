@@ -1,4 +1,4 @@
-"""Keep the ledger: enter the autoscaler's updates from the feed, and what Ray shows of its nodes.
+"""Keep the ledger: enter the autoscaler's updates from the feed.
 
 Updates are entered a little after their commit, in bulk, so that the autoscaler does not wait for the accounts. The
 same code gives an upgraded database its past.
@@ -7,13 +7,12 @@ same code gives an upgraded database its past.
 import orjson
 from sqlalchemy import bindparam, select
 
-from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, SeenNode
 from schemas import limits
-from service.clusters.nodes import KnownNode
 from service.clusters.state import ended_since
 from service.costs.book import Book
+from service.costs.prices import note_prices
 from service.costs.records import IS_LIVE
-from service.costs.rules import DAY, Activity, Machine, day_of
+from service.costs.rules import DAY, Machine, day_of
 from service.costs.tables import machines
 from service.database.change import Change
 from service.database.paging import rows_within
@@ -23,8 +22,6 @@ from service.instances.queries import load_instances
 from service.instances.tables import instances
 
 AT_ONCE = 2_000
-_SEEN_GRAIN_SECONDS = 60
-_ACTIVITIES: dict[str, Activity] = {"RUNNING": "busy", "IDLE": "idle", "DRAINING": "draining"}
 _EVENTS = select(
     events.c.position, events.c.type, events.c.instance_id, events.c.at, events.c.occurred_at, events.c.data
 )
@@ -40,15 +37,18 @@ _UNSETTLED = (
 
 def keep_books(change: Change) -> bool:
     """Returns whether there is more to do."""
-    book, ended_at = Book(change), ended_since(change)
-    _reopen(change, book, ended_at)
-    more = book.mark.is_behind(change) and _enter_updates(change, book)
-    if not more and ended_at is not None and book.mark.closed_at is None:
-        book.mark.closed_at, book.mark.closed_head = ended_at, change.counters.head
-        for machine in book.live():
-            book.bill(machine, ended_at)
+    book = Book(change)
+    mark = book.mark
+    if mark.is_heard_again(change):
+        _reopen(change, book)
+    if mark.closed_at is None and (closed_at := mark.due_to_close_at(change)):
+        mark.closed_at, mark.closed_head = closed_at, change.counters.head
+    more = mark.is_behind(change) and _enter_updates(change, book)
+    if not (more or mark.ended) and mark.closed_at and (ended_at := ended_since(change)):
+        book.enter_unconfirmed(ended_at)
+        mark.ended = True
     book.save()
-    unsettled = book.mark.settled_to < day_of(change.now) and book.mark.closed_at is None
+    unsettled = mark.settled_to < day_of(change.now) and mark.closed_at is None
     return more or (unsettled and _settle(change))
 
 
@@ -64,44 +64,21 @@ def close_books(change: Change) -> None:
     book.save()
 
 
-def enter_nodes(change: Change, changed: list[SeenNode], gone: list[KnownNode]) -> None:
-    keep_books(change)
-    book, now = Book(change), change.now
-    if (seen_until := book.mark.seen_until(now)) < now:
-        for machine in book.live():
-            book.change_activity(machine, None, {}, max(seen_until, machine.activity_since))
-    if now - (book.mark.seen_at or 0) > _SEEN_GRAIN_SECONDS:
-        book.mark.seen_at = now
-    changed = [node for node in changed if node.cloud_instance_id]
-    by_name = book.load({node.cloud_instance_id for node in changed} | {node.detail.cloud_instance_id for node in gone})
-    for lost in gone:
-        if (machine := by_name[lost.detail.cloud_instance_id]).node_id == lost.node_id:
-            book.change_activity(machine, None, {}, now)
-    for node in changed:
-        _enter_node(book, by_name[node.cloud_instance_id], node, now)
-    book.save()
-
-
-def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> None:
-    activity = _ACTIVITIES.get(node.status)
-    machine.node_id, machine.gpus = node.node_id, machine.gpus or node.total.get("GPU", 0)
-    # Ray knows when a node fell idle, however late it is read.
-    at = now - node.idle_seconds if activity == "idle" else now
-    if (activity, node.owners) != (machine.activity, machine.owners):
-        book.change_activity(machine, activity, node.owners, max(at, machine.activity_since))
-    if activity == "idle" and abs(at - (machine.idle_since or 0)) > IDLE_SLACK_SECONDS:
-        # It has worked between two looks, or was idle before the first.
-        machine.idle_since = at
-
-
-def _reopen(change: Change, book: Book, ended_at: float | None) -> None:
-    if book.mark.closed_at is not None and ended_at is None:
-        book.mark.closed_at, back_at = None, min(change.now, change.counters.stirred_at)
-        if change.counters.head is not None and change.counters.head == book.mark.closed_head:
-            # It was only out of touch, and will tell what became of its machines.
-            return
+def _reopen(change: Change, book: Book) -> None:
+    mark, counters = book.mark, change.counters
+    # A reload passes over a cluster while it is archived.
+    note_prices(change)
+    if counters.head == mark.closed_head and (counters.head or not mark.ended):
+        # It was only out of touch, and will tell what became of its machines.
+        for machine in book.live() if mark.ended else ():
+            book.take_back(machine, max(machine.since, mark.closed_at or 0))
+    else:
+        back_at = min(change.now, counters.stirred_at)
+        if not mark.ended:
+            book.enter_unconfirmed(back_at)
         for machine in book.live():
             machine.since = machine.status_at = max(machine.since, back_at)
+    mark.closed_at, mark.ended = None, False
 
 
 def _enter_updates(change: Change, book: Book) -> bool:

@@ -35,5 +35,7 @@ def note_prices(change: Change) -> None:
         for name, price in changed.items():
             earlier = history.types.get(name, [])
             old = sum(at < forgotten for at, _ in earlier)
-            history.types[name] = [*earlier[max(0, old - 1) :], (change.now, price)]
+            # It also holds for the time that had no price.
+            kept = [(at, price if known is None else known) for at, known in earlier[max(0, old - 1) :]]
+            history.types[name] = [*kept, (change.now, price)]
         history.save(change)

@@ -10,7 +10,7 @@ import orjson
 from sqlalchemy import bindparam, select
 
 from service.clusters.facts import Fact
-from service.clusters.state import ended_since
+from service.clusters.state import unseen_since
 from service.costs.rules import PHASES, Machine
 from service.costs.tables import machines
 from service.database.batches import PerCluster
@@ -22,7 +22,7 @@ _UNSEEN_SECONDS = 900
 IS_LIVE = machines.c.phase.in_([bindparam(phase, phase) for phase in PHASES])
 _BY_NAME = select(machines).where(machines.c.cluster == bindparam("cluster"), among_keys(machines.c.name))
 _LIVE = PerCluster(select(machines).where(IS_LIVE), machines.c.cluster)
-_plain_values = attrgetter(*(field.name for field in fields(Machine)[:-2]))
+_plain_values = attrgetter(*(field.name for field in fields(Machine)[:-3]))
 
 
 class Bookmark(Fact):
@@ -37,27 +37,37 @@ class Bookmark(Fact):
     pruned_to: float = 0
     # When Ray last showed its nodes, to within a minute.
     seen_at: float | None = None
-    # Set while the cluster has ended. Nobody knows whether its last machines still run, so they cost nothing.
+    # Set while the cluster is silent or has ended. Nobody knows whether its machines still run, so none is charged.
     closed_at: float | None = None
     closed_head: str | None = None
+    # Whether the time from then until the cluster's end has been entered, as unconfirmed.
+    ended: bool = False
 
     def is_behind(self, view: View) -> bool:
-        return self.version != read_counters(view).version
+        return self.version != read_counters(view).version or self.is_heard_again(view)
+
+    def is_heard_again(self, view: View) -> bool:
+        return self.closed_at is not None and (unseen_since(view) or math.inf) > self.closed_at
+
+    def due_to_close_at(self, view: View) -> float | None:
+        since = unseen_since(view)
+        return since and max(since, self.seen_at or 0)
 
     def seen_until(self, now: float) -> float:
         return self.seen_at if self.seen_at is not None and now - self.seen_at > _UNSEEN_SECONDS else math.inf
 
     def open_until(self, view: View) -> float:
-        return self.closed_at or ended_since(view) or view.now
+        return self.closed_at or self.due_to_close_at(view) or view.now
 
 
 def machine_of(row: Sequence[Any]) -> Machine:
-    values: list[Any] = [*row[:-2], orjson.loads(row[-2]), orjson.loads(row[-1])]
+    values: list[Any] = [*row[:-3], *map(orjson.loads, row[-3:])]
     return Machine(*values)
 
 
 def values_of(machine: Machine) -> tuple[Any, ...]:
-    return *_plain_values(machine), orjson.dumps(machine.records).decode(), orjson.dumps(machine.owners).decode()
+    as_json = (machine.records, machine.owners, machine.last_owners)
+    return *_plain_values(machine), *(orjson.dumps(value).decode() for value in as_json)
 
 
 def machine_rows(view: View, names: Collection[str]) -> Sequence[Any]:

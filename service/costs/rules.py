@@ -1,11 +1,12 @@
 """A machine's life as the ledger sees it, and the entries that a stretch of it makes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from schemas.costs import UNATTRIBUTED, MachineState
 from schemas.instances import Status
@@ -19,8 +20,13 @@ WITH_RAY: tuple[Phase, ...] = ("running", "stopping")
 Activity = Literal["busy", "idle", "draining"]
 # Each with the time from which it holds, oldest first. The first also holds for all earlier times.
 Prices = Sequence[tuple[float, float | None]]
+# The state of the entries for a silent cluster's time. They are shown apart, and are in no total.
+UNCONFIRMED: Final = "unconfirmed"
+# With a cluster's and a machine's name, it must fit in one entry of a PostgreSQL index.
+_OWNER_BYTES = 500
 _SUPERSEDED = "superseded"
 _SUPERSEDED_KEPT = 4
+ACTIVITIES: dict[str, Activity] = {"RUNNING": "busy", "IDLE": "idle", "DRAINING": "draining"}
 _NOBODYS = {UNATTRIBUTED: 1.0}
 
 
@@ -34,7 +40,7 @@ class Entry(NamedTuple):
     starts_at: float
     node_type: str
     market: str
-    state: MachineState
+    state: MachineState | Literal["unconfirmed"]
     share: float
     gpus: float
     price: float | None
@@ -44,6 +50,12 @@ class Entry(NamedTuple):
         """Cost, node hours, GPU hours, and hours with no price."""
         hours = self.share * (self.ends_at - self.starts_at) / HOUR
         return hours * (self.price or 0), hours, hours * self.gpus, hours * (self.price is None)
+
+    def pieces(self, cuts: Iterable[float]) -> Iterator["Entry"]:
+        """Cut at those of these times that lie within it."""
+        within = sorted({at for at in cuts if self.starts_at < at < self.ends_at})
+        for start, end in pairwise((self.starts_at, *within, self.ends_at)):
+            yield self._replace(starts_at=start, ends_at=end)
 
 
 @dataclass(slots=True)
@@ -72,6 +84,8 @@ class Machine:
     # Statuses by instance id.
     records: dict[str, str] = field(default_factory=dict)
     owners: dict[str, float] = field(default_factory=dict)
+    # Whose work it ran last, which is who would know what became of it.
+    last_owners: list[str] = field(default_factory=list)
 
     @property
     def instance_id(self) -> str:
@@ -123,6 +137,7 @@ class Machine:
         elif activity == "busy":
             self.idle_since = None
         self.activity, self.owners, self.activity_since = activity, owners, at
+        self.last_owners = sorted(owners) or self.last_owners
 
     def entries(self, until: float, prices: Prices, seen_until: float) -> Iterator[Entry]:
         """For its time since the last. What Ray showed is believed from when it showed it, to `seen_until`."""
@@ -136,8 +151,13 @@ class Machine:
             seen = self.phase in WITH_RAY and self.activity_since <= start < seen_until
             state = state_of(self.phase, self.activity if seen else None, leaked)
             about, price = (start, self.node_type, self.market, state), price_at(prices, start)
-            for owner, share in (_whole(self.owners) if seen and self.owners else _NOBODYS).items():
+            for owner, share in (whole_shares(self.owners) if seen and self.owners else _NOBODYS).items():
                 yield Entry(self.cluster, end, self.name, owner, *about, share, self.gpus, price)
+
+    def unconfirmed(self, start: float, until: float, prices: Prices) -> Iterator[Entry]:
+        """What it would have cost, had it run on."""
+        for entry in replace(self, since=max(self.since, start)).entries(until, prices, seen_until=0):
+            yield entry._replace(state=UNCONFIRMED)
 
 
 def state_of(phase: Phase, activity: Activity | None, leaked: bool) -> MachineState:
@@ -146,9 +166,12 @@ def state_of(phase: Phase, activity: Activity | None, leaked: bool) -> MachineSt
     return "leaked" if leaked else "starting" if phase == "starting" else "draining"
 
 
-def _whole(owners: Mapping[str, float]) -> dict[str, float]:
+def whole_shares(owners: Mapping[str, float]) -> dict[str, float]:
     """Shares that add up to one."""
-    named = {owner: share for owner, share in owners.items() if share > 0 and owner != UNATTRIBUTED}
+    named: defaultdict[str, float] = defaultdict(float)
+    for owner, share in owners.items():
+        if share > 0 and owner != UNATTRIBUTED:
+            named[owner.encode()[:_OWNER_BYTES].decode(errors="ignore")] += share
     claimed = sum(named.values())
     if claimed > 1 - 1e-9:
         return {owner: share / claimed for owner, share in named.items()}
@@ -169,6 +192,12 @@ def price_at(prices: Prices, time: float) -> float | None:
         if at <= time:
             return price
     return prices[0][1]
+
+
+def with_price(prices: Prices, price: float, start: float, end: float) -> list[tuple[float, float | None]]:
+    """With this one from `start` until `end`."""
+    before = [(0, price_at(prices, 0)), *(step for step in prices[1:] if step[0] < start)]
+    return [*before, (start, price), (end, price_at(prices, end)), *(step for step in prices[1:] if step[0] > end)]
 
 
 def cost_between(prices: Prices, start: float, end: float) -> float | None:

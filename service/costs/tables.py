@@ -1,8 +1,10 @@
 from sqlalchemy import Index
 
-from service.database.columns import Stored, double, string
+from service.database.columns import Stored, double, partial_index, string
 
 AMOUNTS = ("cost", "node_hours", "gpu_hours", "unpriced_hours")
+# Taking entries back may leave dust of a sum.
+UNPRICED = "unpriced_hours > 0.000000001"
 
 
 class MachineRow(Stored, table=True):
@@ -27,6 +29,7 @@ class MachineRow(Stored, table=True):
     node_id: str = string()
     records: str = string()
     owners: str = string()
+    last_owners: str = string(default="[]")
 
 
 class LedgerRow(Stored, table=True):
@@ -70,7 +73,11 @@ class DailyCostRow(Stored, table=True):
     """The sum of a UTC day's entries, kept up by each write, and kept when they have gone."""
 
     __tablename__ = "daily_costs"
-    __table_args__ = (Index("daily_costs_by_day", "day"), {"sqlite_with_rowid": False})
+    __table_args__ = (
+        Index("daily_costs_by_day", "day"),
+        partial_index("daily_costs_unpriced", "node_type", where=UNPRICED),
+        {"sqlite_with_rowid": False},
+    )
 
     cluster: str = string(key=True)
     day: float = double(key=True)

@@ -5,7 +5,7 @@ from collections import Counter
 from sqlalchemy import bindparam, case, func, select
 
 from schemas.costs import MachineState, WastedMachine
-from service.clusters.state import ended_since
+from service.clusters.state import unseen_since
 from service.costs.prices import PriceHistory
 from service.costs.records import IS_LIVE, Bookmark, live_machine_rows, machine_of
 from service.costs.rules import cost_between, price_at, state_of
@@ -40,7 +40,7 @@ def count_by_state(view: View) -> Counter[tuple[str, MachineState]]:
 def wasted_machines(view: View) -> list[WastedMachine]:
     """The dearest first."""
     history, seen, found = PriceHistory.load(view), Bookmark.load(view).seen_until(view.now) > view.now, []
-    for machine in map(machine_of, live_machine_rows(view) if ended_since(view) is None else ()):
+    for machine in map(machine_of, live_machine_rows(view) if unseen_since(view) is None else ()):
         leaked = machine.leak_at is not None and machine.leak_at <= view.now
         if not (leaked or (seen and (machine.phase, machine.activity) == ("running", "idle"))):
             continue

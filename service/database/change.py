@@ -56,6 +56,10 @@ class Counters:
     removed_at: float | None = None
     # That of the database at the cluster's last write. Its events and claims are numbered from there.
     epoch: int = 0
+    # Set once it has ended and all of that is recorded. Nothing that goes through the clusters then looks at it.
+    archived_at: float | None = None
+    # Its rank among the archived: 0 if it has no problem, and else 1 more than their cost.
+    concern: float = 0
 
     def by_agent(self, config: ClusterConfig) -> bool:
         return bool(self.agent) and config.gcs_address is None

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, select
+import structlog
+from sqlalchemy import Connection, literal_column, select
 
 from nodekeeper.base.timing import Timers
 from schemas.errors import Code
@@ -19,13 +20,14 @@ from service.database.haste import Haste
 from service.database.lanes import GROUP_SIZE, Lane, Reach, Write
 from service.database.shares import Shares
 from service.database.signals import Signals
-from service.database.tables import clusters
+from service.database.tables import CURRENT, clusters
 from service.database.threads import Priority, Threads, Turn
-from service.errors import DatabaseUnavailable, ServiceError, cluster_removed
+from service.errors import DatabaseUnavailable, ServiceError, Unavailable, cluster_removed
 
+log = structlog.get_logger()
 Result = TypeVar("Result")
 
-_NAMES = select(clusters.c.name).where(clusters.c.removed_at.is_(None))
+_NAMES = select(clusters.c.name).where(literal_column(CURRENT))
 _READERS = 4
 # About what one statement takes of the interpreter.
 _STATEMENT_SECONDS = 0.0004
@@ -82,11 +84,16 @@ class Store:
         return await self.query(run)
 
     async def read_each(self, names: list[str], work: Callable[[View], Result]) -> list[Result]:
-        """For clusters that are known to be stored."""
+        """For clusters that are known to be stored. One that cannot be read is left out, and the others are served."""
 
         def run(db: Connection, some: list[str]) -> list[Result]:
-            settings, now, batch = self.settings, self.clock(), Batch(db, some)
-            return [work(View(db, name, settings, now, batch=batch, remembered={})) for name in some]
+            settings, now, batch, results = self.settings, self.clock(), Batch(db, some), []
+            for name in some:
+                try:
+                    results.append(work(View(db, name, settings, now, batch=batch, remembered={})))
+                except (ArithmeticError, LookupError, ValueError):
+                    log.exception("cluster_unreadable", cluster=name)
+            return results
 
         results = []
         for start in range(0, len(names), _BATCH_SIZE):
@@ -122,6 +129,23 @@ class Store:
             lane.task = asyncio.create_task(self._drain(key, lane))
         self._make_way(lane, priority, done)
         return await done
+
+    async def write_each(self, names: list[str], work: Callable[[Change], object], reach: Reach = "stored") -> None:
+        """A few at a time, however many there are. One that has been removed meanwhile is passed over."""
+
+        def unless_removed(change: Change) -> None:
+            if change.counters.removed_at is None:
+                work(change)
+
+        for start in range(0, len(names), GROUP_SIZE):
+            writes = (self.write(name, unless_removed, reach=reach) for name in names[start : start + GROUP_SIZE])
+            for name, outcome in zip(
+                names[start:], await asyncio.gather(*writes, return_exceptions=True), strict=False
+            ):
+                if isinstance(outcome, Unavailable):
+                    raise outcome
+                if outcome is not None:
+                    log.error("cluster_unwritable", cluster=name, exc_info=outcome)
 
     def hurry(self, cluster: str) -> None:
         """A preemption now depends on the urgent writes that this cluster has queued."""
@@ -164,7 +188,7 @@ class Store:
         lane.settle(taken, wakes)
 
     async def cluster_names(self) -> list[str]:
-        """The clusters that are served: those that the config lists, matches or is open to."""
+        """The clusters that are not archived, of those that the config lists, matches or is open to."""
         stored = await self.query(lambda db: db.execute(_NAMES).scalars().all())
         return sorted(name for name in stored if self.settings.serves(name))
 

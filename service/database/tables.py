@@ -3,14 +3,22 @@
 from sqlalchemy import Index, false
 from sqlmodel import Field
 
-from service.database.columns import Stored, double, integer, string
+from service.database.columns import Stored, double, integer, partial_index, string
+
+# A query must spell these as the indexes do, or SQLite would not use them.
+CURRENT = "archived_at IS NULL AND removed_at IS NULL"
+ARCHIVED = "archived_at IS NOT NULL AND removed_at IS NULL"
 
 
 class ClusterRow(Stored, table=True):
     """The columns of `Counters`, in the same order."""
 
     __tablename__ = "clusters"
-    __table_args__ = (Index("clusters_by_due_time", "due_at"),)
+    __table_args__ = (
+        Index("clusters_by_due_time", "due_at"),
+        partial_index("clusters_current", "name", where=CURRENT),
+        partial_index("clusters_archived", "concern", "archived_at", "name", where=ARCHIVED),
+    )
 
     name: str = string(key=True)
     uid: str = string()
@@ -32,6 +40,8 @@ class ClusterRow(Stored, table=True):
     ended_at: float | None = double()
     removed_at: float | None = double()
     epoch: int = integer(default="0")
+    archived_at: float | None = double()
+    concern: float = double(default="0")
 
 
 class LineageRow(Stored, table=True):

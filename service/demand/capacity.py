@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from nodekeeper.seam.shapes import Shape, parse_selector, to_units
+from nodekeeper.seam.shapes import UNITS, Shape, parse_selector, to_units
 from schemas.clusters import AutoscalerReport
+from schemas.limits import AMOUNT
 
 # A node gets these when it starts, whatever its type declares.
 _UNDECLARED = ("memory", "object_store_memory", "node:", "accelerator_type:")
@@ -59,8 +60,14 @@ class Capacity:
             self._workers.append((machine, math.inf if node_type.max_workers is None else node_type.max_workers))
             if name == limits.head_node_type and self._head is None:
                 self._head = machine
-        self.most_bundles = cache(lambda shape: self._most(lambda machine: machine.room_for(shape)))
+        self.most_bundles = cache(self._most_bundles)
         self.most_units = cache(lambda name: self._most(lambda machine: machine.amount(name)))
+
+    def _most_bundles(self, shape: Shape) -> float:
+        # A job can ask Ray for more than any node could even count.
+        if any(units > AMOUNT * UNITS for _, units in shape.resources):
+            return 0
+        return self._most(lambda machine: machine.room_for(shape))
 
     def _most(self, per_node: Callable[[Machine], float]) -> float:
         """The largest total that the head and `max_workers` nodes could have."""

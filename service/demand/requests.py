@@ -15,6 +15,7 @@ from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceReques
 from schemas.demand import Shape as ShapeReply
 from schemas.errors import Code
 from schemas.events import EventType
+from service.config.model import Limits
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
@@ -26,6 +27,7 @@ from service.demand.tables import resource_requests as requests
 from service.errors import ServiceError, invalid_field
 
 _EXPIRY_BATCH = 500
+_NO_CAPS = Limits(requests_per_cluster=2**31 - 1, shapes_per_cluster=2**31 - 1)
 # After an outage a request gets its own time to live again, within these bounds. A client that was backing off
 # needs the shorter.
 _SHORTEST_GRACE_SECONDS, LONGEST_GRACE_SECONDS = 15, 60
@@ -85,8 +87,9 @@ def put_request(
     pad: bool,
     owner: str | None = None,
     priority: int = 0,
+    caps: Limits | None = None,
 ) -> ResourceRequest:
-    caps, counters = change.settings.limits, change.counters
+    caps, counters = caps or change.settings.limits, change.counters
     if counters.stored_requests >= caps.requests_per_cluster or counters.stored_shapes >= caps.shapes_per_cluster:
         expire_requests(change)
     old = find_request(change, execution_id)
@@ -119,9 +122,12 @@ def put_request(
 
 
 def replace_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: float) -> None:
-    """For a request that Nodekeeper keeps on another's behalf. An empty one is removed."""
+    """For a request that Nodekeeper keeps on another's behalf. An empty one is removed.
+
+    There is nobody to refuse, and until it is stored no other request can be passed on to Ray.
+    """
     if counts:
-        put_request(change, execution_id, counts, ttl, pad=False)
+        put_request(change, execution_id, counts, ttl, pad=False, caps=_NO_CAPS)
     elif row := find_request(change, execution_id):
         _remove(change, [row], "resource_request.deleted")
 

@@ -12,8 +12,9 @@ from schemas.errors import Code
 from schemas.operations import Failure
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import GcsHealth, Totals
+from service.clusters.left_out import note_left_out
 from service.clusters.nodes import record_nodes
-from service.costs.keeping import enter_nodes
+from service.costs.usage import enter_nodes, enter_past_uses
 from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.demand.delivery import changed_constraint
@@ -73,7 +74,7 @@ async def _orders(
     except Unavailable:
         raise
     except Exception:
-        # Such as a job's request that is over the cluster's limits. Its worker groups must still be tended.
+        # Its worker groups must still be tended.
         log.exception("push_failed", cluster=cluster)
         return Orders(None, groups)
     # A job may overwrite the constraint at any moment, and Ray would then let the reserved nodes go.
@@ -81,7 +82,8 @@ async def _orders(
 
 
 def _is_news(view: View, sighting: Sighting) -> bool:
-    if sighting.nodes or sighting.lost or sighting.swept or _new_health(view, sighting.head):
+    told = (sighting.nodes, sighting.lost, sighting.swept, sighting.past_uses, sighting.left_out)
+    if any(told) or _new_health(view, sighting.head):
         return True
     head, backlog = sighting.head, sighting.backlog
     if isinstance(head, Failed):
@@ -95,8 +97,12 @@ def _take_in(change: Change, sighting: Sighting) -> None:
     head = sighting.head
     if health := _new_health(change, head):
         _record_health(change, health)
-    if sighting.nodes:
-        enter_nodes(change, sighting.nodes.changed, gone=record_nodes(change, sighting.nodes))
+    if nodes := sighting.nodes:
+        enter_nodes(change, nodes.changed, gone=record_nodes(change, nodes), whole=nodes.gone is None)
+    if sighting.past_uses:
+        enter_past_uses(change, sighting.past_uses)
+    if sighting.left_out:
+        note_left_out(change, sighting.left_out)
     if isinstance(head, Head) and (totals := _totals(head)) != Totals.load(change):
         totals.save(change)
         change.emit("resources.updated", {"total": totals.resources})

@@ -5,15 +5,14 @@ import hmac
 import json
 from typing import Any
 
-from sqlalchemy import Connection, and_, select
+from sqlalchemy import Connection, Text, and_, cast, or_, select
 
 from nodekeeper.base.secret_files import read_secret
-from schemas.events import Event
 from service.clusters.facts import Fact
 from service.clusters.tables import facts
 from service.config.model import Webhook
-from service.database.change import Change
-from service.database.tables import clusters
+from service.database.change import View, read_counters
+from service.database.tables import clusters, events
 
 
 class Delivery(Fact):
@@ -31,28 +30,40 @@ def hooks_for(hooks: list[Webhook], cluster: str) -> list[Webhook]:
     return [hook for hook in hooks if hook.clusters is None or cluster in hook.clusters]
 
 
-def start_cursors(change: Change) -> None:
-    """A new webhook starts at the present, and is not sent all that is still in the feed."""
-    for hook in hooks_for(change.settings.webhooks, change.cluster):
-        if Delivery.load(change, hook.name).cursor is None:
-            Delivery(cursor=change.counters.last_event).save(change, hook.name)
+class _Start(Fact):
+    """A new webhook starts at the present, and is not sent all that is still in the feeds."""
+
+    key = "webhook-start:"
+
+    at: float | None = None
+    clusters: list[str] | None = None
+
+
+def note_starts(db: Connection, hooks: list[Webhook], now: float) -> None:
+    for hook in hooks:
+        if (start := _Start.load_shared(db, hook.name)).at is None or start.clusters != hook.clusters:
+            _Start(at=now, clusters=hook.clusters).save_shared(db, hook.name)
+
+
+def delivery_of(view: View, hook: Webhook) -> Delivery:
+    if (delivery := Delivery.load(view, hook.name)) != Delivery():
+        return delivery
+    earlier = (events.c.cluster == view.cluster) & (events.c.at < (_Start.load_shared(view.db, hook.name).at or 0))
+    last = view.db.scalar(select(events.c.position).where(earlier).order_by(events.c.position.desc()).limit(1))
+    return Delivery(cursor=max(last or 0, read_counters(view).pruned_event))
 
 
 def clusters_behind(db: Connection, hook: Webhook) -> list[str]:
     delivery = and_(facts.c.cluster == clusters.c.name, facts.c.name == Delivery.key + hook.name)
-    rows = db.execute(
-        select(clusters.c.name, clusters.c.last_event, facts.c.value)
-        .outerjoin(facts, delivery)
-        .where(clusters.c.removed_at.is_(None))
-    )
-    return [name for name, last, text in rows if (Delivery.model_validate_json(text or "{}").cursor or 0) != last]
+    # As `Delivery` is stored when nothing is left to do. Comparing the text spares reading thousands of them.
+    caught_up = '{"cursor":' + cast(clusters.c.last_event, Text) + "}"
+    has_news = clusters.c.stirred_at >= (_Start.load_shared(db, hook.name).at or 0)
+    behind = or_(facts.c.value != caught_up, facts.c.value.is_(None) & has_news)
+    query = select(clusters.c.name).outerjoin(facts, delivery).where(clusters.c.removed_at.is_(None), behind)
+    return list(db.execute(query).scalars())
 
 
-def message(hook: Webhook, cluster: str, event: Event, message_id: str, now: float) -> tuple[bytes, dict[str, str]]:
-    if hook.format == "slack":
-        payload = {"text": slack_text(cluster, event), "mrkdwn": False}
-    else:
-        payload = {"cluster": cluster, **event.model_dump(mode="json")}
+def message(hook: Webhook, payload: dict[str, Any], message_id: str, now: float) -> tuple[bytes, dict[str, str]]:
     body, timestamp = json.dumps(payload).encode(), str(int(now))
     headers = {"Content-Type": "application/json", "Nodekeeper-Id": message_id, "Nodekeeper-Timestamp": timestamp}
     if hook.secret_file:
@@ -60,18 +71,3 @@ def message(hook: Webhook, cluster: str, event: Event, message_id: str, now: flo
         digest = hmac.new(read_secret(hook.secret_file).encode(), signed, hashlib.sha256)
         headers["Nodekeeper-Signature"] = f"sha256={digest.hexdigest()}"
     return body, headers
-
-
-def slack_text(cluster: str, event: Event) -> str:
-    data: dict[str, Any] = event.data
-    subject = event.instance_id or data.get("worker_group") or data.get("execution_id") or data.get("node_type")
-    detail = (data.get("error") or {}).get("message") or data.get("reason") or data.get("status")
-    parts = [
-        data.get("kind"),
-        subject,
-        detail,
-        f"deadline {data['deadline']}" if data.get("deadline") else None,
-    ]
-    text = f"[{cluster}] {event.type}: " + " · ".join(str(part) for part in parts if part)
-    # Escaped as Slack asks, so that a node's name cannot mention a channel or forge a link.
-    return text[:3_000].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

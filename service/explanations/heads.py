@@ -1,6 +1,7 @@
 """The problems of the autoscaler on a cluster's head."""
 
 from service.clusters.facts import Heartbeat
+from service.clusters.left_out import left_out_lately
 from service.clusters.state import absence_of
 from service.explanations.survey import Survey
 from service.instances.queries import live_counts
@@ -32,3 +33,9 @@ def survey_autoscaler(survey: Survey) -> None:
         detail = f"Steering fails on Ray {heartbeat.report.ray_version}, so Ray chooses machines by itself. {error}"
         remedy = f"Use a supported version of Ray, and run {_RESTART}. The trace is in the head's monitor.log."
         survey.add("steering_failing", heartbeat.steering_failing_since or view.now, detail, remedy)
+    if left_out := left_out_lately(view):
+        detail = f"The head leaves these out of its reports, and sends the rest: {'; '.join(left_out.values)}"
+        remedy = (
+            "Shorten or lower them, in the job or in the cluster's file. Until then Nodekeeper does not count them."
+        )
+        survey.add("values_left_out", left_out.since, detail, remedy)

@@ -1,5 +1,6 @@
 """Instances that are stuck in a status, and machines that have leaked."""
 
+from dataclasses import replace
 from typing import cast
 
 from sqlalchemy import and_, bindparam, func, or_, select
@@ -50,10 +51,12 @@ _WITH_MACHINE = PerCluster(
 )
 
 
-def survey_overdue(survey: Survey) -> None:
+def survey_overdue(survey: Survey, only_leaks: bool = False) -> None:
     for status in {row.status for row in live_counts(survey.view)}.intersection({*_STUCK_AFTER, *LEAKING_AFTER}):
-        look = _launches if status in WITHOUT_MACHINE else _machines
-        look(survey, cast(Status, status))
+        if status not in WITHOUT_MACHINE:
+            _machines(survey, cast(Status, status), only_leaks)
+        elif not only_leaks:
+            _launches(survey, status)
 
 
 def _launches(survey: Survey, status: Status) -> None:
@@ -67,20 +70,22 @@ def _launches(survey: Survey, status: Status) -> None:
         _add_stuck(survey, InstanceRecord(*row))
 
 
-def _machines(survey: Survey, status: Status) -> None:
-    view, found = survey.view, []
-    rows = view.rows(
-        _WITH_MACHINE,
-        status=status,
-        before=view.now - (_STUCK_AFTER | LEAKING_AFTER)[status],
-        leaked_by=0 if status in JOINED else view.now,
+def _machines(survey: Survey, status: Status, only_leaks: bool) -> None:
+    view, now, found = survey.view, survey.known_until, []
+    values = {
+        "status": status,
+        "before": now - (_STUCK_AFTER | LEAKING_AFTER)[status],
+        "leaked_by": 0 if status in JOINED else now,
         # A node that is draining toward a deadline is not stuck before it.
-        deadline=view.now if status == "RAY_STOPPING" else _NEVER,
-    )
+        "deadline": now if status == "RAY_STOPPING" else _NEVER,
+    }
+    # A batch would run the query for all of its clusters at each one's own time.
+    rows = (view if now == view.now else replace(view, batch=None)).rows(_WITH_MACHINE, **values)
     for instance_id, node_type, status_since, unused_since, leak_at in rows:
-        leaked = status in LEAKING_AFTER or (status not in JOINED and (leak_at or _NEVER) <= view.now)
+        leaked = status in LEAKING_AFTER or (status not in JOINED and (leak_at or _NEVER) <= now)
         since = min(status_since, unused_since or _NEVER) if leaked else status_since
-        found.append((-(survey.cost_since(node_type, since) or 0), since, instance_id, leaked))
+        if leaked or not only_leaks:
+            found.append((-(survey.cost_since(node_type, since) or 0), since, instance_id, leaked))
     found.sort()
     for cost, _, _, leaked in found[survey.limit :]:
         survey.count_only("suspected_leak" if leaked else "stuck_instance", 1, -cost)
@@ -89,7 +94,7 @@ def _machines(survey: Survey, status: Status) -> None:
     for _, since, instance_id, leaked in shown:
         instance = records[instance_id]
         if leaked:
-            span = describe_span(view.now - since)
+            span = describe_span(now - since)
             detail = f"{instance.cloud_instance_id} is {status}, unused for {span}: it may be up, and runs no Ray."
             survey.add("suspected_leak", since, detail, CHECK_CLOUD, **survey.about(instance))
         else:

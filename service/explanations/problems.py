@@ -1,7 +1,6 @@
 """What needs a person. This only reports: it terminates nothing."""
 
 import math
-import shlex
 from collections import Counter
 from typing import get_args
 
@@ -26,13 +25,14 @@ from service.demand.sums import read_sums
 from service.events.embargoes import Embargo
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.blind_watches import survey_blind_watches
+from service.explanations.ended import survey_ended
 from service.explanations.heads import survey_absence, survey_autoscaler
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import CHECK_CLOUD, survey_overdue
 from service.explanations.replicas import survey_replicas
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts, load_instances
-from service.instances.rules import JOINED, LIVE, WITHOUT_MACHINE, InstanceRecord
+from service.instances.rules import JOINED, InstanceRecord
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
 from service.operations.tables import operations
@@ -58,8 +58,15 @@ def survey_problems(view: View, limit: int) -> Survey:
     if survey_absence(survey):
         return survey
     if (since := ended_since(view)) is not None:
-        _not_seen_to_end(survey, since)
-        return survey
+        survey_ended(survey, since)
+    else:
+        _survey_running(survey)
+    survey.items.sort(key=lambda problem: (-(problem.cost or 0), _ORDER.index(problem.kind), problem.since))
+    return survey
+
+
+def _survey_running(survey: Survey) -> None:
+    view = survey.view
     survey_overdue(survey)
     survey_autoscaler(survey)
     _interrupted_head(survey)
@@ -74,26 +81,6 @@ def survey_problems(view: View, limit: int) -> Survey:
         _gcs(survey)
         _withheld_demand(survey)
         survey_blind_watches(survey)
-    survey.items.sort(key=lambda problem: (-(problem.cost or 0), _ORDER.index(problem.kind), problem.since))
-    return survey
-
-
-def _not_seen_to_end(survey: Survey, since: float) -> None:
-    view, count = survey.view, sum(row.count for row in live_counts(survey.view))
-    shown = find_instances(view, instances.c.status.in_(LIVE), limit=survey.limit) if count and survey.limit else []
-    unshown = Counter[str]()
-    for row in live_counts(view):
-        unshown[row.instance_type] += row.count * (row.status not in WITHOUT_MACHINE)
-    unshown.subtract(instance.instance_type or "" for instance in shown if instance.cloud_instance_id)
-    cost = sum((survey.cost_since(name, since) or 0) * machines for name, machines in unshown.items())
-    survey.count_only("not_seen_to_end", count - len(shown), cost)
-    for instance in shown:
-        detail = f"{instance.cloud_instance_id or instance.instance_id} was {instance.status} when the cluster ended."
-        remedy = (
-            "`ray down` ends machines after it stops the head, where Nodekeeper cannot see it. Check the cloud's "
-            f"console, then run: nodekeeper remove --force {shlex.quote(view.cluster)}"
-        )
-        survey.add("not_seen_to_end", since, detail, remedy, **survey.about(instance))
 
 
 def _interrupted_head(survey: Survey) -> None:
@@ -183,7 +170,9 @@ def _lingering_stand_ins(survey: Survey) -> None:
                     f", {own.unit_cost / cheapest.unit_cost:.2g} times the spot price." if cheapest.unit_cost else "."
                 )
             remedy = f"Set clusters.{view.cluster}.steering.return_to_spot: true, or drain it when its work can move."
-            survey.add("stand_in_lingers", instance.status_since, detail, remedy, **survey.about(instance))
+            # It does useful work, so only what it costs over spot is lost.
+            extra = max(0, 1 - cheapest.unit_cost / own.unit_cost) if own.unit_cost and cheapest.unit_cost else None
+            survey.add("stand_in_lingers", instance.status_since, detail, remedy, extra, **survey.about(instance))
 
 
 def _stuck_groups(survey: Survey) -> None:

@@ -61,5 +61,5 @@ def summarize(view: View) -> Cluster:
     )
 
 
-def by_cost(cluster: Cluster) -> tuple[float, bool, bool, bool]:
-    return -cluster.problem_cost, not cluster.critical, not cluster.problems, cluster.state == "ended"
+def by_cost(cluster: Cluster) -> tuple[bool, float, bool, bool]:
+    return not cluster.critical, -cluster.problem_cost, not cluster.problems, cluster.state == "ended"

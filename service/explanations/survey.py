@@ -1,8 +1,10 @@
 """A cluster's problems, as they are gathered."""
 
+from functools import cached_property
 from typing import Any
 
 from schemas.explanations import Problem, ProblemKind
+from service.clusters.state import unseen_since
 from service.costs.prices import PriceHistory
 from service.costs.rules import cost_between
 from service.database.change import View
@@ -36,8 +38,13 @@ class Survey:
         if amount:
             self.counts[kind] = self.counts.get(kind, 0) + amount
 
-    def add(self, kind: ProblemKind, since: float, detail: str, remedy: str, **more: Any) -> None:
+    def add(
+        self, kind: ProblemKind, since: float, detail: str, remedy: str, lost_share: float | None = 1, **more: Any
+    ) -> None:
+        """`lost_share` is the part of its machine's cost that the problem wastes, or None if that is not known."""
         cost = None if more.get("hourly_cost") is None else self.cost_since(more["node_type"], since)
+        if cost is not None:
+            cost = None if lost_share is None else cost * lost_share
         self.count_only(kind, 1, cost or 0)
         age = max(0.0, self.view.now - since)
         self.items.append(
@@ -53,8 +60,13 @@ class Survey:
             )
         )
 
+    @cached_property
+    def known_until(self) -> float:
+        """Of a silent or an ended cluster's machines, nothing later is known."""
+        return unseen_since(self.view) or self.view.now
+
     def cost_since(self, node_type: str | None, since: float) -> float | None:
-        return cost_between(PriceHistory.load(self.view).of(self.view, node_type or ""), since, self.view.now)
+        return cost_between(PriceHistory.load(self.view).of(self.view, node_type or ""), since, self.known_until)
 
     def about(self, instance: InstanceRecord) -> dict[str, Any]:
         price = self.view.config.node_type(instance.instance_type).hourly_cost

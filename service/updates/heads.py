@@ -7,8 +7,10 @@ from schemas.errors import Code
 from schemas.heads import Absence, Detached, Farewell, Greeting, Versions
 from schemas.instances import InstanceUpdate
 from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat, KnownAbsence
+from service.clusters.gaps import note_autoscaler_is_heard
 from service.clusters.head_ids import session_of
 from service.clusters.removal import bring_back
+from service.costs.keeping import keep_books
 from service.database.change import Change, View, read_counters
 from service.demand.requests import find_request, shape_reply, shapes_of
 from service.demand.slot import JOB_REQUEST
@@ -46,6 +48,10 @@ def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer:
         reason = f"Its client, {greeting.client_version}, is too old for this service: it lacks {', '.join(lacking)}."
         _record_absence(change, Absence(**dict(versions), reason=reason, outdated=True))
         return ServiceError(Code.AGENT_OUTDATED, reason)
+    if counters.head != head:
+        # The time since the last head was heard must not be charged on this one's word.
+        keep_books(change)
+    note_autoscaler_is_heard(change)
     if (counters.head, counters.agent, counters.ended_at) != (head, greeting.agent, None):
         data = {"session_name": greeting.session_name, "agent": greeting.agent, "previous": session_of(counters.head)}
         change.emit("cluster.attached", data)
@@ -81,6 +87,7 @@ def note_absence(change: Change, head: str | None, absence: Absence) -> None:
 
 def _record_absence(change: Change, absence: Absence) -> None:
     heartbeat = Heartbeat.load(change)
+    change.counters.archived_at = None
     since = heartbeat.absence.since if heartbeat.absence else change.now
     heartbeat.model_copy(update={"absence": KnownAbsence(**dict(absence), since=since, at=change.now)}).save(change)
 
@@ -166,7 +173,9 @@ def part(change: Change, head: str | None, farewell: Farewell) -> None:
     _require_own_cluster(change, head)
     holder = HeadRecord.load(change)
     holder.left, holder.job_token = True, holder.job_token if farewell.ended == "nothing" else ""
+    holder.taken_down = farewell.by_ray_stop and farewell.ended == "head"
     holder.save(change)
+    change.counters.archived_at = None
     if farewell.ended != "nothing":
         _end(change, head, farewell.ended)
 

@@ -4,6 +4,7 @@ from schemas.clusters import AutoscalerReport
 from service.availability.overdue import count_unschedulable, is_stale
 from service.clusters.facts import Heartbeat
 from service.clusters.gaps import note_autoscaler_is_heard
+from service.clusters.left_out import note_left_out
 from service.database.change import Change
 from service.steering.advice import announce_changes
 from service.steering.stand_ins import drain_replaced
@@ -17,6 +18,8 @@ def record_poll(change: Change, loop_age_seconds: float) -> None:
     """An idle agent sends no report: its poll is its heartbeat."""
     heartbeat = Heartbeat.load(change)
     if change.now - (heartbeat.at or 0) > _POLL_NOTED_SECONDS:
+        if heartbeat.report.left_out:
+            note_left_out(change, heartbeat.report.left_out)
         note_autoscaler_is_heard(change, heartbeat)
         report = heartbeat.report.model_copy(update={"loop_age_seconds": loop_age_seconds})
         heartbeat.model_copy(update={"at": change.now, "report": report}).save(change)
@@ -33,6 +36,8 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
             heartbeat.former_hosts = [*earlier.former_hosts, host][-_FORMER_HOSTS_KEPT:]
     heartbeat.steering_failing_since = (earlier.steering_failing_since or change.now) if report.steering_error else None
     heartbeat.save(change)
+    if report.left_out:
+        note_left_out(change, report.left_out)
     count_unschedulable(change, report.unschedulable or {})
     drain_replaced(change, report.replaced)
     if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):

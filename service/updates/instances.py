@@ -2,7 +2,7 @@
 
 from schemas.errors import Code
 from schemas.instances import BatchResult, InstanceUpdate, Rejection, Snapshot, UpdateBatch
-from service.clusters.gaps import note_autoscaler_is_heard
+from service.clusters.gaps import note_autoscaler_is_heard, silence_just_ended
 from service.database.change import Change
 from service.errors import ServiceError, invalid_field
 from service.instances.queries import live_ids
@@ -45,8 +45,14 @@ def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
             raise _as_error(refusal, f"instances[{index}]")
         present.add(entry.instance_id)
     present.update(snapshot.unchanged)
+    # What has gone during a silence is known to have run only until that began.
+    gone = {
+        "new_instance_status": "TERMINATED",
+        "details": "not in snapshot",
+        "occurred_at": silence_just_ended(change),
+    }
     absent = [
-        InstanceUpdate(instance_id=instance_id, new_instance_status="TERMINATED", details="not in snapshot")
+        InstanceUpdate(instance_id=instance_id, **gone)
         for instance_id in change.stepwise(live_ids(change))
         if instance_id not in present
     ]

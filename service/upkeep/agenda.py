@@ -15,7 +15,7 @@ from service.database.statements import select_rows
 from service.database.store import Store
 from service.database.tables import clusters
 from service.errors import ServiceError
-from service.upkeep.outages import Presence
+from service.upkeep.outages import CATCH_UP_SECONDS, Presence
 from service.upkeep.visits import visit
 
 _SOON = (
@@ -24,8 +24,6 @@ _SOON = (
     .order_by(clusters.c.due_at)
 )
 _VISITS_AT_ONCE = 3
-# After an outage, the news of a launch may still be on its way for this long.
-_CATCH_UP_SECONDS = 30
 
 
 class Agenda:
@@ -58,7 +56,7 @@ class Agenda:
         review = self._store.timers.review
         try:
             async with self._turns:
-                caught_up = self._presence.back_for(_CATCH_UP_SECONDS)
+                caught_up = self._presence.back_for(CATCH_UP_SECONDS)
                 work = partial(visit, review_seconds=review, caught_up=caught_up)
                 await self._store.write(cluster, work, reach="stored")
         except Exception as error:

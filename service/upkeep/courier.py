@@ -3,6 +3,7 @@
 import asyncio
 import fnmatch
 import time
+from typing import Any
 
 import httpx
 import structlog
@@ -16,7 +17,8 @@ from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.errors import ServiceError
 from service.events.queries import events_after, has_more, require_cursor
-from service.events.webhooks import Delivery, clusters_behind, hooks_for, message
+from service.events.webhooks import Delivery, clusters_behind, delivery_of, hooks_for, message
+from service.explanations.slack import slack_text
 from service.upkeep.webhook_gate import Gate
 
 log = structlog.get_logger()
@@ -36,7 +38,8 @@ _GATHER_SECONDS = 0.2
 class Courier:
     """A cluster has a task only while it has events to deliver."""
 
-    def __init__(self, store: Store, hook: Webhook) -> None:
+    def __init__(self, store: Store, hook: Webhook, own_url: str) -> None:
+        self._own_url = own_url
         self._store, self._hook, self._gate = store, hook, Gate(store, hook)
         # Clusters that have had news since their feed was last read.
         self._news: set[str] = set()
@@ -97,7 +100,7 @@ class Courier:
                 await asyncio.sleep(_GATHER_SECONDS)
 
     def _next_page(self, view: View) -> tuple[Delivery, EventPage, str, bool]:
-        delivery, uid = Delivery.load(view, self._hook.name), read_counters(view).uid
+        delivery, uid = delivery_of(view, self._hook), read_counters(view).uid
         try:
             page = events_after(view, delivery.cursor, _PAGE, _PAGE_BYTES)
         except ServiceError as error:
@@ -112,19 +115,26 @@ class Courier:
         delivery, page, uid, more = await self._store.read(cluster, self._next_page)
         for event in page.items:
             if any(fnmatch.fnmatchcase(event.type, pattern) for pattern in self._hook.events):
-                while not await self._try(cluster, delivery, event, f"{uid}-{event.id}"):
+                payload = await self._payload(cluster, event)
+                while not await self._try(cluster, delivery, payload, f"{uid}-{event.id}"):
                     await asyncio.sleep(backoff(self._store.timers.webhook_retry, delivery.failures - 1, 60))
                 await self._save(cluster, delivery := Delivery(cursor=int(event.id)))
         if delivery.cursor != int(page.next_cursor):
             await self._save(cluster, Delivery(cursor=int(page.next_cursor)))
         return more
 
-    async def _try(self, cluster: str, delivery: Delivery, event: Event, message_id: str) -> bool:
+    async def _payload(self, cluster: str, event: Event) -> dict[str, Any]:
+        if self._hook.format == "json":
+            return {"cluster": cluster, **event.model_dump(mode="json")}
+        url = str(self._store.settings.public_url or self._own_url).rstrip("/")
+        return {"text": await self._store.read(cluster, lambda view: slack_text(view, event, url)), "mrkdwn": False}
+
+    async def _try(self, cluster: str, delivery: Delivery, payload: dict[str, Any], message_id: str) -> bool:
         """Returns whether we are done with the event."""
         async with self._calls:
             await self._gate.wait_until_open()
             try:
-                response = await self._post(cluster, event, message_id)
+                response = await self._post(payload, message_id)
             except (httpx.HTTPError, OSError) as error:
                 # Only the kind of error: its text may hold the URL, which for Slack is the secret.
                 delivery.error = type(error).__name__
@@ -137,13 +147,13 @@ class Courier:
         delivery.failures += 1
         delivery.failing_since = delivery.failing_since or self._store.clock()
         skip = delivery.refusals >= _TRIES_WHEN_REFUSED
-        log.warning("webhook_failed", webhook=self._hook.name, event_id=event.id, error=delivery.error, skipped=skip)
+        log.warning("webhook_failed", webhook=self._hook.name, id=message_id, error=delivery.error, skipped=skip)
         await self._save(cluster, delivery)
         return skip
 
-    async def _post(self, cluster: str, event: Event, message_id: str) -> httpx.Response:
+    async def _post(self, payload: dict[str, Any], message_id: str) -> httpx.Response:
         """The answer's body is not read."""
-        body, headers = message(self._hook, cluster, event, message_id, self._store.clock())
+        body, headers = message(self._hook, payload, message_id, self._store.clock())
         async with (
             asyncio.timeout(_TIMEOUT_SECONDS),
             self._http.stream("POST", str(self._hook.url), content=body, headers=headers) as response,

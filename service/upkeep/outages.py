@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from service.errors import Unavailable
 
+# After an outage, news from the heads may still be on its way for this long.
+CATCH_UP_SECONDS = 30
+
 
 @dataclass(frozen=True)
 class Outage:

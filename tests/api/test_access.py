@@ -50,6 +50,7 @@ def test_operator_actions_need_the_admin_role(guarded):
     assert admin == {
         *("drain_instance", "protect_instance", "unprotect_instance", "cancel_operation", "retry_operation"),
         *("forget_host_key", "block_node_type", "unblock_node_type", "reset_node_type", "delete_cluster"),
+        "correct_price",
     }
 
 

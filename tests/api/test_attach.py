@@ -99,7 +99,7 @@ def test_rays_own_files_keep_their_comments_and_values_and_stay_valid(attach, cl
     before, after = yaml.safe_load(original), yaml.safe_load(text)
     assert comments(text) == comments(original) and "nk_secret" not in text
     changed = {"file_mounts", "cluster_synced_files", "head_start_ray_commands", "worker_start_ray_commands"}
-    assert {key for key in after if after[key] != before.get(key)} == changed
+    assert {key for key in after if after[key] != before.get(key)} == changed | {"initialization_commands"}
     assert f"nodekeeper-watch --detach --cloud {cloud}" in after["worker_start_ray_commands"][1]
     validate_config(prepare_config(after))
 

@@ -2,11 +2,9 @@
 
 import copy
 import os
-import re
 import signal
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import yaml
@@ -15,6 +13,7 @@ from typer.testing import CliRunner
 
 from api.attach.undoing import detach_text
 from api.cli.main import app
+from nodekeeper.supervisor.processes import command_lines
 from tests.rigs.hosts import bare_python
 from tests.rigs.ports import free_port
 from tests.rigs.waiting import eventually
@@ -309,8 +308,8 @@ def test_the_head_runs_rays_own_autoscaler_only_once_its_sidecar_is_killed(attac
     (tmp_path / "nodekeeper-pod.lock").touch()
     container(at(spec, f"{RAY}.lifecycle.postStart.exec.command"), ROLE="head", RAY_CLOUD_INSTANCE_ID="pod")
     sidecar = container(sidecar_command(spec), ROLE="sidecar", RAY_HEAD_POD_NAME="pod")
-    waiting = f"-> FLOCK .*:{(tmp_path / 'nodekeeper-pod.lock').stat().st_ino} "
-    eventually(lambda: calls.read_text() and re.search(waiting, Path("/proc/locks").read_text()), 60)
+    waiting = ["flock", str(tmp_path / "nodekeeper-pod.lock"), "echo"]
+    eventually(lambda: calls.read_text() and any(words[:3] == waiting for _, words in command_lines()), 60)
     assert calls.read_text() == f"sidecar {own}"
     kill(sidecar)
     eventually(lambda: calls.read_text() == f"sidecar {own}head {own}")

@@ -49,7 +49,7 @@ def test_each_reading_command_has_a_table_and_json_and_prints_no_control_code(se
         assert expected in text and text.replace("\n", "").isprintable(), text
         machine = run(service, *words, "--json").stdout
         assert json.loads(machine.splitlines()[0] if words == ["events"] else machine)
-    assert run(service, "costs", "--csv", "--by", "state").stdout.splitlines()[1].startswith('"starting",0.0,')
+    assert run(service, "costs", "--csv", "--by", "state").stdout.splitlines()[1].startswith('"starting","",')
     run(service, "request", "--delete", "--id", "job")
     assert service.client.get_demand()["shapes"] == []
 

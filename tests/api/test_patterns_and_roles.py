@@ -44,13 +44,13 @@ def code(call, *arguments):
     return None
 
 
-def test_a_listed_name_comes_first_and_then_the_first_pattern_that_matches(service):
+def test_a_name_takes_the_settings_of_the_first_pattern_that_matches(service):
     names = ("team-a-listed", "team-a-try-1", "team-a-x7k2p", "Team-a-1", "other")
     assert [code(client(service, name).send_updates, running("a")) for name in names] == [None] * 3 + [
         "unknown_cluster"
     ] * 2
     assert [(item["mode"], item["hourly_cost"]) for item in service.client.list_clusters()] == [
-        ("active", 0),
+        ("active", 3),
         ("observe", 0),
         ("active", 3),
     ]

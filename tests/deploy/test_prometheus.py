@@ -225,7 +225,6 @@ def test_the_alerts_that_hold_are_those_that_the_clusters_deserve_once_each(site
         ("Problem", "prod", 1),
         ("Problem", "sick", 1),
         ("SuspectedLeak", "prod", 2),
-        ("SuspectedLeak", "sick", 1),
     ]
 
 

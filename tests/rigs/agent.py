@@ -55,7 +55,7 @@ class Head:
 
 
 class PlayedAutoscaler:
-    welcomed, loop_age_seconds = True, 0
+    welcomed, updates_are_in, loop_age_seconds = True, True, 0
 
     def __init__(self):
         self.polled = threading.Event()

@@ -48,7 +48,13 @@ export function render({ states, owners, waste, from, lastDay, live }) {
         ["Today so far", live && on(lastDay)],
       ]),
       states.unpriced_types.length > 0 &&
-        h("p.more.muted", "Counted as free, for want of an hourly_cost: ", name(states.unpriced_types.join(", "))),
+        h("p.more.muted", "Not counted, for want of an hourly_cost: ", name(states.unpriced_types.join(", "))),
+      states.unconfirmed_hours > 0 &&
+        h(
+          "p.more.muted",
+          `Unconfirmed, and not counted: ${money(states.unconfirmed_cost, states.currency)} for `,
+          `${price(states.unconfirmed_hours)} node hours after the cluster was last heard.`,
+        ),
       states.catching_up && h("p.more.muted", "The latest updates are still being entered."),
     ),
     states.items.length
@@ -64,7 +70,8 @@ export function render({ states, owners, waste, from, lastDay, live }) {
 
 const costOn = (item, day) => item.days[new Date(day * 1000).toISOString().slice(0, 10)] ?? 0;
 
-function breakdown(noun, { items, total, end }, days, toneOf) {
+function breakdown(noun, { items: all, total, end, unpriced_hours: unpriced }, days, toneOf) {
+  const items = all.filter((item) => item.node_hours > 0);
   const title = `By ${noun.toLowerCase()}`;
   // The last point is the present, which gives today its width.
   const times = [...days, Math.max(seconds(end) - 0.001, days.at(-1))];
@@ -83,10 +90,11 @@ function breakdown(noun, { items, total, end }, days, toneOf) {
     timeChart({ label, times, range, series, ticks, formatValue: price, formatTick: compact, around: wholeDay }),
     table(title, items, (item) => item.key, [
       [noun, (item) => name(item.key)],
-      ["Cost", (item) => price(item.cost), "number"],
+      ["Cost", (item) => (item.unpriced_hours < item.node_hours ? price(item.cost) : "No price"), "number"],
       ["Share", (item) => total > 0 && percent(item.cost / total), "number"],
       ["Node hours", (item) => price(item.node_hours), "number"],
       ["GPU hours", (item) => price(item.gpu_hours), "number"],
+      ...(unpriced > 0 ? [["Unpriced hours", (item) => price(item.unpriced_hours), "number"]] : []),
     ]),
   );
 }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nodekeeper import types
+from nodekeeper.adapter.check import CannotRun
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.scores import is_failure
@@ -37,6 +38,13 @@ class AgentLink(Link):
         self._advice_ends_at = float("inf")
         # Heads that came together would otherwise go on asking together.
         self._stagger = random.uniform(0.7, 1)
+
+    @property
+    def updates_are_in(self) -> bool:
+        return self.welcomed and self.outbox.state is State.IN_STEP
+
+    def give_up(self, reason: str) -> None:
+        self.hopeless = CannotRun(reason)
 
     def poll_heard(self) -> None:
         self._heard_at = time.monotonic()

@@ -18,5 +18,5 @@ class HeadClient(Client):
                 raise
             return None
 
-    def take_leave(self, ended: str) -> None:
-        self._call("POST", self._path("/head/farewell"), {"ended": ended}, key="")
+    def take_leave(self, ended: str, by_ray_stop: bool = False) -> None:
+        self._call("POST", self._path("/head/farewell"), {"ended": ended, "by_ray_stop": by_ray_stop}, key="")

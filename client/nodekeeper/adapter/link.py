@@ -17,8 +17,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodekeeper import types
+from nodekeeper.adapter.check import CannotRun
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.adapter.outbox import Entry, Outbox, Task
+from nodekeeper.adapter.refused_fields import without_refused
 from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
 from nodekeeper.adapter.standing import Gap, State
@@ -36,8 +38,6 @@ _TICK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5
 # After its lease has ended, the service needs this long to notice and to end its commands.
 _MARGIN_SECONDS = 5
-_REPORT_OF_1_0 = ("head_node_type", "max_workers", "ray_version")
-_NODE_TYPE_OF_1_0 = ("resources", "labels", "min_workers", "max_workers", "idle_timeout_seconds")
 _BAD_CONTENT = (400, 413, 422)
 
 
@@ -73,10 +73,10 @@ class Link:
         self.greet: Callable[[HeadClient], str | None] = lambda _client: None
         self.welcomed = False
         self.job_token: str | None = None
-        # The service's words, if it has refused this head as too old.
-        self.outdated: str | None = None
+        # Why the service will not work with this head, as when that is too old.
+        self.hopeless: CannotRun | None = None
         self._client, self._reconnect = client, reconnect
-        self._ended: str | None = None
+        self._farewell: tuple[str, bool] | None = None
         self._fallback_seconds = fallback_seconds
         # How long before Ray takes over the service's lease ends.
         self._notice_seconds: float = _MARGIN_SECONDS
@@ -104,9 +104,9 @@ class Link:
         self._attempt(self._contact)
         self._thread.start()
 
-    def stop(self, ended: str = "nothing") -> None:
+    def stop(self, ended: str = "nothing", by_ray_stop: bool = False) -> None:
         """`ended` is what has stopped along with the autoscaler."""
-        self._ended = ended
+        self._farewell = ended, by_ray_stop
         self._stopping.set()
         self.outbox.filled.set()
         self._thread.join(10)
@@ -161,7 +161,7 @@ class Link:
             self.outbox.call_failed()
             self._sent_report, self.welcomed = None, False
             if isinstance(error, ApiError) and error.code == "agent_outdated":
-                self.outdated = error.detail
+                self.hopeless = CannotRun(error.detail, outdated=True)
             if self._reconnect and isinstance(error, ApiError) and error.status in (401, 403):
                 with suppress(NodekeeperError, OSError):
                     refused, self._client = self._client, self._reconnect()
@@ -313,17 +313,17 @@ class Link:
     def _send_report(self, report: dict[str, Any], leaving: bool = False) -> None:
         """It states the lease that the outbox has granted, and never a longer one."""
         until = self._service_time + self.outbox.take_over_at - self._notice_seconds - self._contact_at
-        lease = {"install_lease_until": None if leaving else until}
-        whole = {**report, "loop_age_seconds": self.loop_age_seconds}
-        for body in (whole, _as_of_1_0(report), {}):
+        body = {**report, "loop_age_seconds": self.loop_age_seconds, "install_lease_until": None if leaving else until}
+        while True:
             try:
-                self._client.report_autoscaler({**body, **lease})
+                self._client.report_autoscaler(body)
                 break
             except ApiError as error:
-                if error.status not in _BAD_CONTENT or not body:
+                if error.status not in _BAD_CONTENT or (rest := without_refused(body, error.body)) == body:
                     raise
                 if report != self._sent_report:
-                    log.warning("Nodekeeper refused part of our report; is it older than this adapter? %s", error)
+                    log.warning("Part of our report is left out, as Nodekeeper refuses it. %s", error)
+                body = rest
         self._sent_report = report
 
     def _leave(self) -> None:
@@ -333,16 +333,8 @@ class Link:
             pass
         if self._report is not None and self.outbox.state is State.IN_STEP:
             self._send_report(self._report, leaving=True)
-        if self.job_token is not None and self._ended:
-            self._client.take_leave(self._ended)
-
-
-def _as_of_1_0(report: dict[str, Any]) -> dict[str, Any]:
-    node_types = {
-        name: {key: limits[key] for key in _NODE_TYPE_OF_1_0 if key in limits}
-        for name, limits in report.get("node_types", {}).items()
-    }
-    return {"node_types": node_types, **{key: report[key] for key in _REPORT_OF_1_0 if key in report}}
+        if self.job_token is not None and self._farewell:
+            self._client.take_leave(*self._farewell)
 
 
 def _accept(tasks: list[Task | None]) -> None:

@@ -19,7 +19,7 @@ from nodekeeper.base.service_calls import DEFAULT_URL
 from nodekeeper.supervisor import control
 from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, Folder
 from nodekeeper.supervisor.rays_own import RaysOwn, gcs_port, is_v2
-from nodekeeper.supervisor.supervising import LEAVE, UPGRADE, Supervisor
+from nodekeeper.supervisor.supervising import LEAVE, UPGRADE, Supervisor, report_if_left_running
 
 
 def _path(text: str) -> Path:
@@ -70,7 +70,7 @@ def _parse_arguments() -> argparse.Namespace:
     instead("--check", action="store_true", help="only say whether it can run here; exits with 1 if not")
     instead("--upgrade", action="store_true", help="have the one that runs install the service's client, and restart")
     instead("--leave", action="store_true", help="have the one that runs give the cluster back to Ray for good")
-    add("--monitor.py", dest="part", choices=("supervisor", "agent", "tidy"), help=argparse.SUPPRESS)
+    add("--monitor.py", dest="part", choices=("supervisor", "agent", "tidy", "aftermath"), help=argparse.SUPPRESS)
     add(
         "--gcs-address",
         default=setting("NODEKEEPER_GCS_ADDRESS") or None,
@@ -130,6 +130,8 @@ def main() -> None:
         from nodekeeper.adapter import setup, tidying
 
         tidying.tidy(setup.Setup(arguments), json.load(sys.stdin))
+    elif arguments.part == "aftermath":
+        report_if_left_running(arguments, folder)
     elif arguments.detach and not arguments.part:
         control.start_in_background(folder)
     else:

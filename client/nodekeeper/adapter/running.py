@@ -82,8 +82,8 @@ def _greet(setup: Setup) -> NodekeeperError | None:
 
 
 def _give_up_if_failing(link: Link, failing_since: float | None) -> None:
-    if link.outdated:
-        raise CannotRun(link.outdated, outdated=True)
+    if link.hopeless:
+        raise link.hopeless
     if failing_since is not None and time.monotonic() - failing_since > _FAILING_SECONDS:
         raise RuntimeError(f"each of its rounds has failed for {_FAILING_SECONDS} s; see monitor.log.")
 
@@ -112,7 +112,7 @@ def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     arguments, link.greet = setup.arguments, setup.greet
     monitor = seams.build_monitor(link, setup.address, setup.reader, setup.logs_dir, arguments.monitor_ip or setup.host)
     link.start()
-    ending.callback(lambda: link.stop(monitor.autoscaler.what_has_ended()))
+    ending.callback(lambda: link.stop(monitor.autoscaler.what_has_ended(), processes.ray_stop_runs()))
     # Work may be waiting already, as in every RayJob, and Ray would launch for it at once.
     link.catch_up(_FIRST_ADVICE_SECONDS)
     if not arguments.no_coordinator:

@@ -15,6 +15,7 @@ from nodekeeper.base.errors import TryLater
 from nodekeeper.base.timing import Timers, backoff
 from nodekeeper.executor.access import Access
 from nodekeeper.executor.kit import Kit
+from nodekeeper.executor.usage_log import UsageLog
 from nodekeeper.executor.watch import Watch
 from nodekeeper.executor.worker import Worker
 from nodekeeper.seam.wire import InstallLimits, Parcel, Poll
@@ -33,7 +34,14 @@ class Autoscaler(Protocol):
         """Whether the service has taken this head as the cluster's."""
 
     @property
+    def updates_are_in(self) -> bool:
+        """Whether the service has had all that it missed of the autoscaler."""
+
+    @property
     def loop_age_seconds(self) -> float: ...
+
+    def give_up(self, reason: str) -> None:
+        """The agent cannot work with this service, so Ray's own autoscaler would do better."""
 
     def poll_heard(self) -> None: ...
 
@@ -117,7 +125,8 @@ class _Shift:
         self._kit = Kit(desk, lambda _: access(self._limits), self._service_time, timers)
         self._worker, self._cancelled = Worker(self._kit), Alarm()
         self._watch: Watch | None = None
-        self._watching = Tasks()
+        self._watching, self._usage_log = Tasks(), UsageLog(lambda: autoscaler.updates_are_in)
+        self._is_direct = False
         self._limits = InstallLimits(0, 0, 0, 0)
         self._mark, self._clock_offset, self._failures = "", 0.0, 0
 
@@ -129,6 +138,7 @@ class _Shift:
         loops = Tasks()
         loops.start(repeat("poll", self._poll))
         loops.start(self._worker.run(self._cancelled))
+        loops.start(repeat("refusals", self._heed_refusals))
         try:
             await ending.wait()
         finally:
@@ -144,7 +154,7 @@ class _Shift:
         if not autoscaler.welcomed:
             # The next poll then ends at once, and starts a new watch.
             self._mark = ""
-            self._stop_watching()
+            self._keep_watching()
             return 0.1
         poll = Poll(
             self._mark, self._worker.holding(), timers.operation_lease, timers.poll, autoscaler.loop_age_seconds
@@ -171,15 +181,25 @@ class _Shift:
         # Another cluster of the same name, as after a restore, has none of our nodes.
         if parcel.install is None or parcel.mark.partition("-")[0] != self._mark.partition("-")[0]:
             self._stop_watching()
-        if parcel.install is not None and self._watch is None:
-            self._watch = Watch(self._kit, self._cluster)
-            self._watching.start(self._watch.run())
+        self._is_direct = parcel.install is None
+        self._keep_watching()
         if parcel.mark != self._mark:
             self._mark = parcel.mark
             self._cancelled.set()
             self._autoscaler.nudge()
             if self._watch:
                 self._watch.wake()
+
+    async def _heed_refusals(self) -> float:
+        if reason := self._desk.lasting_refusal(self._timers.refusals):
+            self._autoscaler.give_up(reason)
+        return self._timers.refusals / 10
+
+    def _keep_watching(self) -> None:
+        """Also while the service is away, to note whose work runs."""
+        if self._watch is None and not self._is_direct:
+            self._watch = Watch(self._kit, self._cluster, self._usage_log, in_touch=lambda: bool(self._mark))
+            self._watching.start(self._watch.run())
 
     def _stop_watching(self) -> None:
         """The next watch sends the whole node table."""

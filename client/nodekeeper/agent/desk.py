@@ -1,18 +1,18 @@
 """The service's desk, over HTTP."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import httpx
-from pydantic import TypeAdapter
 
 from nodekeeper.base.errors import TryLater
 from nodekeeper.errors import NodekeeperError
 from nodekeeper.seam.claims import Begun, ClaimLost, Progress, Report, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
+from nodekeeper.seam.fitting import codec, fit
 from nodekeeper.seam.wire import Beginning, Finishing, Noting, Parcel, Poll, Renewal
 from nodekeeper.transport import refusal, segment
 
@@ -35,17 +35,25 @@ class RemoteDesk:
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         # Its own connection, so that a thousand drains do not keep a notice waiting.
         self._polling = httpx.AsyncClient(**options)
+        # By the name of a call: the first and the last time of its refusals in a row, and the service's words.
+        self._refused: dict[str, tuple[float, float, str]] = {}
 
     async def close(self) -> None:
         await self._http.aclose()
         await self._polling.aclose()
+
+    def lasting_refusal(self, seconds: float) -> str | None:
+        for name, (first, last, words) in self._refused.items():
+            if last - first >= seconds:
+                return f"The service has refused the agent's {name} calls for {seconds:g} s. {words}"
+        return None
 
     async def poll(self, poll: Poll, heard: Callable[[], None]) -> Parcel:
         """`heard` is called at each sign of life."""
         timeout, content = httpx.Timeout(poll.beat_seconds + _LATE_SECONDS, connect=_CONNECT_SECONDS), b""
         try:
             async with self._polling.stream("POST", timeout=timeout, **self._request("poll", poll)) as response:
-                await self._check(response)
+                await self._check("poll", response)
                 async for chunk in response.aiter_bytes():
                     content += chunk
                     heard()
@@ -53,7 +61,7 @@ class RemoteDesk:
             raise TryLater(f"The service does not answer ({type(error).__name__}).") from None
         if not content.strip():
             raise TryLater("The service broke the poll off.")
-        return cast(Parcel, _codec(Parcel).validate_json(content))
+        return cast(Parcel, codec(Parcel).validate_json(content))
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
         message = Beginning(ticket, calling_ray)
@@ -85,21 +93,24 @@ class RemoteDesk:
                 response = await self._http.post(timeout=timeout, **self._request(name, message))
         except httpx.TransportError as error:
             raise TryLater(f"The service does not answer ({type(error).__name__}).") from None
-        await self._check(response)
-        return cast(Reply, _codec(cast(Any, reply)).validate_json(response.content))
+        await self._check(name, response)
+        return cast(Reply, codec(cast(Any, reply)).validate_json(response.content))
 
     def _request(self, name: str, message: object) -> dict[str, Any]:
         try:
             headers = {**self._headers(), "Content-Type": "application/json"}
         except (NodekeeperError, OSError) as error:
             raise TryLater(str(error)) from None
+        # The watch has fitted an exchange already.
         return {
             "url": self._path + name,
-            "content": _codec(cast(Any, type(message))).dump_json(message),
+            "content": codec(cast(Any, type(message))).dump_json(message if name == "exchange" else fit(message)[0]),
             "headers": headers,
         }
 
-    async def _check(self, response: httpx.Response) -> None:
+    async def _check(self, name: str, response: httpx.Response) -> None:
+        now = time.monotonic()
+        first = self._refused.pop(name, (now,))[0]
         if response.is_success:
             return
         await response.aread()
@@ -107,9 +118,7 @@ class RemoteDesk:
         if error.code == "claim_lost":
             raise ClaimLost
         # A message that cannot be read is a fault of ours, which must show in the log.
-        raise error if error.status in (400, 413, 422) else TryLater(str(error))
-
-
-@cache
-def _codec(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+        unreadable = error.status in (400, 413, 422)
+        if unreadable or error.code == "internal_error":
+            self._refused[name] = first, now, str(error)
+        raise error if unreadable else TryLater(str(error))

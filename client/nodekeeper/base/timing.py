@@ -38,6 +38,8 @@ class Timers:
     drain_poll: float = 2
     # A node with no work is gone as soon as it is drained.
     first_drain_poll: float = 0.2
+    # How long the service may go on refusing an agent's calls of one kind before the agent gives up.
+    refusals: float = 60
     # The first pause after a webhook has failed.
     webhook_retry: float = 1
 

@@ -16,8 +16,8 @@ _NODES_A_SECOND = 500
 class NodeTable:
     def __init__(self, least_pause: float, usage: Usage) -> None:
         self._least_pause, self._usage = least_pause, usage
-        # What is in use on each node, as of the last comparison.
-        self.used: dict[str, dict[str, float]] = {}
+        # What is in use on each node that is at work, as of the last comparison.
+        self.at_work: dict[str, dict[str, float]] = {}
         self.resources: dict[str, float] = {}
         self.head_resources: dict[str, float] = {}
         # Whether the last comparison found a node that came, went, or began or ended its work.
@@ -46,7 +46,12 @@ class NodeTable:
             told[node.node_id] = node, since
         gone = [key for key in before if key not in told]
         self.moved |= bool(gone)
-        self.used = {key: node.used for key, (node, _) in told.items() if node.used}
+        # An actor that asks for nothing keeps a worker up too.
+        self.at_work = {
+            key: node.used
+            for key, (node, _) in told.items()
+            if node.used or not (node.is_head or node.status == "IDLE")
+        }
         self._told, self._due = told, time.monotonic() + len(told) / _NODES_A_SECOND
         if not (whole or changed or gone):
             return None
@@ -63,7 +68,7 @@ class NodeTable:
 
     def _seen(self, node: RayNode, watches: dict[str, WatchReport]) -> SeenNode:
         about, total, used = (node.node_id, node.status, node.cloud_instance_id, node.is_head), node.total, node.used
-        owners = self._usage.shares(about[0], total, used)
+        owners = self._usage.shares(node)
         return SeenNode(
             *about, total, used, node.labels, node.activity, node.idle_seconds, owners, watches.get(about[0])
         )

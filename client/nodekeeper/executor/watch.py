@@ -5,8 +5,9 @@ While nothing is in motion the GCS is read seldom, and the service is not told w
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 
@@ -20,9 +21,11 @@ from nodekeeper.executor.node_table import NodeTable
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import ClusterState, Gcs
 from nodekeeper.executor.usage import Usage
+from nodekeeper.executor.usage_log import UsageLog
 from nodekeeper.executor.watch_relay import WatchRelay
 from nodekeeper.seam.claims import Failed
-from nodekeeper.seam.exchange import Bundles, Head, Orders, Sighting, Slot, Verdict
+from nodekeeper.seam.exchange import MOST_LEFT_OUT, Bundles, Head, NodeChanges, Orders, Sighting, Slot, Verdict
+from nodekeeper.seam.fitting import fit
 from nodekeeper.seam.groups import namespace_of
 
 log = structlog.get_logger()
@@ -51,8 +54,12 @@ class _Exchange:
 
 
 class Watch:
-    def __init__(self, kit: Kit, cluster: str) -> None:
-        self._kit, self._cluster = kit, cluster
+    def __init__(
+        self, kit: Kit, cluster: str, usage_log: UsageLog | None = None, in_touch: Callable[[], bool] = lambda: True
+    ) -> None:
+        """The last two are for a watch on the head, which outlives an outage of the service."""
+        self._kit, self._cluster, self._in_touch = kit, cluster, in_touch
+        self._usage_log = usage_log or UsageLog(lambda: True)
         self._usage, self._backlog = Usage(kit.timers), BacklogReader(kit.timers)
         self._nodes, self._tender = NodeTable(kit.timers.node_changes, self._usage), Tender(kit.timers)
         self._relay = WatchRelay()
@@ -101,7 +108,11 @@ class Watch:
         try:
             state = await gcs.state()
             started = time.monotonic()
-            await self._act_on(gcs, state, access.install.ray)
+            if self._in_touch():
+                await self._act_on(gcs, state, access.install.ray)
+            else:
+                self._lose_touch()
+                self._read_nodes(gcs, state)
             rest = min(timers.watch, _REST_FACTOR * (time.monotonic() - started))
         except GcsError as error:
             await self._tell(Sighting(self._cluster, Failed(error.code, str(error))))
@@ -119,17 +130,16 @@ class Watch:
             self._whole_at = time.monotonic()
             self._tell_all_again()
         await self._relay.read(gcs, state, self._sweep_seconds())
-        nodes = self._nodes.changes(state, self._kit.clock(), self._relay.reports)
-        self._usage.follow(gcs, self._nodes.used, self._orders.groups or [])
+        nodes, past_uses = self._read_nodes(gcs, state), self._usage_log.to_tell(self._kit.clock())
         swept = self._tender.take_swept()
         notices = await self._notices(gcs)
         backlog = self._backlog.changes(gcs, state.pending)
-        if nodes or lost or swept or parts or note or notices or backlog:
+        if nodes or lost or swept or parts or note or notices or backlog or past_uses:
             self._last = None
         if self._nodes.moved or self._backlog.moved:
             self._moved_at = time.monotonic()
         head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
-        found = (nodes, verdict, note, self._first_look, lost, swept, notices, backlog)
+        found = (nodes, verdict, note, self._first_look, lost, swept, notices, backlog, past_uses)
         orders = await self._tell(Sighting(self._cluster, head, *found))
         await self._relay.publish(gcs, orders.watch_rules, steps)
         if notices:
@@ -143,6 +153,17 @@ class Watch:
         # Ray was asked first: a group's row is committed before any of its parts is made.
         if parts and orders.groups is not None:
             await self._tender.sweep(namespace, parts, orders.groups)
+
+    def _read_nodes(self, gcs: Gcs, state: ClusterState) -> NodeChanges | None:
+        if changes := self._nodes.changes(state, self._kit.clock(), self._relay.reports):
+            self._usage_log.note(changes)
+        self._usage.follow(gcs, self._nodes.at_work, self._orders.groups or [])
+        return changes
+
+    def _lose_touch(self) -> None:
+        self._last, self._moved_at = None, time.monotonic()
+        self._tell_all_again()
+        self._usage_log.missed()
 
     async def _notices(self, gcs: Gcs) -> dict[str, str]:
         """A notice that cannot wait comes with a drain, which shows in the node table."""
@@ -178,12 +199,16 @@ class Watch:
             self._last = last
             return last.orders
         record = self._orders.record
+        fitting, left_out = fit(sighting)
+        if left_out:
+            log.warning("values_left_out", cluster=self._cluster, values=left_out[:MOST_LEFT_OUT])
         try:
-            self._orders = await self._kit.desk.exchange(sighting)
+            self._orders = await self._kit.desk.exchange(replace(fitting, left_out=left_out[:MOST_LEFT_OUT]))
         except Exception:
             # The changes may not have been stored.
-            self._tell_all_again()
+            self._lose_touch()
             raise
+        self._usage_log.told(sighting.past_uses)
         self._last = _Exchange(sighting.head, sighting.verdict, self._orders, now)
         if not self._orders.stored or record not in ("", self._orders.record):
             self._tell_all_again()

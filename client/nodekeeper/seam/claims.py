@@ -1,10 +1,23 @@
 """The messages by which an operation is claimed, begun, renewed and finished."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
+from nodekeeper.seam.bounds import (
+    Details,
+    Name,
+    Number,
+    Output,
+    Rank,
+    Seconds,
+    Serial,
+    Text,
+    Time,
+    at_most,
+)
 from nodekeeper.seam.groups import GroupParts, SeatedWorker
 
+MOST_WORKERS = 10_000
 # The service could not get at the node or the GCS, which says nothing against Ray's own parts. The adapter
 # hands work that ends with one of these codes to them.
 NOT_REACHED = (
@@ -27,11 +40,11 @@ class ClaimLost(Exception):
 class Ticket:
     """Every message about a claim carries this. One with an earlier claim's number is refused."""
 
-    cluster: str
-    operation_id: str
-    number: int
+    cluster: Name
+    operation_id: Name
+    number: Serial
     # As it was at the claim.
-    deadline: float | None
+    deadline: Time | None
     # A cloud's notice is behind it, so its messages go ahead of other writes.
     urgent: bool
 
@@ -119,13 +132,13 @@ class Begun:
 
 @dataclass(frozen=True)
 class GroupPlaced:
-    placement_group_id: str
+    placement_group_id: Name
 
 
 @dataclass(frozen=True)
 class HooksCalled:
-    killed_ranks: list[int]
-    errors: dict[str, str]
+    killed_ranks: Annotated[list[Rank], at_most(MOST_WORKERS)]
+    errors: Annotated[dict[Name, Text], at_most(MOST_WORKERS)]
 
 
 Progress = GroupPlaced | HooksCalled
@@ -133,9 +146,9 @@ Progress = GroupPlaced | HooksCalled
 
 @dataclass(frozen=True)
 class GroupStarted:
-    workers: list[SeatedWorker]
+    workers: Annotated[list[SeatedWorker], at_most(MOST_WORKERS)]
     # By actor name.
-    actor_ids: dict[str, str]
+    actor_ids: Annotated[dict[Name, Name], at_most(MOST_WORKERS + 1)]
 
 
 @dataclass(frozen=True)
@@ -150,24 +163,24 @@ class Done:
 class Wait:
     """Look again later. Spends no attempt, and leaves open one that has begun."""
 
-    seconds: float
-    reason: str
-    announced_deadline: float | None = None
+    seconds: Seconds
+    reason: Details
+    announced_deadline: Time | None = None
     kind: Literal["wait"] = "wait"
 
 
 @dataclass(frozen=True)
 class Retry:
-    seconds: float
-    code: str
-    message: str
+    seconds: Seconds
+    code: Name
+    message: Details
     kind: Literal["retry"] = "retry"
 
 
 @dataclass(frozen=True)
 class Failed:
-    code: str
-    message: str
+    code: Name
+    message: Details
     kind: Literal["failed", "refused"] = "failed"
 
 
@@ -178,8 +191,8 @@ Outcome = Done | Wait | Retry | Failed
 class Report:
     outcome: Outcome
     # None leaves the stored output as it is.
-    output: str | None = None
-    exit_code: int | None = None
+    output: Output | None = None
+    exit_code: Number | None = None
 
 
 def refused(code: str, message: str) -> Failed:

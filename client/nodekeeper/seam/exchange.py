@@ -2,7 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Annotated
 
+from nodekeeper.seam.bounds import (
+    Amounts,
+    Count,
+    MaybeName,
+    Name,
+    Seconds,
+    Share,
+    Text,
+    Time,
+    at_most,
+)
 from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.groups import GroupParts, SeatedWorker
 from nodekeeper.seam.pending import Backlog
@@ -13,7 +25,9 @@ from nodekeeper.seam.watches import WatchReport, WatchRules
 IDLE_SLACK_SECONDS = 10
 
 # Sorted, so that equal ones compare equal.
-Bundles = list[tuple[Shape, int]]
+Bundles = Annotated[list[tuple[Shape, Count]], at_most(100_000)]
+Owners = Annotated[dict[Name, Share], at_most(64)]
+MOST_PAST_USES, MOST_LEFT_OUT = 2_000, 10
 
 
 def bundles_of(counts: Counter[Shape]) -> Bundles:
@@ -37,26 +51,37 @@ class Slot:
 
 @dataclass(frozen=True)
 class SeenNode:
-    node_id: str
-    status: str
-    cloud_instance_id: str
+    node_id: Name
+    status: Name
+    cloud_instance_id: MaybeName
     is_head: bool
-    total: dict[str, float]
-    used: dict[str, float]
-    labels: dict[str, str]
-    activity: list[str]
-    idle_seconds: float = field(compare=False)
+    total: Amounts
+    used: Amounts
+    labels: Annotated[dict[Name, Text], at_most(1_000)]
+    activity: Annotated[list[Text], at_most(100)]
+    idle_seconds: Seconds = field(compare=False)
     # Each one's share of the node. What they leave is nobody's.
-    owners: dict[str, float] = field(default_factory=dict)
+    owners: Owners = field(default_factory=dict)
     # None if no `nodekeeper-watch` is reporting for it.
     watch: WatchReport | None = None
 
 
 @dataclass(frozen=True)
 class NodeChanges:
-    changed: list[SeenNode]
+    changed: Annotated[list[SeenNode], at_most(50_000)]
     # None if `changed` holds every live node.
-    gone: list[str] | None
+    gone: Annotated[list[Name], at_most(50_000)] | None
+
+
+@dataclass(frozen=True)
+class PastUse:
+    """What a machine did while the service could not be told. The times are on the service's clock."""
+
+    cloud_instance_id: Name
+    start: Time
+    end: Time
+    status: Name
+    owners: Owners
 
 
 @dataclass(frozen=True)
@@ -72,30 +97,33 @@ class Verdict:
 class Head:
     """What a GCS that answers says, apart from its nodes."""
 
-    session_name: str
+    session_name: MaybeName
     slot: Slot
     # Of all live nodes, and of the head's own.
-    resources: dict[str, float]
-    own_resources: dict[str, float]
+    resources: Amounts
+    own_resources: Amounts
 
 
 @dataclass(frozen=True)
 class Sighting:
-    cluster: str
+    cluster: Name
     head: Head | Failed
     nodes: NodeChanges | None = None
     verdict: Verdict | None = None
     # The JSON that Ray Data's coordinator leaves when it has written the slot in our absence.
-    fallback_note: str | None = None
+    fallback_note: Annotated[str, at_most(2**22)] | None = None
     # Whether the slot may have been written while nobody was watching.
     first_look: bool = False
     # By group id, why each has lost a part; and the stray parts that were removed.
-    lost: dict[str, Failed] = field(default_factory=dict)
-    swept: list[str] = field(default_factory=list)
+    lost: Annotated[dict[Name, Failed], at_most(10_000)] = field(default_factory=dict)
+    swept: Annotated[list[Text], at_most(50_000)] = field(default_factory=list)
     # What `nodekeeper-watch` has left in the GCS, by key: notices in the neutral form, as JSON.
-    notices: dict[str, str] = field(default_factory=dict)
+    notices: Annotated[dict[Name, Text], at_most(1_000)] = field(default_factory=dict)
     # None if it is as the service was last told.
     backlog: Backlog | None = None
+    past_uses: Annotated[list[PastUse], at_most(MOST_PAST_USES)] = field(default_factory=list)
+    # The values that did not fit these bounds.
+    left_out: Annotated[list[Text], at_most(MOST_LEFT_OUT)] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

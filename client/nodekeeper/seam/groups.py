@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+from nodekeeper.seam.bounds import (
+    Name,
+    Rank,
+)
+
 
 @dataclass(frozen=True)
 class GroupParts:
@@ -27,10 +32,10 @@ class GroupParts:
 
 @dataclass(frozen=True)
 class SeatedWorker:
-    rank: int
-    local_rank: int
-    actor_name: str
-    node_id: str
+    rank: Rank
+    local_rank: Rank
+    actor_name: Name
+    node_id: Name
 
 
 def namespace_of(cluster: str) -> str:

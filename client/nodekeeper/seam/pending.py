@@ -1,8 +1,14 @@
 """Work for which Ray has found no room."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
+from nodekeeper.seam.bounds import (
+    Count,
+    MaybeName,
+    Time,
+    at_most,
+)
 from nodekeeper.seam.shapes import Shape
 
 MOST_PENDING = 200
@@ -15,20 +21,20 @@ class Pending:
     """One owner's bundles of one shape."""
 
     shape: Shape
-    count: int
+    count: Count
     source: PendingSource
-    owner: str | None = None
+    owner: MaybeName | None = None
     # Only for a placement group.
-    name: str | None = None
-    placement_group_id: str | None = None
+    name: MaybeName | None = None
+    placement_group_id: MaybeName | None = None
     # Where Ray records it.
-    since: float | None = None
+    since: Time | None = None
     # Whether Ray's autoscaler says that it can launch nothing for this. It does not say why.
     infeasible: bool = False
 
 
 @dataclass(frozen=True)
 class Backlog:
-    items: list[Pending]
+    items: Annotated[list[Pending], at_most(MOST_PENDING)]
     # Whether there were more than `MOST_PENDING`.
     cut: bool = False

@@ -3,7 +3,15 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from nodekeeper.seam.bounds import (
+    MaybeName,
+    Name,
+    Text,
+    Units,
+    at_most,
+)
 
 UNITS = 10_000
 
@@ -32,8 +40,8 @@ def selector_text(negated: bool, values: list[str]) -> str:
 
 
 class Shape(NamedTuple):
-    resources: tuple[tuple[str, int], ...]
-    selector: tuple[tuple[str, str], ...] = ()
+    resources: Annotated[tuple[tuple[Name, Units], ...], at_most(1_000)]
+    selector: Annotated[tuple[tuple[MaybeName, Text], ...], at_most(1_000)] = ()
 
     @classmethod
     def of(cls, resources: Mapping[str, float], selector: Mapping[str, str] | None = None) -> "Shape":

@@ -1,22 +1,31 @@
 """The bodies that carry the seam between the service and an agent. Each side ignores fields that it does not know."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
+from nodekeeper.seam.bounds import (
+    MaybeName,
+    Name,
+    Output,
+    Seconds,
+    at_most,
+)
 from nodekeeper.seam.claims import Claim, Progress, Report, Ticket
 
 # No proxy's usual limit on an idle connection is shorter.
 LONGEST_POLL_SECONDS = 40
+_MOST_CLAIMS = 50_000
 
 
 @dataclass(frozen=True)
 class Poll:
     # That of the last reply. The poll ends at once if it is out of date.
-    mark: str
-    holding: list[Ticket]
-    lease_seconds: float
+    mark: MaybeName
+    holding: Annotated[list[Ticket], at_most(_MOST_CLAIMS)]
+    lease_seconds: Seconds
     # While there is nothing to say, a blank is sent this often, by which the agent knows that its replica lives.
-    beat_seconds: float
-    loop_age_seconds: float
+    beat_seconds: Seconds
+    loop_age_seconds: Seconds
 
 
 @dataclass(frozen=True)
@@ -53,9 +62,9 @@ class Noting:
 
 @dataclass(frozen=True)
 class Renewal:
-    tickets: list[Ticket]
-    outputs: dict[str, str]
-    lease_seconds: float
+    tickets: Annotated[list[Ticket], at_most(_MOST_CLAIMS)]
+    outputs: Annotated[dict[Name, Output], at_most(_MOST_CLAIMS)]
+    lease_seconds: Seconds
 
 
 @dataclass(frozen=True)

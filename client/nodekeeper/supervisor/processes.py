@@ -27,6 +27,11 @@ def command_lines() -> Iterator[tuple[int, list[str]]]:
             yield int(folder.name), words
 
 
+def ray_stop_runs() -> bool:
+    """Its first word is the interpreter."""
+    return any(words[2:3] == ["stop"] and Path(words[1]).name == "ray" for _, words in command_lines())
+
+
 def holders_of(file: Path) -> list[int]:
     """The other processes that have it open."""
     found, real = [], file.resolve()

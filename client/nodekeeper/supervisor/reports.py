@@ -45,8 +45,8 @@ class Reports:
     def absence(self, reason: str, outdated: bool) -> None:
         self._call("PUT", "absence", {"reason": reason[:_REASON_LENGTH], "outdated": outdated, **versions()})
 
-    def farewell(self, ended: str) -> None:
-        self._call("POST", "farewell", {"ended": ended})
+    def farewell(self, ended: str, by_ray_stop: bool = False) -> None:
+        self._call("POST", "farewell", {"ended": ended, "by_ray_stop": by_ray_stop})
 
     def detach(self) -> Any:
         return self._call("POST", "detach", {})

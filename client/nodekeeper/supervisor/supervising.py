@@ -28,6 +28,7 @@ _DEATHS, _WITHIN_SECONDS = 3, 600
 _FIRST_RETRY_SECONDS = 600
 _TEND_SECONDS = 15
 _INSTALL_SECONDS = 120
+_RAY_DOWN_SECONDS = 120
 
 
 class Obstacle(NamedTuple):
@@ -124,10 +125,13 @@ class Supervisor:
         return agent is not None
 
     def _stop(self) -> None:
+        if by_ray_stop := processes.ray_stop_runs():
+            with suppress(OSError):
+                subprocess.Popen(command_for("aftermath"), start_new_session=True)
         if not self._end_the_agent():
             with suppress(NotTaken):
                 head_stays = not self._arguments.kuberay and self._rays_own.head_raylet()
-                self._reports.farewell("nothing" if head_stays else "head")
+                self._reports.farewell("nothing" if head_stays else "head", by_ray_stop)
 
     def _upgrade(self) -> None:
         """The agent works on until the new client is in place."""
@@ -184,6 +188,14 @@ class Supervisor:
                 self._folder.write("answer", "error: this cluster was detached; a new head pod can attach it again.")
             self._start_rays_own()
             processes.wait_for(lambda: self._signal, _TEND_SECONDS)
+
+
+def report_if_left_running(arguments: argparse.Namespace, folder: Folder) -> None:
+    """After `ray stop`. `ray down` goes on to end this machine, and `ray up` to start Ray. Else the workers run on."""
+    time.sleep(_RAY_DOWN_SECONDS)
+    if not RaysOwn(arguments).head_raylet():
+        with suppress(NotTaken):
+            Reports(arguments, folder).farewell("head")
 
 
 def _describe_exit(code: int) -> str:

@@ -115,7 +115,7 @@ def test_the_service_bounds_and_cleans_what_an_agent_sends(service):
         assert KEPT_BYTES - 100 < len(attempt["output"].encode()) <= KEPT_BYTES
 
     (claim,) = say("poll", mark="", holding=[], lease_seconds=60, beat_seconds=1, loop_age_seconds=0)["claims"]
-    ticket, flood = claim["ticket"], "é" * 500_000
+    ticket, flood = claim["ticket"], "é" * 65_536
     say("begin", ticket=ticket, calling_ray=False)
     say("renew", tickets=[ticket], outputs={"op-1": f"{flood}\x1b[2Jone"}, lease_seconds=60)
     check_output_ends("one")

@@ -238,15 +238,12 @@ class TestDirect:
     def test_it_does_no_worse_than_plain_ray(self, control, cluster, attached, scenario):
         does_no_worse(control, cluster, attached, scenario)
 
-    def test_ray_down_leaves_no_alarm_but_for_a_machine_that_was_not_seen_to_end(self, cluster, attached):
+    def test_ray_down_leaves_no_alarm_for_the_workers_that_it_ends(self, cluster, attached):
         attached.client.put_resource_request("kept", [{"plain": 1}], pad=False)
-        (worker,) = soon(
-            lambda: [i for i in attached.client.list_instances(status="RAY_RUNNING") if i["node_kind"] != "HEAD"]
-        )
+        soon(lambda: [i for i in attached.client.list_instances(status="RAY_RUNNING") if i["node_kind"] != "HEAD"])
         attached.take_down()
         assert cluster.ec2.machines() == []
         attached.wait_for(lambda summary: summary["state"] == "ended" and not summary["critical"])
-        problems = [(problem["kind"], problem["cloud_instance_id"]) for problem in attached.client.list_problems()]
-        assert problems == [("not_seen_to_end", worker["cloud_instance_id"])]
+        assert list(attached.client.list_problems()) == []
         cluster.shell("nodekeeper remove --force prod")
         assert list(attached.client.list_clusters()) == []

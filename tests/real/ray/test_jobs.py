@@ -5,7 +5,6 @@ import re
 import time
 from contextlib import closing
 from functools import cache
-from operator import mul
 
 import pytest
 
@@ -129,7 +128,7 @@ def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked
     with client.reserve([{"CPU": 4}, {"GPU": 4}]):
         soon(lambda: client.get_resources()["total"].items() >= {"CPU": 4, "GPU": 4}.items())
     source = """
-        Actor = ray.remote(type("Actor", (), {{"ping": lambda self: time.time()}}))
+        Actor = ray.remote(type("Actor", (), {{}}))
         def hold(seconds):
             began = time.time()
             time.sleep(seconds)
@@ -137,10 +136,8 @@ def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked
         task = ray.remote(**{task})(hold).remote(40)
         group = ray.util.placement_group([{bundle}])
         assert group.wait(60)
-        began, actor = time.time(), Actor.options(**{actor}).remote()
-        actor_began = ray.get(actor.ping.remote())
-        seconds = ray.get(task)
-        answer([ray.get_runtime_context().get_job_id(), seconds, time.time() - began, time.time() - actor_began])
+        actor = Actor.options(**{actor}).remote()
+        answer([ray.get_runtime_context().get_job_id(), ray.get(task)])
     """
     first = ray.start_job(
         source.format(task={"num_cpus": 2}, bundle={"GPU": 1}, actor={"num_cpus": 0, "num_gpus": 1}), owner="speech"
@@ -148,11 +145,9 @@ def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked
     second = ray.start_job(
         source.format(task={"num_cpus": 0, "num_gpus": 2}, bundle={"CPU": 0.5}, actor={"num_cpus": 1})
     )
-    (_, *first_held), (job_id, *second_held) = finish_job(first), finish_job(second)
-    worked = {
-        "speech": sum(map(mul, first_held, (2 / 4, 2 * 1 / 4, 2 * 1 / 4))),
-        job_id: sum(map(mul, second_held, (2 * 2 / 4, 0.5 / 4, 1 / 4))),
-    }
+    (_, first_held), (job_id, second_held) = finish_job(first), finish_job(second)
+    # They hold a half and three eighths of the CPU machine, and half of the GPU machine each.
+    worked = {"speech": first_held * (4 / 7 + 1), job_id: second_held * (3 / 7 + 1)}
     soon(lambda: {item["node_type"] for item in client.get_waste()["items"]} >= {"cpu", "gpu"})
     charged = {item["key"]: item["cost"] for item in client.get_costs("owner", start=start)["items"]}
     print(f"charged {charged}, worked out {worked}")

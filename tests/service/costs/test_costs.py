@@ -6,11 +6,10 @@ from functools import partial
 import pytest
 
 from nodekeeper import Client
-from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.seam.exchange import SeenNode
-from service.costs.keeping import enter_nodes, keep_books
+from service.costs.keeping import keep_books
+from service.costs.usage import enter_nodes
 from service.upkeep.retention import prune
-from tests.rigs.agent import greeting
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.service import token_entry
 from tests.rigs.updates import allocated, joined, node_id, running, update
@@ -179,43 +178,37 @@ def test_csv_keeps_users_text_as_text(priced):
 
 
 @pytest.mark.both_modes
-def test_a_machine_is_shared_by_its_gpus_else_by_its_cpus(serve, gcs):
+def test_a_machine_is_shared_by_each_owners_dominant_resource(serve, gcs):
     gcs.add_node(node_id("g"), "vm-g", {"CPU": 8, "GPU": 4})
-    gcs.add_node(node_id("c"), "vm-c", {"CPU": 10})
+    gcs.add_node(node_id("h"), "vm-h", {"CPU": 10}, head=True)
     gcs.add_node(node_id("i"), "vm-i", {"CPU": 10}, idle_seconds=1)
+    pinned = {"tpus": {"TPU": 4}, "memory": {"memory": 2**30}, "one-cpu": {"CPU": 1}, "nothing": {}}
+    for name in pinned:
+        gcs.add_node(node_id(name), f"vm-{name}", {"CPU": 8, "GPU": 4, "TPU": 4, "memory": 2**30})
     prices = {"gpu": {"hourly_cost": 400}, "cpu": {"hourly_cost": 10}}
     service = serve({"gcs_address": gcs.address, "node_types": prices})
-    service.send(running("g"), running("c", "cpu"), running("i", "cpu"))
-    eventually(lambda: len(service.client.get_waste()["items"]) == 3)
+    service.send(*map(running, ("g", *pinned)), running("h", "cpu"), running("i", "cpu"))
+    eventually(lambda: len(service.client.get_waste()["items"]) == 7)
     assert gcs.table_reads == 0
     gcs.add_job("01000000", owner="vision")
     gcs.holds("actor", "01000000", node_id("g"), {"GPU": 1})
-    gcs.holds("placement group", "01000000", node_id("g"), {"GPU": 1, "CPU": 1})
-    gcs.holds("task", "02000000", node_id("g"), {"CPU": 7})
-    gcs.holds("task", "02000000", node_id("c"), {"CPU": 3})
+    gcs.holds("placement group", "01000000", node_id("g"), {"GPU": 2, "CPU": 1})
+    gcs.holds("task", "02000000", node_id("g"), {"CPU": 2})
+    gcs.holds("actor", "03000000", node_id("g"), {})
+    gcs.holds("task", "02000000", node_id("h"), {"CPU": 3})
+    for number, (name, resources) in enumerate(pinned.items()):
+        gcs.add_job(job := f"1{number}000000", owner=name)
+        gcs.holds("actor", job, node_id(name), resources)
 
     def hourly():
         end = service.now()
         items = service.client.get_costs("owner", start=end - 0.36, end=end)["items"]
         return {item["key"]: round(item["cost"] * 10_000) for item in items}
 
-    eventually(lambda: hourly() == {"vision": 200, "02000000": 3, "unattributed": 217})
+    eventually(lambda: hourly() == {"vision": 300, "02000000": 103, "unattributed": 17} | dict.fromkeys(pinned, 400))
     assert [(item["cloud_instance_id"], item["state"]) for item in service.client.get_waste()["items"]] == [
         ("vm-i", "idle")
     ]
-
-
-def test_days_out_of_touch_are_charged_if_the_same_head_comes_back(priced):
-    with HeadClient(priced.url, "prod") as head:
-        head.greet(greeting(agent=False))
-        head.report_autoscaler({})
-        head.send_updates(running("a"))
-        priced.advance(72 * HOUR)
-        priced.write(keep_books)
-        assert costs(priced, "node_type") == {"gpu": 96}
-        head.report_autoscaler({})
-    priced.write(keep_books)
-    assert costs(priced, "node_type") == {"gpu": 288}
 
 
 def test_an_idle_machine_is_as_old_as_ray_says_after_a_time_out_of_sight(priced):
@@ -240,3 +233,38 @@ def test_a_machine_whose_record_moves_to_another_does_not_cost_for_ever(priced):
     priced.send(joined("a", cloud_instance_id="other"), [update("a", "TERMINATED")])
     priced.advance(100 * HOUR)
     assert costs(priced, "node_type") == {"gpu": 2}
+
+
+def test_a_first_price_reaches_back_to_machines_and_clusters_that_have_ended(serve):
+    service = serve(config={"cluster_patterns": {"*": {}}}, workers=False)
+    service.send(running("a"), running("b"))
+    with Client(service.url, "gone") as gone:
+        gone.send_updates(running("c"))
+        service.advance(5 * HOUR)
+        service.send([update("a", "TERMINATED")])
+        gone.delete_cluster(force=True)
+    (item,) = service.client.get_costs()["items"]
+    assert (item["cost"], round(item["unpriced_hours"])) == (0, 10)
+    (row,) = csv.DictReader(io.StringIO(service.client.get_costs_csv().removeprefix("\ufeff")))
+    assert (row["cost"], round(float(row["unpriced_hours"]))) == ("", 10)
+    service.reload({"cluster_patterns": {"*": PRICED}})
+    found = service.client.get_all_costs()
+    assert {item["key"]: round(item["cost"]) for item in found["items"]} == {"prod": 40, "gone": 20}
+    assert (found["unpriced_hours"], found["unpriced_types"]) == (0, [])
+    assert costs(service, "node_type", start=service.now() - HOUR / 2) == {"gpu": 4}
+
+
+def test_an_admin_corrects_a_price_for_a_period_in_the_clusters_that_match(serve):
+    service = serve(config={"cluster_patterns": {"*": PRICED}}, workers=False)
+    start = service.now()
+    service.send(running("ended"), running("live"))
+    with Client(service.url, "other") as other:
+        other.send_updates(running("a"))
+    service.advance(50 * HOUR)
+    service.send([update("ended", "TERMINATED")])
+    for _ in range(2):
+        done = service.client.correct_price("gpu", 1, cluster_pattern="pro*", start=start + HOUR, end=start + 41 * HOUR)
+        found = service.client.get_all_costs()["items"]
+        assert {item["key"]: round(item["cost"]) for item in found} == {"prod": 2 * (40 + 10 * 4), "other": 200}
+    assert done["clusters"] == 1 and service.events("price.")[0]["data"]["hourly_cost"] == 1
+    assert costs(service, "node_type", start=start, end=start + 2 * HOUR) == {"gpu": 10}

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nodekeeper import Client
 from nodekeeper.seam.exchange import SeenNode
 from service.costs import keeping
-from service.costs.keeping import enter_nodes, keep_books
+from service.costs.keeping import keep_books
+from service.costs.usage import enter_nodes
 from service.upkeep.retention import prune
 from tests.rigs.service import ThreadService
 from tests.rigs.updates import allocated, joined, node_id, update
@@ -28,6 +29,7 @@ steps = st.one_of(
     st.tuples(st.just("wait"), st.sampled_from([20, 700, 30_000, 400_000])),
     st.tuples(st.just("work"), any_machine, st.dictionaries(st.sampled_from("ab"), st.sampled_from([0.25, 0.5, 0.9]))),
     st.tuples(st.just("reprice"), st.sampled_from(list(TYPES)), st.sampled_from([None, 0.5, 3])),
+    st.tuples(st.just("correct"), st.sampled_from(list(TYPES)), st.integers(1, 600_000), st.integers(1, 200_000)),
     st.tuples(st.just("restart_autoscaler"), st.booleans()),
     st.tuples(st.just("snapshot"), any_machine),
     st.tuples(st.sampled_from(["repeat", "enter", "prune", "restart_service"])),
@@ -114,8 +116,19 @@ class World:
         self.service.write(lambda change: enter_nodes(change, seen, []), self.cluster)
 
     def reprice(self, node_type, price):
-        self.prices[node_type].append((self.service.now(), price))
+        earlier = [(at, price if known is None else known) for at, known in self.prices[node_type]]
+        self.prices[node_type] = [*earlier, (self.service.now(), price)]
         self.configure()
+
+    def correct(self, node_type, back, length):
+        start = self.service.now() - back
+        done = self.client.correct_price(node_type, 7, cluster_pattern=self.cluster, start=start, end=start + length)
+        start, end = (datetime.fromisoformat(done[key]).timestamp() for key in ("start", "end"))
+        if done["clusters"]:
+            prices = self.prices[node_type]
+            then = [price for at, price in prices if at <= end][-1]
+            before, after = ([step for step in prices if step[0] < start], [step for step in prices if step[0] > end])
+            self.prices[node_type] = [*before, (start, 7), (end, then), *after]
 
     def wait(self, seconds):
         self.service.advance(seconds)
@@ -157,7 +170,7 @@ def test_every_grouping_equals_a_plain_sum_over_machines(tmp_path, database_url,
     monkeypatch.setattr(keeping, "AT_ONCE", 15)
     clusters = itertools.count()
 
-    @settings(max_examples=300 if request.config.getoption("--long") else 12)
+    @settings(max_examples=300 if request.config.getoption("--long") else 12, phases=[Phase.generate])
     @given(st.lists(steps, min_size=25, max_size=45), st.integers(1, 500_000), st.integers(0, 200_000))
     def run(story, back, length):
         with closing((world := World(service, f"c{next(clusters)}")).client):

@@ -6,11 +6,11 @@ from datetime import datetime
 import pytest
 import yaml
 
-from nodekeeper import ApiError
+from nodekeeper import ApiError, Client
 from nodekeeper.adapter.markets import market_of
 from service.steering.advice import announce_changes
 from tests.rigs.service import COMMAND
-from tests.rigs.updates import allocated, joined, launched, requested, running, update
+from tests.rigs.updates import allocated, joined, launch_failed, launched, requested, running, update
 
 _PRICES = {
     "small": {"market": "spot", "hourly_cost": 1},
@@ -253,3 +253,18 @@ def test_a_notice_rests_a_pool_for_5_minutes_in_the_clusters_that_name_it_and_in
     service.advance(301)
     service.client.send_interruption({**notice, "deadline": service.now() + 60})
     assert states() == ["open", "open"]
+
+
+def test_a_stand_in_has_lost_only_what_it_cost_over_spot_and_a_critical_cluster_comes_first(serve):
+    kinds = {"spot": {"market": "spot", "hourly_cost": 3}, "steady": {"market": "on_demand", "hourly_cost": 4}}
+    service = serve({"node_types": kinds}, config={"clusters": {"silent": {}}}, workers=False)
+    with Client(service.url, "silent") as silent:
+        silent.report_autoscaler({})
+        silent.send_updates(running("a"))
+    service.write(announce_changes)
+    service.send(launch_failed("sold-out", "spot"))
+    service.send(launched("a", "steady"))
+    service.advance(36_000)
+    (problem,) = service.client.list_problems()
+    assert (problem["kind"], round(problem["cost"])) == ("stand_in_lingers", 10)
+    assert [item["name"] for item in service.client.list_clusters(order="cost")] == ["silent", "prod"]

@@ -1,9 +1,6 @@
 import hashlib
 import hmac
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -12,35 +9,7 @@ from service.events.webhooks import Delivery
 from service.upkeep import courier
 from tests.rigs.updates import allocated, installing
 from tests.rigs.waiting import eventually
-
-
-@contextmanager
-def receiving():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
-            (server.accepted if status == 200 else server.refused).append((self.path, self.headers, body))
-            self.send_response(status)
-            if server.retry_after:
-                self.send_header("Retry-After", server.retry_after)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.status, server.retry_after, server.accepted, server.refused = 200, None, [], []
-    server.url = f"http://127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-@pytest.fixture
-def receiver():
-    with receiving() as server:
-        yield server
+from tests.rigs.webhook import receiving
 
 
 def test_webhooks_are_signed_retried_in_order_and_survive_a_restart(serve, receiver, tmp_path):
@@ -76,7 +45,11 @@ def test_a_new_slack_webhook_gets_only_new_events_once_and_as_plain_text(serve, 
     replicas[0].send(allocated("<!channel>"), allocated("last"))
     eventually(lambda: any(b"last" in body for _, _, body in receiver.accepted))
     texts = [json.loads(body)["text"] for _, _, body in receiver.accepted]
-    assert texts == [f"[prod] instance.updated: {name} · ALLOCATED" for name in ("&lt;!channel&gt;", "last")]
+    assert [text.splitlines()[:3] for text in texts] == [
+        [f"[prod] instance.updated: {name} · ALLOCATED", f"Machine: vm-{name}", "Type: gpu"]
+        for name in ("&lt;!channel&gt;", "last")
+    ]
+    assert texts[0].endswith("/#/clusters/prod/instances/%3C%21channel%3E")
 
 
 def test_events_that_another_process_writes_are_delivered_for_a_cluster_that_is_new(serve, receiver):

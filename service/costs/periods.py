@@ -1,0 +1,24 @@
+"""The period that a report or a correction can cover."""
+
+from service.config.model import Config
+from service.costs.rules import DAY, day_of
+from service.errors import invalid_field
+
+_DEFAULT_DAYS = 30
+
+
+def exact_period(
+    start: float | None, end: float | None, now: float, settings: Config, pruned_to: float = 0
+) -> tuple[float, float]:
+    """Never past the present, and widened to whole days where only their sums are left."""
+    if start is not None and end is not None and end < start:
+        raise invalid_field("to", "is before `from`")
+    exact_from = max(next_midnight(now - settings.retention.days * DAY), pruned_to)
+    end = now if end is None else min(end, now)
+    start = max(0, day_of(end) - (_DEFAULT_DAYS - 1) * DAY) if start is None else min(start, end)
+    return start if start >= exact_from else day_of(start), end if end >= exact_from else min(now, next_midnight(end))
+
+
+def next_midnight(time: float) -> float:
+    """Or this one."""
+    return -day_of(-time)

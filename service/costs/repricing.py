@@ -1,0 +1,104 @@
+"""Give the past another price: a first one for hours that had none, or an admin's correction.
+
+Each write does one day of one cluster, so that none takes long however much is stored.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import Connection, literal_column, select
+
+from schemas.costs import Corrected, PriceCorrection
+from schemas.errors import Code
+from schemas.fields import format_time
+from service.costs.entries import replace_entries
+from service.costs.periods import exact_period
+from service.costs.prices import PriceHistory
+from service.costs.rules import DAY, Entry, day_of, with_price
+from service.costs.tables import UNPRICED, daily_costs, hourly_costs, ledger
+from service.costs.waste import count_by_state
+from service.database.change import Change, View
+from service.database.store import Store
+from service.errors import ServiceError
+
+_DAYS = select(daily_costs.c.cluster, daily_costs.c.node_type, daily_costs.c.day).distinct()
+
+
+async def price_the_unpriced(store: Store) -> None:
+    """In every cluster, though it has ended or was removed."""
+    settings = store.settings
+    kinds = (entry for _, cluster in settings.sections() for entry in cluster.node_types.items())
+    priced = {name for name, kind in kinds if kind.hourly_cost is not None}
+    query = _DAYS.where(daily_costs.c.node_type.in_(priced), literal_column(UNPRICED))
+    for cluster, node_type, day in await store.query(lambda db: db.execute(query).all()):
+        if (price := settings.cluster(cluster).node_type(node_type).hourly_cost) is not None:
+            await _write(store, cluster, partial(_set_day, node_type=node_type, day=day, price=price, fill=True))
+
+
+async def correct_price(store: Store, asked: PriceCorrection, wanted: Callable[[str], bool], actor: str) -> Corrected:
+    """`wanted` says which clusters it is for."""
+    node_type, price = asked.node_type, asked.hourly_cost
+    start, end = exact_period(asked.start, asked.end, store.clock(), store.settings)
+    current = list(filter(wanted, await store.cluster_names()))
+    running = [name for name in await store.read_each(current, partial(_if_it_has, node_type=node_type)) if name]
+    # First, so that whatever is entered meanwhile gets the new price.
+    for cluster in running:
+        await store.write(cluster, partial(_correct_history, asked=asked, start=start, end=end), actor=actor)
+    row = daily_costs.c
+    query = _DAYS.where(row.node_type == node_type, row.day >= day_of(start), row.day < end)
+    days = [(name, day) for name, _, day in await store.query(lambda db: db.execute(query).all()) if wanted(name)]
+    for cluster, day in days:
+        work = partial(_set_day, node_type=node_type, day=day, price=price)
+        if start > day or end < day + DAY:
+            work = partial(_set_part, node_type=node_type, start=max(start, day), end=min(end, day + DAY), price=price)
+        await _write(store, cluster, work)
+    return Corrected(start=start, end=end, clusters=len({*running, *(name for name, _ in days)}))
+
+
+def _if_it_has(view: View, node_type: str) -> str | None:
+    """The cluster's name, if it has live machines of this type."""
+    return view.cluster if any(name == node_type for name, _ in count_by_state(view)) else None
+
+
+def _correct_history(change: Change, asked: PriceCorrection, start: float, end: float) -> None:
+    history, name = PriceHistory.load(change), asked.node_type
+    history.types[name] = with_price(history.of(change, name), asked.hourly_cost, start, end)
+    history.save(change)
+    period = {"from": format_time(start), "to": format_time(end)}
+    change.emit("price.corrected", {"node_type": name, "hourly_cost": asked.hourly_cost, **period})
+
+
+async def _write(store: Store, cluster: str, work: Callable[[Connection, str], None]) -> None:
+    try:
+        await store.write(cluster, lambda change: work(change.db, cluster), reach="stored")
+    except ServiceError as error:
+        if error.code is not Code.UNKNOWN_CLUSTER:
+            raise
+        # Only its sums by the day are left, and no row to lock.
+        await store.write_shared(lambda db: work(db, cluster))
+
+
+def _set_day(db: Connection, cluster: str, node_type: str, day: float, price: float, fill: bool = False) -> None:
+    """With `fill`, only the hours that have no price."""
+    for table, in_day in (
+        (ledger, (ledger.c.ends_at > day) & (ledger.c.ends_at <= day + DAY)),
+        (hourly_costs, (hourly_costs.c.ends_by > day) & (hourly_costs.c.ends_by <= day + DAY)),
+        (daily_costs, daily_costs.c.day == day),
+    ):
+        row = table.c
+        update = table.update().where(row.cluster == cluster, row.node_type == node_type, in_day)
+        if table is ledger:
+            db.execute((update.where(row.price.is_(None)) if fill else update).values(price=price))
+        else:
+            cost = row.cost + row.unpriced_hours * price if fill else row.node_hours * price
+            db.execute(update.values(cost=cost, unpriced_hours=0))
+
+
+def _set_part(db: Connection, cluster: str, node_type: str, start: float, end: float, price: float) -> None:
+    """For part of one day."""
+    row = ledger.c
+    overlaps = (row.ends_at > start, row.ends_at <= day_of(start) + DAY, row.starts_at < end)
+    query = select(ledger).where(row.cluster == cluster, row.node_type == node_type, *overlaps)
+    old = [Entry(*values) for values in db.execute(query)]
+    pieces = (piece for entry in old for piece in entry.pieces((start, end)))
+    replace_entries(db, old, [one._replace(price=price) if start <= one.starts_at < end else one for one in pieces])

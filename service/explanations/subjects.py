@@ -1,0 +1,22 @@
+"""Which machine a problem or an event concerns, and whose work."""
+
+from service.costs.records import live_machine_rows, machine_of, machine_rows
+from service.database.change import View
+from service.instances.queries import find_instances
+from service.instances.rules import LIVE, InstanceRecord
+from service.instances.tables import instances
+
+_OWNERS_NAMED = 10
+
+
+def head_machine(view: View) -> InstanceRecord | None:
+    return next(iter(find_instances(view, instances.c.status.in_(LIVE) & (instances.c.node_kind == "HEAD"))), None)
+
+
+def owners_of(view: View, cloud_instance_id: str | None) -> list[str]:
+    """Those whose work ran last on this machine. Without one, those whose work runs in the cluster."""
+    if cloud_instance_id:
+        names = {name for row in machine_rows(view, [cloud_instance_id]) for name in machine_of(row).last_owners}
+    else:
+        names = {name for row in live_machine_rows(view) for name in machine_of(row).owners}
+    return sorted(names)[:_OWNERS_NAMED]

@@ -1,0 +1,52 @@
+"""Look over the clusters that have not been archived: send their alerts, and archive those that have ended.
+
+Most problems come with time and not with a write, and a head that has died sends nothing to set this off.
+"""
+
+import time
+
+from nodekeeper.base.background import repeat
+from service.clusters.state import cluster_state, ended_since
+from service.costs.keeping import keep_books
+from service.database.change import Change, View
+from service.database.store import Store
+from service.explanations.alerts import has_alerts_due, send_alerts
+from service.explanations.problems import survey_problems
+from service.upkeep.outages import CATCH_UP_SECONDS, Presence
+
+# A reading is followed by a rest of this many times its length, so that a large fleet cannot hog the process.
+_REST_FACTOR = 30
+
+
+async def review_clusters(store: Store, presence: Presence) -> None:
+    async def step() -> float:
+        # After an outage of our own, every head looks silent until it has called again.
+        if not presence.back_for(CATCH_UP_SECONDS):
+            return store.timers.review
+        started = time.monotonic()
+        due = await store.read_each(await store.cluster_names(), _name_if_due)
+        rest = _REST_FACTOR * (time.monotonic() - started)
+        await store.write_each([name for name in due if name], review)
+        return min(max(store.timers.review, rest), 6 * store.timers.review)
+
+    await repeat("review", step)
+
+
+def _name_if_due(view: View) -> str | None:
+    return view.cluster if cluster_state(view) == "ended" or has_alerts_due(view) else None
+
+
+def review(change: Change) -> None:
+    books_are_behind = keep_books(change)
+    send_alerts(change)
+    if not books_are_behind:
+        archive_if_ended(change)
+
+
+def archive_if_ended(change: Change) -> None:
+    counters = change.counters
+    if cluster_state(change) == "ended":
+        survey = survey_problems(change, limit=0)
+        counters.archived_at, counters.concern = ended_since(change), bool(survey.counts) + survey.cost
+    else:
+        counters.archived_at = None
