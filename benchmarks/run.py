@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks import clusters, costs, demand, neighbours, operations, scale, updates
+from benchmarks import clusters, costs, demand, ended, neighbours, operations, scale, updates
 from benchmarks.agents.fleet import agents
 from benchmarks.measuring import Bench
 from tests.rigs.postgres import Postgres, find_binaries
@@ -30,6 +30,7 @@ ROWS = {
         clusters.attached,
         clusters.watches,
         clusters.fleet,
+        ended.ended,
         agents,
         updates.replicas,
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
-from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, PastUse, SeenNode
+from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, OWNER_LAG_SECONDS, PastUse, SeenNode
 from service.clusters.gaps import outages_of
 from service.clusters.nodes import KnownNode
 from service.costs.book import Book
@@ -44,6 +44,12 @@ def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> Non
     machine.node_id, machine.gpus = node.node_id, machine.gpus or node.total.get("GPU", 0)
     # Ray knows when a node fell idle, however late it is read.
     at = now - node.idle_seconds if activity == "idle" else now
+    if (
+        activity == machine.activity == "busy"
+        and not machine.owners
+        and now - machine.activity_since < OWNER_LAG_SECONDS
+    ):
+        at = machine.activity_since
     if (activity, node.owners) != (machine.activity, machine.owners):
         book.change_activity(machine, activity, node.owners, max(at, machine.activity_since))
     if activity == "idle" and abs(at - (machine.idle_since or 0)) > IDLE_SLACK_SECONDS:

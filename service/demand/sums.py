@@ -1,13 +1,15 @@
 """The sum of a cluster's live requests, and its padding."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.seam.shapes import Shape, from_units
 from schemas.demand import ClusterResources
-from service.clusters.facts import Totals
+from service.clusters.facts import Fact, Totals
+from service.clusters.nodes import all_nodes
 from service.database.batches import PerCluster
 from service.database.change import Change, View, once_per_read
 from service.demand.requests import expired_requests, shapes_of
@@ -17,6 +19,14 @@ from service.demand.tables import demand_shapes
 _SUMS = PerCluster(
     select(demand_shapes.c.shape, demand_shapes.c.bundles, demand_shapes.c.padded_bundles), demand_shapes.c.cluster
 )
+
+
+class _PaddingBase(Fact):
+    """The CPUs from which padding is worked out, while the machines that it has bought are not at work."""
+
+    key = "padding_base"
+
+    cpus: float | None = None
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,21 @@ def read_sums(view: View) -> Sums:
     totals, settings, padding = Totals.load(view), view.config.demand, 0
     if any(count and shape.has_cpus for shape, count in padded.items()):
         cpus = sum_units(counts.items())["CPU"]
-        padding = padding_cpus(cpus, totals.resources.get("CPU", 0), settings.padding_factor, settings.max_padded_cpus)
+        total = totals.resources.get("CPU", 0)
+        if (base := _PaddingBase.load(view).cpus) is not None:
+            total = min(total, max(base, from_units(cpus)))
+        padding = padding_cpus(cpus, total, settings.padding_factor, settings.max_padded_cpus)
     return Sums(+counts, padding, totals)
+
+
+def follow_idle_workers(change: Change) -> None:
+    """Call it when nodes have changed, before the totals do. Or padding would grow an idle cluster without end."""
+    sums, before, base = read_sums(change), _PaddingBase.load(change), None
+    workers = (node.detail for node in all_nodes(change) if not node.detail.is_head) if sums.padding else ()
+    if any(worker.total.get("CPU") and not worker.used.get("CPU") for worker in workers):
+        base = min(before.cpus or math.inf, sums.totals.resources["CPU"])
+    if base != before.cpus:
+        _PaddingBase(cpus=base).save(change)
 
 
 def set_totals(change: Change, resources: dict[str, float]) -> ClusterResources:

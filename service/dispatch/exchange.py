@@ -19,6 +19,7 @@ from service.database.change import Change, View, read_counters
 from service.database.store import Store
 from service.demand.delivery import changed_constraint
 from service.demand.pusher import Pusher
+from service.demand.sums import follow_idle_workers
 from service.errors import ServiceError, Unavailable
 from service.interruptions.watch_rules import watch_rules
 from service.updates.heads import require_head
@@ -99,6 +100,7 @@ def _take_in(change: Change, sighting: Sighting) -> None:
         _record_health(change, health)
     if nodes := sighting.nodes:
         enter_nodes(change, nodes.changed, gone=record_nodes(change, nodes), whole=nodes.gone is None)
+        follow_idle_workers(change)
     if sighting.past_uses:
         enter_past_uses(change, sighting.past_uses)
     if sighting.left_out:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
-from nodekeeper.seam.exchange import MOST_PAST_USES, NodeChanges, PastUse
+from nodekeeper.seam.exchange import MOST_PAST_USES, OWNER_LAG_SECONDS, NodeChanges, PastUse
 
 # Past this many the oldest go, and their time is nobody's.
 _KEPT = 100_000
@@ -32,7 +32,9 @@ class UsageLog:
             self._end(node_id, now)
         for node_id, node in seen.items():
             use = self._going_on.get(node_id)
-            if use is None or (use.status, use.owners) != (node.status, node.owners):
+            if use and (use.status, use.owners) == (node.status, {}) and now - use.start < OWNER_LAG_SECONDS:
+                self._going_on[node_id] = replace(use, owners=node.owners)
+            elif use is None or (use.status, use.owners) != (node.status, node.owners):
                 self._end(node_id, now)
                 self._going_on[node_id] = PastUse(node.cloud_instance_id, now, now, node.status, node.owners)
 

@@ -23,6 +23,8 @@ from nodekeeper.seam.watches import WatchReport, WatchRules
 
 # Two readings of when a node fell idle that are closer than this are of the same moment.
 IDLE_SLACK_SECONDS = 10
+# Ray shows that a node is at work before it shows for whom. Owners found within this time were there from the start.
+OWNER_LAG_SECONDS = 15
 
 # Sorted, so that equal ones compare equal.
 Bundles = Annotated[list[tuple[Shape, Count]], at_most(100_000)]

@@ -1,5 +1,6 @@
 """The names of a worker group's parts in Ray."""
 
+import re
 from dataclasses import dataclass
 
 from nodekeeper.seam.bounds import (
@@ -40,6 +41,10 @@ class SeatedWorker:
 
 def namespace_of(cluster: str) -> str:
     return f"nodekeeper.{cluster}"
+
+
+def is_part(name: str) -> bool:
+    return re.match(r"wg-[0-9a-f]{16}/", name) is not None
 
 
 def owner_of(part_name: str) -> str:

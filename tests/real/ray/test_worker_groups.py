@@ -187,15 +187,17 @@ def test_the_driver_is_replaced_when_it_dies_and_the_sweep_takes_only_strays(clu
         ray.get(Actor.options(name="theirs", lifetime="detached").remote().ping.remote())
         ray.util.placement_group([{"CPU": 0.1}], name="theirs", lifetime="detached")
         def litter():
-            Actor.options(name="stray", lifetime="detached").remote()
-            ray.util.placement_group([{"CPU": 0.1}], name="stray-group", lifetime="detached")
+            Actor.options(name="wg-0000000000000000/sync", lifetime="detached").remote()
+            ray.util.placement_group([{"CPU": 0.1}], name="wg-0000000000000000/placement-group", lifetime="detached")
+            ray.get(Actor.options(name="store", lifetime="detached").remote().ping.remote())
             current_worker().state["own"] = Actor.options(name="helper").remote()
         RunningGroup(client, client.get_worker_group("kept")).run(litter)
     """)  # fmt: skip
     swept = lambda: {name for event in service.events("worker_group.swept") for name in event["data"]["names"]}  # noqa: E731
-    eventually(lambda: swept() == {"stray", "stray-group"}, 40, pause=0.2)
-    eventually(lambda: cluster.held() == sorted([*owned, "helper"]))
+    eventually(lambda: {name.partition("/")[2] for name in swept()} == {"sync", "placement-group"}, 40, pause=0.2)
+    eventually(lambda: cluster.held() == sorted([*owned, "helper", "store"]))
     assert cluster.job("""
+        ray.kill(ray.get_actor("store", namespace="nodekeeper.prod"))
         answer(ray.get(ray.get_actor("theirs").ping.remote()))
         ray.util.remove_placement_group(ray.util.get_placement_group("theirs"))
     """) == 1  # fmt: skip

@@ -140,3 +140,17 @@ def test_only_placement_groups_are_left_out_of_the_totals(service, gcs):
     resources = {"CPU": 2, "node_group_a": 1, f"CPU_group_{group}": 1, f"bundle_group_0_{group}": 1000}
     gcs.add_node(node_id("a"), resources=resources)
     assert eventually(lambda: service.client.get_resources()["total"]) == {"CPU": 2, "node_group_a": 1}
+
+
+def test_padding_grows_a_cluster_again_only_once_its_last_machines_are_at_work(service, gcs):
+    def has(cpus):
+        eventually(lambda: service.client.get_resources()["total"] == {"CPU": cpus})
+        return service.client.get_demand()["padding_cpus"] + 90
+
+    gcs.add_node(node_id("first"), resources={"CPU": 100}, busy=True)
+    service.client.put_resource_request("standing", [CPU] * 90)
+    assert has(100) == 120
+    gcs.add_node(node_id("padding"), resources={"CPU": 20})
+    assert has(120) == 120
+    gcs.add_node(node_id("padding"), resources={"CPU": 20}, busy=True)
+    becomes(gcs, (CPU, 144))

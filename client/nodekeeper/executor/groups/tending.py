@@ -12,14 +12,14 @@ from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.namespace import Namespace, PlacementGroup
 from nodekeeper.seam.claims import Failed
 from nodekeeper.seam.exchange import LiveGroup
-from nodekeeper.seam.groups import describe_ranks, owner_of
+from nodekeeper.seam.groups import describe_ranks, is_part, owner_of
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Parts:
-    """All that is in our namespace."""
+    """All that we have made in our namespace."""
 
     actor_names: set[str]
     placements: list[PlacementGroup]
@@ -46,24 +46,22 @@ class Tender:
                 lost = {group.parts.id: loss for group in running if (loss := await _loss(namespace, group, alive))}
             if groups is not None and now - self._listed_at > (timers.idle_sweep if idle else timers.sweep):
                 self._listed_at = now
-                names, placements = await namespace.actor_names(), await namespace.placement_groups()
+                # What a worker's own code creates lands in our namespace too, and is not ours to remove.
+                names = set(filter(is_part, await namespace.actor_names()))
+                placements = [group for group in await namespace.placement_groups() if is_part(group.name)]
                 parts = Parts(names, placements) if names or placements else None
         return lost, parts
 
     async def sweep(self, namespace: Namespace, parts: Parts, groups: list[LiveGroup]) -> None:
         owners = {group.parts.id for group in groups}
-        # What a worker's own code creates lands in our namespace too. Unless detached, it dies with the worker.
-        jobs = {actor_id[-8:] for group in groups for actor_id in group.actor_ids.values()}
         with _postponed_on_error():
             for name in sorted(name for name in parts.actor_names if owner_of(name) not in owners):
-                actor = await namespace.actor(name)
-                if actor and (actor.detached or actor.job_id not in jobs):
-                    await namespace.kill_actor(name)
-                    self._swept.append(name)
+                await namespace.kill_actor(name)
+                self._swept.append(name)
             for placement in parts.placements:
-                if owner_of(placement.name) not in owners and (placement.detached or placement.job_id not in jobs):
+                if owner_of(placement.name) not in owners:
                     await namespace.remove_placement_group(placement.id)
-                    self._swept.append(placement.name or placement.id)
+                    self._swept.append(placement.name)
 
     def take_swept(self) -> list[str]:
         swept, self._swept = self._swept, []

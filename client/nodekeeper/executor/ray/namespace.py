@@ -17,17 +17,8 @@ class PlacementGroup:
     id: str
     name: str
     state: str
-    detached: bool
-    job_id: str
     # The node of each bundle, once it is placed.
     node_ids: list[str]
-
-
-@dataclass(frozen=True)
-class Actor:
-    id: str
-    detached: bool
-    job_id: str
 
 
 class Namespace:
@@ -43,13 +34,6 @@ class Namespace:
         request = self._messages.ListNamedActorsRequest(ray_namespace=self._name)
         return {actor.name for actor in (await self._call(self._actors.ListNamedActors, request)).named_actors_list}
 
-    async def actor(self, name: str) -> Actor | None:
-        request = self._messages.GetNamedActorInfoRequest(name=name, ray_namespace=self._name)
-        row = (await self._call(self._actors.GetNamedActorInfo, request)).actor_table_data
-        if not row.actor_id or row.state == _ACTOR_DEAD:
-            return None
-        return Actor(row.actor_id.hex(), row.is_detached, row.job_id.hex())
-
     async def cause_of_death(self, actor_id: str) -> str:
         request = self._messages.GetActorInfoRequest(actor_id=bytes.fromhex(actor_id))
         cause = (await self._call(self._actors.GetActorInfo, request)).actor_table_data.death_cause
@@ -59,10 +43,10 @@ class Namespace:
         return "Ray gives no cause."
 
     async def kill_actor(self, name: str) -> None:
-        if actor := await self.actor(name):
-            request = self._messages.KillActorViaGcsRequest(
-                actor_id=bytes.fromhex(actor.id), force_kill=True, no_restart=True
-            )
+        named = self._messages.GetNamedActorInfoRequest(name=name, ray_namespace=self._name)
+        row = (await self._call(self._actors.GetNamedActorInfo, named)).actor_table_data
+        if row.actor_id and row.state != _ACTOR_DEAD:
+            request = self._messages.KillActorViaGcsRequest(actor_id=row.actor_id, force_kill=True, no_restart=True)
             await self._call(self._actors.KillActorViaGcs, request)
 
     async def placement_group(self, name: str) -> PlacementGroup | None:
@@ -82,11 +66,5 @@ class Namespace:
 
 def _placement_group(row: Any) -> PlacementGroup:
     bundles = sorted(row.bundles, key=lambda bundle: bundle.bundle_id.bundle_index)
-    return PlacementGroup(
-        row.placement_group_id.hex(),
-        row.name,
-        _STATES[row.state],
-        row.is_detached,
-        row.creator_job_id.hex(),
-        [bundle.node_id.hex() for bundle in bundles],
-    )
+    node_ids = [bundle.node_id.hex() for bundle in bundles]
+    return PlacementGroup(row.placement_group_id.hex(), row.name, _STATES[row.state], node_ids)
