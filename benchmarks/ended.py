@@ -3,6 +3,7 @@
 import signal
 import statistics
 import subprocess
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -49,6 +50,8 @@ def _start(service: ProcessService) -> float:
 
 
 def _reload(service: ProcessService) -> float:
+    # Reloads that follow each other more closely are spaced out.
+    time.sleep(0.1)
     with service.log_file.open() as log:
         log.read()
         service.process.send_signal(signal.SIGHUP)

@@ -5,6 +5,8 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import structlog
+
 from benchmarks import clusters, costs, demand, ended, neighbours, operations, scale, updates
 from benchmarks.agents.fleet import agents
 from benchmarks.measuring import Bench
@@ -43,6 +45,8 @@ def main() -> None:
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="default: both")
     parser.add_argument("--beside", type=Path, help="another checkout, whose service runs each row right after ours")
     arguments = parser.parse_args()
+    # A service on a thread of this process would log into the table.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     print("| Work | Database | Nodekeeper | Peer | Ratio |\n|---|---|---|---|---|")

@@ -38,7 +38,8 @@ async def list_clusters(
 
     def further(db: Connection) -> list[str]:
         wanted, count = lambda name: name not in listed and call.may_list(name), max(1, end + 1 - len(names))
-        return archived_clusters(db, wanted, count, by_name=order == "name")
+        # Before their own pages, it only matters how many there are, and by name they are read fastest.
+        return archived_clusters(db, wanted, count, by_name=order == "name" or start < len(names))
 
     rest = await call.runtime.store.query(further) if all_ended else []
     if len(names) + len(rest) <= paging.limit:
