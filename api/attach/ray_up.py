@@ -15,14 +15,15 @@ from service.errors import SetupError
 
 _HEAD, _WORKER = "head_start_ray_commands", "worker_start_ray_commands"
 _INITIALIZATION = "initialization_commands"
-_TOKEN = "~/nodekeeper.token"
+TOKEN = "~/nodekeeper.token"
 # On a machine, and in a container.
 TOKEN_MOUNTS = ["~/nodekeeper.token.new", f"{docker.MOUNT_FOLDER}/nodekeeper.token.new"]
 CA_MOUNTS = ["~/nodekeeper-ca.crt", f"{docker.MOUNT_FOLDER}/nodekeeper-ca.crt"]
 _NO_MONITOR = " $(nodekeeper-autoscaler --check --agent > /dev/null 2>&1 && echo --no-monitor)"
 # As any release has written it.
 NO_MONITOR = re.compile(r" \$\([^()]*nodekeeper-[^()]* && echo --no-monitor\)")
-_RECEIVES, _INSTALLS, _STARTS = f"{OURS}mounts;", f"{OURS}install;", f"{OURS}start;"
+_RECEIVES, _INSTALLS, STARTS = f"{OURS}mounts;", f"{OURS}install;", f"{OURS}start;"
+_HOLDS_HOME = re.compile(r"(?:~|/root|/home(?:/[^/]+)?)?[/.]*")
 _CLOUDS = ("aws", "gcp", "azure")
 
 
@@ -89,6 +90,12 @@ def _mount(document: Any, changes: Changes, wishes: Wishes, in_container: bool) 
     mounts = _Mounts(place(TOKEN_MOUNTS, wishes.token_file, "token"), place(CA_MOUNTS, wishes.ca_file, "certificate"))
     if mounts.token:
         _refuse_exposure(document["file_mounts"], mounts.token)
+        copied = [*document["file_mounts"], *(document.get("cluster_synced_files") or [])]
+        if any(_HOLDS_HOME.fullmatch(str(path)) for path in copied):
+            # The agent withholds it by itself, but Ray's own autoscaler would not.
+            excluded, name = section(document, "rsync_exclude", list), TOKEN.removeprefix("~/")
+            if name not in excluded:
+                changes.insert(excluded, len(excluded), name, "rsync_exclude: keeps the token from the workers")
     return mounts
 
 
@@ -106,7 +113,7 @@ def _attach_container(document: Any, changes: Changes, container: docker.Contain
     options = section(document["docker"], "run_options", list)
     words = "docker.run_options: lets a worker's container see the head's copy of the client"
     _place(options, docker.MOUNT_WHEELS, len(options), changes, words)
-    steps = [container.share_token(mounts.token, _TOKEN)] if mounts.token else []
+    steps = [container.share_token(mounts.token, TOKEN)] if mounts.token else []
     steps += [container.share_certificate(mounts.ca)] if mounts.ca else []
     if not steps:
         return
@@ -154,15 +161,21 @@ def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: s
     if start is None:
         raise SetupError(f"{_HEAD}: there is no `ray start` to attach to; it cannot be inside a script")
     text = commands[start.index]
-    edited = text[: start.end] + _NO_MONITOR + NO_MONITOR.sub("", text[start.end :])
+    edited = text[: start.end] + _NO_MONITOR * (not start.goes_on) + NO_MONITOR.sub("", text[start.end :])
     changes.set(commands, start.index, edited, f"{_HEAD}: `ray start` leaves autoscaling to the agent, if that can run")
+    if start.goes_on:
+        # That step may wait for workers, or fail, and the agent starts only after it.
+        changes.notes.append(
+            "Ray's own autoscaler runs until the steps that follow `ray start` in its command are done; "
+            f"to have their launches steered, make them a later entry of {_HEAD}"
+        )
     flags = ["--url", shlex.quote(wishes.url), *_gcs_flags(start)]
     flags += ["--cluster", shlex.quote(wishes.cluster)] if wishes.cluster else []
-    flags += ["--token-file", _TOKEN] if mounts.token else []
+    flags += ["--token-file", TOKEN] if mounts.token else []
     flags += ["--ca-file", mounts.ca] if mounts.ca else []
     agent = run_autoscaler(f"--agent --detach {' '.join(flags)}")
     without = "echo 'warning: the Nodekeeper client could not be installed, so this is plain Ray'"
-    starts = f"{_STARTS} {start.environment}({agent}) || {without}"
+    starts = f"{STARTS} {start.environment}({agent}) || {without}"
     _place(commands, starts, start.index + 1, changes, f"{_HEAD}: starts the agent")
     steps = [_take_token(mounts.token)] if mounts.token else []
     steps += [fetch, fetch_dependencies(), f"{install_client()} || true"]
@@ -172,7 +185,7 @@ def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: s
 
 def _take_token(mount: str) -> str:
     """Ray copies the head's mounts to its workers. So the token is moved out of its mount before Ray starts."""
-    return f"[ -s {mount} ] && (umask 077; cat {mount} > {_TOKEN}) && : > {mount}"
+    return f"[ -s {mount} ] && (umask 077; cat {mount} > {TOKEN}) && : > {mount}"
 
 
 def _gcs_flags(start: StartCommand) -> list[str]:

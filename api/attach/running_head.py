@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from api.attach.docker import empty_copies, find_container
-from api.attach.ray_up import CA_MOUNTS, TOKEN_MOUNTS
+from api.attach.ray_up import CA_MOUNTS, STARTS, TOKEN, TOKEN_MOUNTS
 from api.attach.start_command import OURS, find_start
-from api.attach.wishes import run_autoscaler
+from api.attach.wishes import HAS_CLIENT, WHEELS, run_autoscaler
 from service.config.yaml_text import describe_error, read_text
 from service.errors import SetupError
 
@@ -35,7 +35,11 @@ def upgrade_head(file: Path, cluster_name: str | None) -> None:
 def detach_head(file: Path, cluster_name: str | None) -> None:
     document = _read(file, "--leave")
     start = find_start(_commands(document, _HEAD), _HEAD)
-    _ray(["exec"], file, cluster_name, (start.environment if start else "") + run_autoscaler("--leave"))
+    leave, has_any_client = f"({run_autoscaler('--leave')})", f"{HAS_CLIENT} || ls {WHEELS}/*.whl > /dev/null 2>&1"
+    # A supervisor that has died is started again, to end its agent. A head with no client runs as plain Ray already.
+    start_again = "; ".join(f"({command})" for command in _commands(document, _HEAD) if command.startswith(STARTS))
+    steps = f"if {has_any_client}; then {leave} || {{ {start_again or 'false'} && {leave}; }}; else rm -f {TOKEN}; fi"
+    _ray(["exec"], file, cluster_name, (start.environment if start else "") + steps)
     if find_container(document.get("docker")):
         name = cluster_name or str(document.get("cluster_name") or "default")
         _ray(_OUTSIDE_THE_CONTAINER, file, cluster_name, empty_copies(name, TOKEN_MOUNTS))

@@ -17,6 +17,7 @@ _RAY_START = re.compile(rf"\s*(?:env +)?(?P<variables>(?:\w+=(?:{_WORD})?\s+)*)(
 _PREPARES = re.compile(
     rf"(?:export|unset|source|\.|eval|ulimit|cd|(?:conda|mamba|micromamba) activate) |\w+=(?:{_WORD})?$"
 )
+_HARMLESS = re.compile(r"\s*(?:$|[)}]|(?:echo|true|tee|fi|done)\b)")
 _BRANCHES = re.compile(r"(?:if|then|else|elif|for|while|until|do|case)\b|[({]")
 
 
@@ -28,6 +29,8 @@ class StartCommand:
     flags: str
     # Shell steps that give a command of ours the same Python, limits and variables.
     environment: str
+    # Whether the same command goes on to a step that may take long, or fail.
+    goes_on: bool
 
     def flag(self, name: str) -> str | None:
         """As it is written, for the shell to expand."""
@@ -58,7 +61,8 @@ def _starts_in(command: str, index: int, key: str) -> Iterator[StartCommand]:
                 raise SetupError(f"{key}: cannot tell whether `{unsure}` applies to `ray start`; move it to .bashrc")
             environment += f"export {start['variables'].strip()}; " if start["variables"] else ""
             environment += f"export PATH={start['folder'][:-1]}:$PATH; " if start["folder"] else ""
-            yield StartCommand(index, step.start() + start.end(), step[0][start.end() :], environment)
+            goes_on = any(not _HARMLESS.match(later[0]) for later in _STEP.finditer(text, step.end()))
+            yield StartCommand(index, step.start() + start.end(), step[0][start.end() :], environment, goes_on)
         elif re.search(r"\bray +start\b", words) and not words.startswith("echo "):
             raise SetupError(f"{key}: cannot attach to a `ray start` that is run through `{words.split()[0]}`")
         else:

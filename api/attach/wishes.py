@@ -1,5 +1,6 @@
 """What the user asked for, and the shell commands that both kinds of file share."""
 
+import json
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -61,7 +62,9 @@ class Wishes:
         alone = "--no-index --no-deps --ignore-requires-python"
         # pip prefers these variables to --cert.
         unset = "REQUESTS_CA_BUNDLE= CURL_CA_BUNDLE= " * trust.startswith("--cert")
-        return f"{unset}pip download {_BRIEFLY} {alone} {trust}-f {source} -d {folder} nodekeeper-client"
+        download = f"{unset}pip download {_BRIEFLY} {alone} {trust}-f {source} -d {folder}/new nodekeeper-client"
+        # In place of any earlier one, which after a rollback of the service may be the newer.
+        return f"({download} && rm -f {folder}/nodekeeper_client-* && mv {folder}/new/* {folder})"
 
     def watch(self, cloud: str) -> str:
         elsewhere = ["--metadata-url", self.metadata_url] if self.metadata_url else []
@@ -105,3 +108,9 @@ def clean_url(text: str, flag: str) -> str:
     if parts.username is not None:
         raise SetupError(f"{flag}: a password in the address would be written to the file; use a token")
     return parts.geturl()
+
+
+def attached_url(document: Any) -> str | None:
+    """The service that an earlier `attach` wrote into a `ray up` file or a manifest."""
+    found = re.search(r"""-f '?([^\s']+)/client/'? -d """, json.dumps(document, default=str))
+    return found and found[1]

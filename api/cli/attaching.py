@@ -1,5 +1,6 @@
 """Commands that bring a cluster to the service, and take it away."""
 
+import json
 import os
 import ssl
 import sys
@@ -41,7 +42,9 @@ def attach(
     file: ClusterFile,
     url: Annotated[
         str | None,
-        typer.Option(envvar="NODEKEEPER_URL", help="The service, as the head reaches it. Default: that of `init`."),
+        typer.Option(
+            envvar="NODEKEEPER_URL", help="The service, as the head reaches it. Default: as before, or init's."
+        ),
     ] = None,
     write: Write = False,
     cluster: Annotated[str | None, typer.Option(help="Its name in Nodekeeper. Default: Ray's name for it.")] = None,
@@ -58,31 +61,40 @@ def attach(
     from api.access import is_loopback
     from api.attach import kuberay, ray_up
     from api.attach.editing import edit_text
-    from api.attach.wishes import Wishes, clean_url
+    from api.attach.wishes import Wishes, attached_url, clean_url
+
+    def wishes_for(document: Any, changes: "Changes") -> Wishes:
+        """What an earlier `attach` was given is not replaced by a default."""
+        earlier, written = attached_url(document), json.dumps(document, default=str)
+        if not (service := url or earlier or (saved and saved.url)):
+            fail("name the service with --url, or set one up with `nodekeeper init`", 2)
+        wishes = Wishes(service, cluster and cluster.strip(), token_file, secret, ca_file, cloud and cloud.value, where)
+        has_token = any(mount in written for mount in ray_up.TOKEN_MOUNTS)
+        if saved and saved.is_at(service):
+            if not (ca_file or (earlier == service and "--ca-file" in written)):
+                wishes = replace(wishes, ca_file=_from_home(saved.ca_file))
+            if not (token_file or (earlier == service and has_token)) and ray_up.is_ray_up_file(document):
+                wishes = replace(wishes, token_file=_from_home(saved.head_token_file))
+        if has_token and earlier not in (None, service) and not wishes.token_file:
+            fail(f"the file has the token for {earlier}; give --token-file, or it would be sent to {service}", 2)
+        if is_loopback(wishes.host):
+            changes.notes.append(f"on the head, {wishes.host} is the head itself; is that where the service runs?")
+        return wishes
 
     def edit(document: Any, changes: "Changes") -> bool:
         if kuberay.is_manifest(document):
-            kuberay.attach_manifest(document, changes, wishes)
+            kuberay.attach_manifest(document, changes, wishes_for(document, changes))
         elif ray_up.is_ray_up_file(document):
-            ray_up.attach_ray_up(document, changes, replace(wishes, token_file=token_file or saved_token))
+            ray_up.attach_ray_up(document, changes, wishes_for(document, changes))
         else:
             return False
         return True
 
-    saved, saved_token = saved_setup(), None
-    url = url or (saved.url if saved else fail("name the service with --url, or set one up with `nodekeeper init`", 2))
+    saved = saved_setup()
     with plain_errors():
-        original, url = _read(file, write), clean_url(url, "--url")
-        # What an earlier `attach` was given is not replaced by a default.
-        if saved and saved.is_at(url):
-            saved_token = None if "--token-file" in original else _from_home(saved.head_token_file)
-            ca_file = ca_file or (None if "--ca-file" in original else _from_home(saved.ca_file))
+        url, where = url and clean_url(url, "--url"), metadata_url and clean_url(metadata_url, "--metadata-url")
         _check_files(token_file, ca_file)
-        elsewhere = metadata_url and clean_url(metadata_url, "--metadata-url")
-        wishes = Wishes(url, cluster and cluster.strip(), token_file, secret, ca_file, cloud and cloud.value, elsewhere)
-        text, changes = edit_text(original, _name(file), edit)
-    if is_loopback(wishes.host):
-        changes.notes.append(f"on the head, {wishes.host} is the head itself; is that where the service runs?")
+        text, changes = edit_text(_read(file, write), _name(file), edit)
     _deliver(file, write, text, changes, "attached", "is attached already")
 
 
@@ -133,7 +145,7 @@ def _read(file: Path, write: bool) -> str:
 
     if file == _PIPE and write:
         fail("--write needs a file; the result for `-` is printed", 2)
-    return read_text(Path("/dev/stdin") if file == _PIPE else file)
+    return read_text(Path("/dev/stdin") if file == _PIPE else file, keep_bom=True)
 
 
 def _from_home(path: Path) -> Path:

@@ -158,7 +158,7 @@ def _renew(old: SavedSetup, new: SavedSetup) -> None:
         fail(f"cannot renew the certificate in {old.folder}: {error}")
     say(f"Renewed the certificate for {new.url}. Restart `nodekeeper serve` to use it.")
     if new.url != old.url:
-        say(f"Clusters that were attached to {old.url} need `nodekeeper attach` again.")
+        say(f"Clusters that were attached to {old.url} need `nodekeeper attach --url {new.url}`.")
 
 
 def _replace(file: Path, content: bytes, mode: int) -> None:

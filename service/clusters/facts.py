@@ -83,6 +83,8 @@ class KnownAbsence(Absence):
     since: float
     # When the head last said so.
     at: float
+    # None if its agent never got as far as the GCS.
+    head: str | None = None
 
 
 class Heartbeat(Fact):

@@ -10,6 +10,7 @@ from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat, KnownAbsenc
 from service.clusters.gaps import note_autoscaler_is_heard
 from service.clusters.head_ids import session_of
 from service.clusters.removal import bring_back
+from service.clusters.state import absence_of
 from service.costs.keeping import keep_books
 from service.database.change import Change, View, read_counters
 from service.demand.requests import find_request, shape_reply, shapes_of
@@ -46,7 +47,7 @@ def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer:
     versions = Versions(ray_version=greeting.ray_version, client_version=greeting.client_version)
     if greeting.agent and (lacking := [name for name in NEEDED_FEATURES if name not in greeting.features]):
         reason = f"Its client, {greeting.client_version}, is too old for this service: it lacks {', '.join(lacking)}."
-        _record_absence(change, Absence(**dict(versions), reason=reason, outdated=True))
+        _record_absence(change, head, Absence(**dict(versions), reason=reason, outdated=True))
         return ServiceError(Code.AGENT_OUTDATED, reason)
     if counters.head != head:
         # The time since the last head was heard must not be charged on this one's word.
@@ -80,16 +81,19 @@ def _revive(change: Change, head: str | None) -> None:
 def note_absence(change: Change, head: str | None, absence: Absence) -> None:
     """`head` is None from a head whose agent never got as far as the GCS."""
     _revive(change, head)
-    if change.counters.head not in (None, head) and _holder_lives(change):
+    speaker = absence_of(change)
+    holder_speaks = _holder_lives(change) or (speaker and speaker.head == change.counters.head)
+    if change.counters.head not in (None, head) and holder_speaks:
         raise _other_head(change)
-    _record_absence(change, absence)
+    _record_absence(change, head, absence)
 
 
-def _record_absence(change: Change, absence: Absence) -> None:
+def _record_absence(change: Change, head: str | None, absence: Absence) -> None:
     heartbeat = Heartbeat.load(change)
     change.counters.archived_at = None
     since = heartbeat.absence.since if heartbeat.absence else change.now
-    heartbeat.model_copy(update={"absence": KnownAbsence(**dict(absence), since=since, at=change.now)}).save(change)
+    known = KnownAbsence(**dict(absence), since=since, at=change.now, head=head)
+    heartbeat.model_copy(update={"absence": known}).save(change)
 
 
 def _may_hold(change: Change, head: str, greeting: Greeting) -> bool:
@@ -194,7 +198,7 @@ def detach(change: Change, head: str | None) -> Detached:
 
 def _require_own_cluster(change: Change, head: str | None) -> None:
     """A head that runs as plain Ray holds no name, but it too may say that it is leaving."""
-    if Heartbeat.load(change).absence is None:
+    if (absence := Heartbeat.load(change).absence) is None or absence.head != head:
         require_head(change, head)
 
 

@@ -198,7 +198,8 @@ def test_without_write_it_prints_the_result_and_leaves_the_file(attach):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_gives_the_same_result_with_its_own_line_endings(attach, encoding):
-    assert attach(RAY_UP.replace("\n", "\r\n").encode(encoding))[0] == attach(RAY_UP)[0].replace("\n", "\r\n")
+    expected = "\ufeff" * (encoding == "utf-8-sig") + attach(RAY_UP)[0].replace("\n", "\r\n")
+    assert attach(RAY_UP.replace("\n", "\r\n").encode(encoding))[0] == expected
 
 
 def test_a_file_with_no_start_commands_gets_rays_defaults(attach):
@@ -325,3 +326,26 @@ def test_words_that_only_look_like_numbers_or_dates_stay_text_for_kubernetes(att
     labelled = "metadata: {name: a, labels: {reviewed: 2026-25-12, cuda: 12.10}}"
     text, _ = attach(manifest().replace("metadata: {name: a}", labelled), "--cluster", name)
     assert labelled in text and f"value: '{name}'" in text
+
+
+@pytest.mark.parametrize(
+    ("rest", "rays_own_runs"),
+    [(" && python wait_for_workers.py", True), ("\nserve run app:main", True), (" 2>&1 | tee log; echo up", False)],
+)
+def test_a_step_that_follows_ray_start_in_its_command_has_rays_own_autoscaler(attach, rest, rays_own_runs):
+    content = {"provider": {"type": "local"}, "head_start_ray_commands": [f"ray start --head{rest}"]}
+    text, said = attach(yaml.safe_dump(content))
+    assert ("--no-monitor" not in text) == ("own autoscaler runs until" in said) == rays_own_runs
+
+
+@pytest.mark.parametrize("copied", ["file_mounts: {'~/': project}", "cluster_synced_files: [/home/ubuntu]"])
+def test_the_token_is_kept_from_workers_that_get_the_heads_home_folder(attach, copied):
+    text, _ = attach(f"provider: {{type: aws}}\n{copied}\n", "--token-file", "head.token")
+    assert yaml.safe_load(text)["rsync_exclude"] == ["nodekeeper.token"] and attach(None)[0] == text
+
+
+def test_a_file_keeps_its_service_and_its_token_goes_to_no_other(attach):
+    text, _ = attach(RAY_UP, "--token-file", "head.token")
+    assert CliRunner().invoke(app, ["attach", "c.yaml"]).stdout == text
+    unchanged, said = attach(None, "--url", "http://10.0.0.3:8600", code=2)
+    assert unchanged == text and "give --token-file" in said

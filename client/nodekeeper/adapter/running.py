@@ -20,7 +20,7 @@ from nodekeeper.adapter.setup import Setup
 from nodekeeper.errors import NodekeeperError
 from nodekeeper.supervisor import processes
 from nodekeeper.supervisor.folder import Folder
-from nodekeeper.supervisor.rays_own import RaysOwn
+from nodekeeper.supervisor.rays_own import AGENT_LOCK, RaysOwn
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace, folder: Folder | None) -> None:
     (logs_dir := setup.logs_dir).mkdir(parents=True, exist_ok=True)
     if not seams.runs_v2(setup.address):
         raise CannotRun(NOT_V2)
-    status = _take_over(setup, folder, logs_dir / "nodekeeper.lock") if folder else ""
-    with (logs_dir / "nodekeeper.lock").open("w") as lock, ExitStack() as last, ExitStack() as ending:
+    status = _take_over(setup, folder, logs_dir / AGENT_LOCK) if folder else ""
+    with (logs_dir / AGENT_LOCK).open("w") as lock, ExitStack() as last, ExitStack() as ending:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

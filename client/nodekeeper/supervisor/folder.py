@@ -19,7 +19,8 @@ class Folder:
     def __init__(self, gcs_port: str) -> None:
         # Under KubeRay, Ray's own folder is the one place that can always be written.
         root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-        self._own = Path(root, "ray", f"nodekeeper-{os.getuid()}")
+        # Several head pods may have the same volume there.
+        self._own = Path(root, "ray", f"nodekeeper-{os.getuid()}{os.environ.get('RAY_HEAD_POD_NAME', '')}")
         self._own.mkdir(0o700, parents=True, exist_ok=True)
         if self._own.stat().st_uid != os.getuid():
             raise PermissionError(f"{self._own} belongs to another user; set TMPDIR")

@@ -13,6 +13,9 @@ from pathlib import Path
 
 from nodekeeper.supervisor import processes
 
+# In the folder of Ray's logs. Our autoscaler holds it while it runs.
+AGENT_LOCK = "nodekeeper.lock"
+
 
 def gcs_port(arguments: argparse.Namespace) -> str:
     return str(arguments.gcs_address.rpartition(":")[2] if arguments.gcs_address else arguments.gcs_port)
@@ -89,12 +92,14 @@ class RaysOwn:
         return command
 
     def _on_a_machine(self) -> list[str] | None:
-        """None while Ray is stopped."""
+        """Makes way for it, and returns its command. None while Ray is stopped."""
         if (raylet := self.head_raylet()) is None:
             return None
         flags = _pairs(raylet[1])
         # The raylet is core/src/ray/raylet/raylet in Ray's package.
         package, logs = Path(raylet[1][0]).parents[4], flags["--log_dir"]
+        # An agent whose supervisor has gone would be a second autoscaler.
+        processes.end(processes.holders_of(Path(logs, AGENT_LOCK)))
         return [
             shlex.split(flags["--python_worker_command"])[0],
             "-u",

@@ -167,7 +167,9 @@ class Supervisor:
                 self._folder.write("answer", f"error: the cluster stays attached. {error}")
                 return False
             kept = None
-            answer += f" Nodekeeper could not be told, so run `nodekeeper remove --force` for it. {error}"
+            # Under a name that is another head's, the service has nothing of this cluster.
+            if error.code != "other_head":
+                answer += f" Nodekeeper could not be told, so run `nodekeeper remove --force` for it. {error}"
         self._start_rays_own()
         if self._folder.read("head"):
             told, variables = json.dumps(kept).encode(), self._rays_own.environment()

@@ -30,6 +30,12 @@ _AGENT = "--monitor.py=agent"
 
 
 class OnAnyRay(ByAgent):
+    def _blocks(self, heading):
+        """As in a RayJob, work waits before the agent has started."""
+        early = r"s|^- ': nodekeeper start;|- python ~/actor.py\n&|"
+        up = f'sed -i.attached "{early}" cluster.yaml\nray up --yes cluster.yaml\nmv cluster.yaml.attached cluster.yaml'
+        return [block.replace("ray up --yes cluster.yaml", up) for block in super()._blocks(heading)]
+
     def wait_until_in_charge(self):
         """An older Ray has no coordinator for Ray Data to wait for."""
         self.wait_for(lambda summary: summary["state"] == "active" and all(summary["capabilities"].values()))
@@ -50,10 +56,8 @@ def system(request):
             "fixed": {"node_config": {"InstanceType": "m5.xlarge"}, **like},
             "spot": {"node_config": _SPOT, **like},
         }
-        # As in a RayJob, work waits before the agent has started.
         (cluster.home / "actor.py").write_text(_WAITING_ACTOR)
         content["file_mounts"] = {"~/actor.py": "actor.py"}
-        content["head_start_ray_commands"][-1] += " && python ~/actor.py"
         cluster.write_file(content)
         original = cluster.file.read_bytes()
         (version,) = (path.stem.partition("-")[2] for path in folder.glob("ray-*.dist-info"))
@@ -108,15 +112,14 @@ def autoscalers(cluster):
     ]
 
 
-def kill_the_agent(cluster):
-    def pids():
-        return [
-            line.split()[0] for line in cluster.head.run("ps -eo pid,args -ww").stdout.splitlines() if _AGENT in line
-        ]
+def pids(cluster, mark):
+    return [line.split()[0] for line in cluster.head.run("ps -eo pid,args -ww").stdout.splitlines() if mark in line]
 
-    (pid,) = soon(pids, 30)
+
+def kill_the_agent(cluster):
+    (pid,) = soon(lambda: pids(cluster, _AGENT), 30)
     cluster.head.run(f"kill -9 {pid}")
-    soon(lambda: pid not in pids(), 10)
+    soon(lambda: pid not in pids(cluster, _AGENT), 10)
 
 
 def problems(client):
@@ -184,6 +187,8 @@ def test_core_detach_leaves_plain_ray_the_file_as_it_was_and_no_alarm(system, cl
     soon(lambda: list(client.list_resource_requests()))
     client.put_resource_request("ours", [{"CPU": 0.25}], pad=False)
     soon(lambda: len(cluster.constraint()) == 2)
+    # Its agent is left with nobody to end it.
+    cluster.head.run(f"kill -9 {pids(cluster, '--monitor.py=supervisor')[0]}")
     assert "Ray's own autoscaler runs" in follow_the_manual(cluster, "Detach")
     assert cluster.file.read_bytes() == system.original
     token = system.attached.head_token_file.read_bytes().strip()
@@ -209,4 +214,5 @@ def test_with_autoscaler_v1_workers_are_launched_and_the_user_is_told_why(cluste
     said = cluster.shell("RAY_UP_enable_autoscaler_v2=0 ray up --yes cluster.yaml")
     assert "runs as plain Ray" in said and autoscalers(cluster) == ["_private/monitor.py"]
     assert "RAY_UP_enable_autoscaler_v2" in soon(lambda: problems(client).get("agent_not_running"))
+    cluster.on_head("python actor.py")
     assert steady(cluster)

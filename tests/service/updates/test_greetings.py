@@ -109,3 +109,13 @@ def test_steering_that_throws_is_a_problem(service):
     )
     client.report_autoscaler({"ray_version": "2.70.0"})
     assert standing(service) == ("active", {})
+
+
+@pytest.mark.parametrize("session", [None, "second"])
+def test_another_head_cannot_end_a_cluster_that_runs_as_plain_ray(service, session):
+    head(service).send_updates(running("a"))
+    service.advance(100)
+    absent(service, "first")
+    farewell = service.http.post("/head/farewell", json={"ended": "all"}, **as_head(session))
+    assert farewell.json()["code"] == absent(service, session).json()["code"] == "other_head"
+    assert standing(service) == ("silent", {"agent_not_running": 1})
