@@ -1,6 +1,7 @@
 """What every route gets: a caller who has been let in, a body that has been checked, and the store."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -17,7 +18,7 @@ from nodekeeper.base.service_calls import HEAD_HEADER
 from schemas import limits
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
-from service.clusters.archive import listed_clusters
+from service.clusters.archive import Scope, listed_clusters
 from service.clusters.head_ids import head_id
 from service.clusters.peers import refer_to_peers
 from service.config.loading import token_digest
@@ -122,10 +123,13 @@ class CallContext:
 
     async def listed_clusters(self) -> list[str]:
         """Those that have not ended, and the few ended ones that matter most."""
-        return await self.runtime.store.query(lambda db: listed_clusters(db, self.may_list))
+        return await self.runtime.store.query(lambda db: listed_clusters(db, self.scope()))
 
-    def may_list(self, cluster: str) -> bool:
-        return self.may_see(cluster) and self.runtime.store.settings.serves(cluster)
+    def scope(self, but_for: Container[str] = ()) -> Scope:
+        caller, settings = self.caller, self.runtime.store.settings
+        starts = (re.split(r"[*?\[]", pattern)[0] for pattern in caller.cluster_patterns)
+        prefixes = None if caller.clusters is None else (*caller.clusters, *starts)
+        return Scope(lambda name: name not in but_for and may_see(caller, name) and settings.serves(name), prefixes)
 
 
 class _CheckedRequest(Request):

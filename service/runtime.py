@@ -17,7 +17,7 @@ from service.clusters.capabilities import is_direct
 from service.clusters.closed import is_closed
 from service.clusters.replicas import Duty
 from service.config.model import Config, Webhook
-from service.costs.prices import changed_prices, note_prices
+from service.costs.prices import changed_prices, note_edition, note_prices
 from service.costs.repricing import price_the_unpriced
 from service.database.change import Change, View
 from service.database.relay import relay_peers
@@ -130,6 +130,7 @@ class Runtime:
 
     def _record(self, db: Connection, settings: Config) -> None:
         note_starts(db, settings.webhooks, self.store.clock())
+        note_edition(db, settings, self.store.clock())
         if is_closed(db, has_tokens=bool(settings.tokens) or self.store.settings.needs_token):
             settings.close()
 

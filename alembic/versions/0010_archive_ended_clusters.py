@@ -21,11 +21,23 @@ def upgrade() -> None:
     _index("clusters_archived", "clusters", ["concern", "archived_at", "name"], archived)
     _index("daily_costs_unpriced", "daily_costs", ["node_type"], "unpriced_hours > 0.000000001")
     db = op.get_bind()
+    _archive_the_long_silent(db)
     store = sa.text("UPDATE facts SET value = :value WHERE cluster = :cluster AND name = 'backlog'")
     for cluster, text in db.execute(sa.text("SELECT cluster, value FROM facts WHERE name = 'backlog'")).all():
         items = (backlog := json.loads(text)).get("items", [])
         if (kept := list(filter(_is_within_bounds, items))[:200]) != items:
             db.execute(store, {"cluster": cluster, "value": json.dumps({**backlog, "items": kept})})
+
+
+def _archive_the_long_silent(db: sa.Connection) -> None:
+    """Those that had ended by a day of silence when the database was last in use."""
+    last_used = db.execute(sa.text("SELECT max(pruned_at) FROM clusters")).scalar()
+    query = "SELECT c.name, c.updated_at, f.value FROM clusters c JOIN facts f ON f.cluster = c.name AND f.name = :name"
+    archive = sa.text("UPDATE clusters SET archived_at = :at WHERE name = :name AND archived_at IS NULL")
+    for name, updated_at, heartbeat in db.execute(sa.text(query), {"name": "autoscaler"}).all():
+        beat_at = json.loads(heartbeat).get("at")
+        if beat_at and (ended_at := max(beat_at, updated_at or 0) + 86_400) < last_used:
+            db.execute(archive, {"name": name, "at": ended_at})
 
 
 def _index(name: str, table: str, columns: list[str], where: str) -> None:

@@ -34,12 +34,12 @@ async def list_clusters(
 ) -> Response:
     """If there is more than one page, all but ten of the ended clusters come last, and begin a page."""
     names, start = await call.listed_clusters(), paging.cursor or 0
-    listed, end = set(names), start + paging.limit
+    end = start + paging.limit
 
     def further(db: Connection) -> list[str]:
-        wanted, count = lambda name: name not in listed and call.may_list(name), max(1, end + 1 - len(names))
+        scope, count = call.scope(but_for=set(names)), max(1, end + 1 - len(names))
         # Before their own pages, it only matters how many there are, and by name they are read fastest.
-        return archived_clusters(db, wanted, count, by_name=order == "name" or start < len(names))
+        return archived_clusters(db, scope, count, by_name=order == "name" or start < len(names))
 
     rest = await call.runtime.store.query(further) if all_ended else []
     if len(names) + len(rest) <= paging.limit:

@@ -22,6 +22,7 @@ from schemas.errors import Code
 from schemas.heads import Absence, Farewell, Greeting, Welcome
 from service.clusters.head_ids import session_of
 from service.config.loading import token_digest
+from service.dispatch.desk import ServiceDesk
 from service.errors import ServiceError, invalid_field
 from service.updates.heads import detach, greet, note_absence, part
 
@@ -51,6 +52,10 @@ class Message(RootModel[Body], Generic[Body]):
 
 def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
+
+
+def _desk(call: CallContext) -> ServiceDesk:
+    return call.runtime.desk.for_head(call.head)
 
 
 def _require_own(call: CallContext, *messages: Ticket | Sighting) -> None:
@@ -117,7 +122,7 @@ async def _trickle(answers: AsyncGenerator[Parcel | None, None]) -> AsyncIterato
 async def begin(call: Call, body: Message[Beginning]) -> Response:
     _require_own(call, body.root.ticket)
     try:
-        return _json(orjson.dumps(await call.runtime.desk.begin(body.root.ticket, body.root.calling_ray)))
+        return _json(orjson.dumps(await _desk(call).begin(body.root.ticket, body.root.calling_ray)))
     except ClaimLost:
         raise _claim_lost() from None
 
@@ -126,7 +131,7 @@ async def begin(call: Call, body: Message[Beginning]) -> Response:
 async def note(call: Call, body: Message[Noting]) -> Response:
     _require_own(call, body.root.ticket)
     try:
-        await call.runtime.desk.note(body.root.ticket, body.root.step)
+        await _desk(call).note(body.root.ticket, body.root.step)
     except ClaimLost:
         raise _claim_lost() from None
     return _json(b"null")
@@ -139,23 +144,23 @@ def _claim_lost() -> ServiceError:
 @router.post("/agent/joined")
 async def has_joined(call: Call, body: Message[Ticket]) -> Response:
     _require_own(call, body.root)
-    return _json(orjson.dumps(await call.runtime.desk.has_joined(body.root)))
+    return _json(orjson.dumps(await _desk(call).has_joined(body.root)))
 
 
 @router.post("/agent/renew")
 async def renew(call: Call, body: Message[Renewal]) -> Response:
     tickets, seconds = body.root.tickets, min(body.root.lease_seconds, _LONGEST_LEASE_SECONDS)
     _require_own(call, *tickets)
-    return _json(orjson.dumps(tickets and await call.runtime.desk.renew(tickets, body.root.outputs, seconds)))
+    return _json(orjson.dumps(tickets and await _desk(call).renew(tickets, body.root.outputs, seconds)))
 
 
 @router.post("/agent/finish")
 async def finish(call: Call, body: Message[Finishing]) -> Response:
     _require_own(call, body.root.ticket)
-    return _json(orjson.dumps(await call.runtime.desk.finish(body.root.ticket, body.root.report)))
+    return _json(orjson.dumps(await _desk(call).finish(body.root.ticket, body.root.report)))
 
 
 @router.post("/agent/exchange")
 async def exchange(call: Call, body: Message[Sighting]) -> Response:
     _require_own(call, body.root)
-    return _json(_ORDERS.dump_json(await call.runtime.desk.exchange(body.root, call.head or "")))
+    return _json(_ORDERS.dump_json(await _desk(call).exchange(body.root)))

@@ -1,34 +1,46 @@
 """Which clusters a list shows. A company's RayJobs leave thousands of ended ones, and no first page may read them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, literal_column, select
+from sqlalchemy import Connection, Select, bindparam, false, literal_column, or_, select
 
 from service.database.statements import select_rows
 from service.database.tables import ARCHIVED, CURRENT, clusters
 
 # So many archived clusters are listed with the others: those whose problems cost most, and then the latest.
 ENDED_SHOWN = 10
-_ARCHIVED = (
-    select(clusters.c.name).where(literal_column(ARCHIVED)).limit(bindparam("limit")).offset(bindparam("offset"))
-)
-_BY_NAME = _ARCHIVED.order_by(clusters.c.name)
-_BY_CONCERN = _ARCHIVED.order_by(clusters.c.concern.desc(), clusters.c.archived_at.desc(), clusters.c.name.desc())
 _CURRENT = select(clusters.c.name).where(literal_column(CURRENT))
-Wanted = Callable[[str], bool]
 
 
-def listed_clusters(db: Connection, wanted: Wanted) -> list[str]:
+@dataclass(frozen=True)
+class Scope:
+    admits: Callable[[str], bool]
+    # Every name that it admits starts with one of these, so the database can pass over the rest. None for any name.
+    prefixes: tuple[str, ...] | None
+
+
+def listed_clusters(db: Connection, scope: Scope) -> list[str]:
     """By name."""
-    current = filter(wanted, db.execute(_CURRENT).scalars().all())
-    return sorted([*current, *archived_clusters(db, wanted, ENDED_SHOWN, by_name=False)])
+    current = filter(scope.admits, db.execute(_CURRENT).scalars().all())
+    return sorted([*current, *archived_clusters(db, scope, ENDED_SHOWN, by_name=False)])
 
 
-def archived_clusters(db: Connection, wanted: Wanted, count: int, by_name: bool) -> list[str]:
+def archived_clusters(db: Connection, scope: Scope, count: int, by_name: bool) -> list[str]:
     """The first so many: by name, or else those of most concern."""
-    return list(islice(filter(wanted, _walk(db, _BY_NAME if by_name else _BY_CONCERN, count)), count))
+    return list(islice(filter(scope.admits, _walk(db, _archived(scope.prefixes, by_name), count)), count))
+
+
+@lru_cache(maxsize=128)
+def _archived(prefixes: tuple[str, ...] | None, by_name: bool) -> Select[Any]:
+    row = clusters.c
+    query = select(row.name).where(literal_column(ARCHIVED)).limit(bindparam("limit")).offset(bindparam("offset"))
+    if prefixes is not None:
+        query = query.where(or_(false(), *(row.name.startswith(prefix, autoescape=True) for prefix in prefixes)))
+    return query.order_by(*([row.name] if by_name else [row.concern.desc(), row.archived_at.desc(), row.name.desc()]))
 
 
 def _walk(db: Connection, query: Select[Any], step: int) -> Iterator[str]:
@@ -36,4 +48,6 @@ def _walk(db: Connection, query: Select[Any], step: int) -> Iterator[str]:
     offset = 0
     while rows := select_rows(db, query, limit=step, offset=offset):
         yield from (name for (name,) in rows)
+        if len(rows) < step:
+            return
         offset, step = offset + step, step * 8

@@ -52,6 +52,10 @@ def outages_of(view: View) -> list[tuple[float, float]]:
     return outages.spans if since is None else outages.plus(since, view.now).spans
 
 
+def last_outage_ended_at(view: View) -> float:
+    return max((end for _, end in _Gaps.load_shared(view.db).spans), default=0)
+
+
 def read_gaps(view: View, start: float, end: float) -> list[Gap]:
     """Oldest first, and cut to the period. Those of the two causes may overlap."""
     silences = _Gaps.load(view)

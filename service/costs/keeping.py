@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select
 from schemas import limits
 from service.clusters.state import ended_since
 from service.costs.book import Book
-from service.costs.prices import note_prices
+from service.costs.prices import catch_up_on_prices
 from service.costs.records import IS_LIVE
 from service.costs.rules import DAY, Machine, day_of
 from service.costs.tables import machines
@@ -57,6 +57,8 @@ def close_books(change: Change) -> None:
     while keep_books(change):
         pass
     book = Book(change)
+    if book.mark.closed_at and not book.mark.ended:
+        book.enter_unconfirmed(change.now)
     for machine in book.live():
         # Should the cluster come back with this machine, its past is not entered again.
         machine.records, machine.status_at = {}, max(machine.status_at, machine.since, change.now)
@@ -66,8 +68,8 @@ def close_books(change: Change) -> None:
 
 def _reopen(change: Change, book: Book) -> None:
     mark, counters = book.mark, change.counters
-    # A reload passes over a cluster while it is archived.
-    note_prices(change)
+    if mark.ended:
+        catch_up_on_prices(change)
     if counters.head == mark.closed_head and (counters.head or not mark.ended):
         # It was only out of touch, and will tell what became of its machines.
         for machine in book.live() if mark.ended else ():

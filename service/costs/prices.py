@@ -1,6 +1,10 @@
 """What each node type has cost an hour, over time. The config has only today's prices."""
 
+from sqlalchemy import Connection
+
 from service.clusters.facts import Fact
+from service.config.model import Config
+from service.config.outline import digest
 from service.costs.rules import DAY, Prices
 from service.database.change import Change, View
 
@@ -12,6 +16,26 @@ class PriceHistory(Fact):
 
     def of(self, view: View, node_type: str) -> Prices:
         return self.types.get(node_type) or [(view.now, view.config.node_type(node_type).hourly_cost)]
+
+
+class _Edition(Fact):
+    key = "prices_edition"
+
+    digest: str = ""
+    since: float = 0
+
+
+def note_edition(db: Connection, settings: Config, now: float) -> None:
+    """Remember when the config's prices last changed, for the clusters that are archived and so are passed over."""
+    prices = [
+        (key, name, kind.hourly_cost) for key, own in settings.sections() for name, kind in own.node_types.items()
+    ]
+    if (new := digest(prices)) != _Edition.load_shared(db).digest:
+        _Edition(digest=new, since=now).save_shared(db)
+
+
+def catch_up_on_prices(change: Change) -> None:
+    note_prices(change, since=_Edition.load_shared(change.db).since)
 
 
 def changed_prices(view: View) -> dict[str, float | None]:
@@ -28,7 +52,7 @@ def changed_prices(view: View) -> dict[str, float | None]:
     }
 
 
-def note_prices(change: Change) -> None:
+def note_prices(change: Change, since: float | None = None) -> None:
     """Only when a config is taken up. Replicas whose configs differ would otherwise undo one another's for ever."""
     if changed := changed_prices(change):
         history, forgotten = PriceHistory.load(change), change.now - change.settings.retention.cost_days * DAY
@@ -37,5 +61,5 @@ def note_prices(change: Change) -> None:
             old = sum(at < forgotten for at, _ in earlier)
             # It also holds for the time that had no price.
             kept = [(at, price if known is None else known) for at, known in earlier[max(0, old - 1) :]]
-            history.types[name] = [*kept, (change.now, price)]
+            history.types[name] = [*kept, (max([since or change.now, *(at for at, _ in kept)]), price)]
         history.save(change)

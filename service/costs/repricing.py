@@ -14,10 +14,10 @@ from schemas.fields import format_time
 from service.costs.entries import replace_entries
 from service.costs.periods import exact_period
 from service.costs.prices import PriceHistory
+from service.costs.records import IS_LIVE
 from service.costs.rules import DAY, Entry, day_of, with_price
-from service.costs.tables import UNPRICED, daily_costs, hourly_costs, ledger
-from service.costs.waste import count_by_state
-from service.database.change import Change, View
+from service.costs.tables import UNPRICED, daily_costs, hourly_costs, ledger, machines
+from service.database.change import Change
 from service.database.store import Store
 from service.errors import ServiceError
 
@@ -39,8 +39,8 @@ async def correct_price(store: Store, asked: PriceCorrection, wanted: Callable[[
     """`wanted` says which clusters it is for."""
     node_type, price = asked.node_type, asked.hourly_cost
     start, end = exact_period(asked.start, asked.end, store.clock(), store.settings)
-    current = list(filter(wanted, await store.cluster_names()))
-    running = [name for name in await store.read_each(current, partial(_if_it_has, node_type=node_type)) if name]
+    with_live_machines = select(machines.c.cluster).where(IS_LIVE, machines.c.node_type == node_type).distinct()
+    running = list(filter(wanted, await store.query(lambda db: db.execute(with_live_machines).scalars().all())))
     # First, so that whatever is entered meanwhile gets the new price.
     for cluster in running:
         await store.write(cluster, partial(_correct_history, asked=asked, start=start, end=end), actor=actor)
@@ -53,11 +53,6 @@ async def correct_price(store: Store, asked: PriceCorrection, wanted: Callable[[
             work = partial(_set_part, node_type=node_type, start=max(start, day), end=min(end, day + DAY), price=price)
         await _write(store, cluster, work)
     return Corrected(start=start, end=end, clusters=len({*running, *(name for name, _ in days)}))
-
-
-def _if_it_has(view: View, node_type: str) -> str | None:
-    """The cluster's name, if it has live machines of this type."""
-    return view.cluster if any(name == node_type for name, _ in count_by_state(view)) else None
 
 
 def _correct_history(change: Change, asked: PriceCorrection, start: float, end: float) -> None:

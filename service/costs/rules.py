@@ -170,7 +170,8 @@ def whole_shares(owners: Mapping[str, float]) -> dict[str, float]:
     """Shares that add up to one."""
     named: defaultdict[str, float] = defaultdict(float)
     for owner, share in owners.items():
-        if share > 0 and owner != UNATTRIBUTED:
+        # PostgreSQL refuses a product that underflows.
+        if share > 1e-9 and owner != UNATTRIBUTED:
             named[owner.encode()[:_OWNER_BYTES].decode(errors="ignore")] += share
     claimed = sum(named.values())
     if claimed > 1 - 1e-9:

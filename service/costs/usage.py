@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
-from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, OWNER_LAG_SECONDS, PastUse, SeenNode
+from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, OWNER_LAG_SECONDS, SEEN_GRAIN_SECONDS, PastUse, SeenNode
 from service.clusters.gaps import outages_of
 from service.clusters.nodes import KnownNode
 from service.costs.book import Book
@@ -14,7 +14,6 @@ from service.costs.keeping import keep_books
 from service.costs.rules import ACTIVITIES, Entry, Machine, whole_shares
 from service.database.change import Change
 
-_SEEN_GRAIN_SECONDS = 60
 _WITH_RAY = ("busy", "idle", "draining", "unknown")
 
 
@@ -22,12 +21,15 @@ def enter_nodes(change: Change, changed: list[SeenNode], gone: list[KnownNode], 
     """`changed` may be the `whole` table, as after any outage."""
     keep_books(change)
     book, now = Book(change), change.now
-    outages = [start for start, _ in outages_of(change) if start > (book.mark.seen_at or now)] if whole else []
+    outages = (start for start, _ in outages_of(change) if start > (book.mark.seen_at or now)) if whole else ()
+    looked_until = min(outages, default=now)
     # The last job that was seen must not pay for those that came while nobody was looking.
-    if (seen_until := min([book.mark.seen_until(now), *outages])) < now:
+    if (seen_until := min(book.mark.seen_until(looked_until), looked_until)) < now:
+        # So that the time up to then is entered with its owners.
+        book.mark.seen_at = now
         for machine in book.live():
             book.change_activity(machine, None, {}, max(seen_until, machine.activity_since))
-    if now - (book.mark.seen_at or 0) > _SEEN_GRAIN_SECONDS:
+    if now - (book.mark.seen_at or 0) > SEEN_GRAIN_SECONDS:
         book.mark.seen_at = now
     changed = [node for node in changed if node.cloud_instance_id]
     by_name = book.load({node.cloud_instance_id for node in changed} | {node.detail.cloud_instance_id for node in gone})
@@ -41,7 +43,7 @@ def enter_nodes(change: Change, changed: list[SeenNode], gone: list[KnownNode], 
 
 def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> None:
     activity = ACTIVITIES.get(node.status)
-    machine.node_id, machine.gpus = node.node_id, machine.gpus or node.total.get("GPU", 0)
+    machine.node_id, machine.gpus = node.node_id, machine.gpus or round(node.total.get("GPU", 0), 4)
     # Ray knows when a node fell idle, however late it is read.
     at = now - node.idle_seconds if activity == "idle" else now
     if (

@@ -1,6 +1,7 @@
 """The service's answers to an executor, whether that runs in this process or on a head. Each is a read or a write."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -8,7 +9,7 @@ from typing import TypeVar
 from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
 from schemas.errors import Code
-from service.database.change import Change
+from service.database.change import Change, View
 from service.database.store import Store
 from service.database.threads import Priority
 from service.demand.pusher import Pusher
@@ -17,9 +18,11 @@ from service.dispatch.referrals import Referrals
 from service.errors import ServiceError
 from service.operations import progress
 from service.operations.records import require_operation
+from service.updates.heads import require_head
 from service.worker_groups.work import follow_outcome, note_progress
 
 Result = TypeVar("Result")
+Seen = TypeVar("Seen", bound=View)
 _PLANS_KEPT = 4_096
 
 
@@ -27,6 +30,14 @@ class ServiceDesk:
     def __init__(self, store: Store, owners_had_time: Callable[[], bool], referrals: Referrals) -> None:
         self._store, self._owners_had_time, self._referrals = store, owners_had_time, referrals
         self._pusher_of = lru_cache(_PLANS_KEPT)(partial(Pusher, store))
+        # None for the service's own executor.
+        self._head: str | None = None
+
+    def for_head(self, head: str | None) -> "ServiceDesk":
+        """The same, for an agent. A ticket is easily guessed, so only the cluster's head may bring one."""
+        desk = copy(self)
+        desk._head = head or ""
+        return desk
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
         work = partial(progress.begin, ticket=ticket, calling_ray=calling_ray)
@@ -36,12 +47,14 @@ class ServiceDesk:
         await self._write(ticket, lambda change: note_progress(change, progress.require_claim(change, ticket), step))
 
     async def has_joined(self, ticket: Ticket) -> bool:
-        operation = await self._store.read(ticket.cluster, lambda view: require_operation(view, ticket.operation_id))
+        operation = await self._store.read(
+            ticket.cluster, self._guarded(lambda view: require_operation(view, ticket.operation_id))
+        )
         return bool(operation.last_chance)
 
     async def renew(self, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
         work = partial(progress.renew, tickets=tickets, outputs=outputs, seconds=seconds)
-        return await self._store.write(tickets[0].cluster, work, priority="urgent", reach="stored")
+        return await self._store.write(tickets[0].cluster, self._guarded(work), priority="urgent", reach="stored")
 
     async def finish(self, ticket: Ticket, report: Report) -> bool:
         def finish(change: Change) -> bool:
@@ -53,16 +66,24 @@ class ServiceDesk:
 
         return await self._write(ticket, finish)
 
-    async def exchange(self, sighting: Sighting, session: str | None = None) -> Orders:
+    async def exchange(self, sighting: Sighting) -> Orders:
         pusher = self._pusher_of(sighting.cluster)
         try:
-            return await exchange(self._store, pusher, sighting, self._owners_had_time(), session)
+            return await exchange(self._store, pusher, sighting, self._owners_had_time(), self._head)
         except ServiceError as error:
-            if session is not None or error.code not in (Code.UNKNOWN_CLUSTER, Code.CLUSTER_REMOVED):
+            if self._head is not None or error.code not in (Code.UNKNOWN_CLUSTER, Code.CLUSTER_REMOVED):
                 raise
             return Orders(settled=True, stored=False)
 
     async def _write(self, ticket: Ticket, work: Callable[[Change], Result], usual: Priority = "ordinary") -> Result:
         # In a cluster that was removed it finds its claim gone.
         priority: Priority = "preemption" if ticket.urgent else usual
-        return await self._store.write(ticket.cluster, work, priority=priority, reach="stored")
+        return await self._store.write(ticket.cluster, self._guarded(work), priority=priority, reach="stored")
+
+    def _guarded(self, work: Callable[[Seen], Result]) -> Callable[[Seen], Result]:
+        def guarded(view: Seen) -> Result:
+            if self._head is not None:
+                require_head(view, self._head)
+            return work(view)
+
+        return guarded

@@ -3,6 +3,7 @@
 import shlex
 
 from service.clusters.facts import HeadRecord
+from service.explanations.idle_leaks import survey_idle_leaks
 from service.explanations.overdue import survey_overdue
 from service.explanations.survey import Survey
 from service.instances.queries import find_instances, live_counts
@@ -13,8 +14,9 @@ from service.instances.tables import instances
 def survey_ended(survey: Survey, since: float) -> None:
     view = survey.view
     survey_overdue(survey, only_leaks=True)
-    if HeadRecord.load(view).taken_down:
+    if HeadRecord.load(view).taken_down or not live_counts(view):
         return
+    survey_idle_leaks(survey, only_live=True)
     leaks = {problem.instance_id for problem in survey.items}
     count = sum(row.count for row in live_counts(view)) - survey.counts.get("suspected_leak", 0)
     # Leaks that are only counted cannot be told from the rest here, so then the rest is only counted too.

@@ -1,6 +1,5 @@
 """Instances that are stuck in a status, and machines that have leaked."""
 
-from dataclasses import replace
 from typing import cast
 
 from sqlalchemy import and_, bindparam, func, or_, select
@@ -79,8 +78,7 @@ def _machines(survey: Survey, status: Status, only_leaks: bool) -> None:
         # A node that is draining toward a deadline is not stuck before it.
         "deadline": now if status == "RAY_STOPPING" else _NEVER,
     }
-    # A batch would run the query for all of its clusters at each one's own time.
-    rows = (view if now == view.now else replace(view, batch=None)).rows(_WITH_MACHINE, **values)
+    rows = survey.as_last_known.rows(_WITH_MACHINE, **values)
     for instance_id, node_type, status_since, unused_since, leak_at in rows:
         leaked = status in LEAKING_AFTER or (status not in JOINED and (leak_at or _NEVER) <= now)
         since = min(status_since, unused_since or _NEVER) if leaked else status_since

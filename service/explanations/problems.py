@@ -1,12 +1,10 @@
 """What needs a person. This only reports: it terminates nothing."""
 
 import math
-from collections import Counter
 from typing import get_args
 
 from sqlalchemy import select
 
-from nodekeeper.seam.shapes import Shape
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
 from service.availability.failures import REMEDIES
@@ -14,25 +12,22 @@ from service.availability.recording import stored_types
 from service.availability.rules import BAD_INSTALLS, LAUNCH_FAILING_SECONDS
 from service.availability.scores import known_types
 from service.clusters.capabilities import Capabilities
-from service.clusters.facts import GcsHealth, Heartbeat, cluster_limits
-from service.clusters.nodes import KnownNode, idle_nodes
+from service.clusters.facts import GcsHealth, Heartbeat
 from service.clusters.replicas import last_watched
 from service.clusters.state import ended_since
 from service.database.change import View
-from service.demand.capacity import Machine
 from service.demand.plans import PushRecord
-from service.demand.sums import read_sums
 from service.events.embargoes import Embargo
 from service.events.webhooks import Delivery, hooks_for
 from service.explanations.blind_watches import survey_blind_watches
 from service.explanations.ended import survey_ended
 from service.explanations.heads import survey_absence, survey_autoscaler
+from service.explanations.idle_leaks import survey_idle_leaks
 from service.explanations.long_waits import survey_long_waits
-from service.explanations.overdue import CHECK_CLOUD, survey_overdue
+from service.explanations.overdue import survey_overdue
 from service.explanations.replicas import survey_replicas
 from service.explanations.survey import Survey
-from service.instances.queries import find_instances, live_counts, load_instances
-from service.instances.rules import JOINED, InstanceRecord
+from service.instances.queries import find_instances, load_instances
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
 from service.operations.tables import operations
@@ -42,7 +37,6 @@ from service.steering.stand_ins import movable, running_stand_ins
 from service.timing import describe_span
 from service.worker_groups.records import groups_in
 
-_IDLE_LEAK_SECONDS = 3_600
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
 _ORDER = get_args(ProblemKind)
@@ -215,57 +209,7 @@ def _gcs(survey: Survey) -> None:
         remedy = f"Check {suspects}. Drains and demand wait until it answers."
         survey.add("gcs_unreachable", health.since or view.now, health.error.message, remedy)
         return
-    idle = idle_nodes(view, before=view.now - _IDLE_LEAK_SECONDS)
-    idle = [node for node in idle if not node.detail.is_head and node.detail.cloud_instance_id]
-    if not idle:
-        return
-    records = load_instances(view, {node.detail.cloud_instance_id for node in idle}, by="cloud_instance_id")
-    latest = {record.cloud_instance_id: record for record in sorted(records, key=lambda r: (r.live, r.position))}
-    unmet, spare = read_sums(view).counts, Counter(view.config.steering.kept_free if view.config.active else {})
-    for node in idle:
-        machine, span = node.detail.cloud_instance_id, describe_span(view.now - node.since)
-        record = latest.get(machine)
-        about = survey.about(record) if record else {"cloud_instance_id": machine}
-        if record is None or not record.live:
-            detail = f"{machine} has run Ray unused for {span}, and the autoscaler has no live record of it."
-            survey.add("suspected_leak", node.since, detail, CHECK_CLOUD, **about)
-        elif record.status == "RAY_RUNNING" and not (
-            _may_idle(view, record, view.now - node.since) or _meets(node, unmet) or _is_spare(node, spare)
-        ):
-            detail = f"{machine} has been idle for {span}, with no request, protection or minimum to keep it."
-            survey.add(
-                "suspected_leak",
-                node.since,
-                detail,
-                "Read its holds, and drain it if it is not wanted.",
-                **about,
-            )
-
-
-def _meets(node: KnownNode, unmet: Counter[Shape]) -> bool:
-    """Whether a request may be keeping the node. One bundle accounts for one node."""
-    machine = Machine.of(node.detail.total, node.detail.labels, declared=False)
-    shape = next((shape for shape, count in unmet.items() if count and machine.room_for(shape)), None)
-    if shape is not None:
-        unmet[shape] -= 1
-    return shape is not None
-
-
-def _is_spare(node: KnownNode, spare: Counter[str]) -> bool:
-    wanted = any(spare[name] > 0 for name in node.detail.total)
-    spare.subtract(node.detail.total if wanted else {})
-    return wanted
-
-
-def _may_idle(view: View, instance: InstanceRecord, idle_seconds: float) -> bool:
-    if instance.is_protected(view.now):
-        return True
-    limits = cluster_limits(view).node_types.get(instance.instance_type or "")
-    if limits is None:
-        return False
-    same_type = [row for row in live_counts(view) if row.instance_type == instance.instance_type]
-    running = sum(row.count for row in same_type if row.status in JOINED)
-    return running <= limits.min_workers or idle_seconds < (limits.idle_timeout_seconds or 0) + 600
+    survey_idle_leaks(survey)
 
 
 def _withheld_demand(survey: Survey) -> None:

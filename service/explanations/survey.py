@@ -1,5 +1,6 @@
 """A cluster's problems, as they are gathered."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +65,11 @@ class Survey:
     def known_until(self) -> float:
         """Of a silent or an ended cluster's machines, nothing later is known."""
         return unseen_since(self.view) or self.view.now
+
+    @property
+    def as_last_known(self) -> View:
+        """For a query that takes `known_until`. A batch would run it for all of its clusters at each one's time."""
+        return self.view if self.known_until == self.view.now else replace(self.view, batch=None)
 
     def cost_since(self, node_type: str | None, since: float) -> float | None:
         return cost_between(PriceHistory.load(self.view).of(self.view, node_type or ""), since, self.known_until)

@@ -7,7 +7,7 @@ from schemas.errors import Code
 from schemas.heads import Absence, Detached, Farewell, Greeting, Versions
 from schemas.instances import InstanceUpdate
 from service.clusters.facts import GcsHealth, HeadRecord, Heartbeat, KnownAbsence
-from service.clusters.gaps import note_autoscaler_is_heard
+from service.clusters.gaps import last_outage_ended_at, note_autoscaler_is_heard
 from service.clusters.head_ids import session_of
 from service.clusters.removal import bring_back
 from service.clusters.state import absence_of
@@ -30,6 +30,8 @@ _GONE_AFTER = {False: 30, True: 60}
 _CONTEST_SECONDS = 10
 # A caller that does not say which head it is cannot be told from a late write, except by the time.
 _LATE_SECONDS = 900
+# Longer than a head's silence through an outage that is too short to be recorded.
+_SURELY_GONE_SECONDS = 180
 _RIVALS_KEPT = 8
 _ENDED_WITH = {
     "head": "The head has stopped, and its machine is taken to end with it.",
@@ -127,7 +129,13 @@ def _is_heard(view: View) -> bool:
 
 
 def _holder_lives(view: View) -> bool:
-    return not HeadRecord.load(view).left and _is_heard(view)
+    """As a caller that has not greeted is to take it. No contest stands between that caller and the name."""
+    if HeadRecord.load(view).left:
+        return False
+    # Without a secret, anyone could speak for it anyway.
+    if (head := read_counters(view).head) == session_of(head):
+        return _is_heard(view)
+    return view.now - max(Heartbeat.load(view).at or 0, last_outage_ended_at(view)) < _SURELY_GONE_SECONDS
 
 
 def _other_head(view: View) -> ServiceError:
@@ -175,7 +183,10 @@ def release_to_stranger(change: Change) -> None:
 
 def part(change: Change, head: str | None, farewell: Farewell) -> None:
     _require_own_cluster(change, head)
-    holder = HeadRecord.load(change)
+    holder, heartbeat = HeadRecord.load(change), Heartbeat.load(change)
+    if heartbeat.absence is None and change.counters.ended_at is None:
+        note_autoscaler_is_heard(change)
+        heartbeat.model_copy(update={"at": change.now}).save(change)
     holder.left, holder.job_token = True, holder.job_token if farewell.ended == "nothing" else ""
     holder.taken_down = farewell.by_ray_stop and farewell.ended == "head"
     holder.save(change)

@@ -31,6 +31,7 @@ NUMBERS = [
     -1,
     0.5,
     1e-9,
+    5e-324,
     1e9,
     -1e10,
     7_258_118_400,
@@ -146,7 +147,7 @@ def fuzz_a_cluster(service, name, dice):
     service.advance(dice.choice([1, 700]))
     for work in (review, prune, lambda change: visit(change, 1, caught_up=True)):
         service.write(work, name)
-    for path in (*READS, "/v1/clusters?order=cost", "/v1/costs", "/metrics"):
+    for path in (*READS, "/v1/clusters?order=cost", f"/v1/costs?from={service.now() - 730}", "/metrics"):
         assert call(f"GET {path}").is_success, (name, path)
     assert call("DELETE ?force=true").status_code == 204
 

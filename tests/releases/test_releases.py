@@ -2,15 +2,20 @@
 
 import json
 import shutil
+import sqlite3
 from collections import defaultdict
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from service.backup import copy_database
+from service.config.model import Config
+from service.database.change import View, read_counters
 from service.database.engine import Database
 from service.database.migration import migrate
+from service.waiting.records import StoredBacklog
 from tests.rigs.updates import installing
 
 HERE = Path(__file__).parent
@@ -158,3 +163,15 @@ def test_a_releases_api_document_is_still_honoured(release):
 def test_the_comparison_notices_a_break(change):
     change(broken := read(HERE.parents[1] / "docs"))
     assert Comparison(read(HERE.parents[1] / "docs"), broken).breaks
+
+
+def test_the_upgrade_archives_clusters_that_ended_long_ago_and_drops_what_made_one_unreadable(sqlite_url):
+    waits = [{"shape": [[["CPU", units]], []], "count": 1, "source": "task", "since": 1e9} for units in (0, 10_000)]
+    with closing(sqlite3.connect(shutil.copy(HERE / "1.1.0/nodekeeper.db", sqlite_url[10:]))) as db, db:
+        db.execute("UPDATE clusters SET pruned_at = pruned_at + 20 * 86400")
+        db.execute("REPLACE INTO facts VALUES ('prod', 'backlog', ?)", [json.dumps({"items": waits})])
+        db.execute("REPLACE INTO facts VALUES ('prod', 'autoscaler', ?)", [json.dumps({"at": 1e9})])
+    migrate(database := Database(sqlite_url))
+    with closing(database), database.transaction(write=False) as db:
+        view = View(db, "prod", Config(), 0)
+        assert read_counters(view).archived_at and len(StoredBacklog.load(view).items) == 1

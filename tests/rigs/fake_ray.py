@@ -3,7 +3,7 @@
 import asyncio
 
 from nodekeeper.executor.kit import Kit
-from nodekeeper.executor.ray.namespace import Actor, PlacementGroup
+from nodekeeper.executor.ray.namespace import PlacementGroup
 
 
 class FakeRay:
@@ -43,9 +43,6 @@ class FakeRay:
     async def actor_names(self):
         return await self._step("actor_names", lambda: set(self.actors))
 
-    async def actor(self, name):
-        return Actor(name, True, "")
-
     async def cause_of_death(self, _actor):
         return "out of memory"
 
@@ -53,7 +50,7 @@ class FakeRay:
         await self._step("kill_actor", lambda: self.actors.discard(name))
 
     def _placement(self, name):
-        return PlacementGroup(name, name, "CREATED" if self.placeable else "PENDING", True, "", self.placements[name])
+        return PlacementGroup(name, name, "CREATED" if self.placeable else "PENDING", self.placements[name])
 
     async def placement_group(self, name):
         return await self._step("placement_group", lambda: self._placement(name) if name in self.placements else None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
-from nodekeeper.seam.exchange import MOST_PAST_USES, OWNER_LAG_SECONDS, NodeChanges, PastUse
+from nodekeeper.seam.exchange import MOST_PAST_USES, OWNER_LAG_SECONDS, SEEN_GRAIN_SECONDS, NodeChanges, PastUse
 
 # Past this many the oldest go, and their time is nobody's.
 _KEPT = 100_000
@@ -23,7 +23,7 @@ class UsageLog:
         self._over: deque[PastUse] = deque(maxlen=_KEPT)
         # Whether the service has missed something, and whether what goes on has since been cut off, to be told too.
         self._has_missed = self._has_cut = False
-        # The service has all that came before this.
+        # The service has all that came before this. It believes its own last sample only up to when it got that.
         self._told_at = 0.0
 
     def note(self, changes: NodeChanges) -> None:
@@ -53,13 +53,15 @@ class UsageLog:
         uses = islice(self._over, MOST_PAST_USES)
         return [replace(use, start=max(use.start, self._told_at) + ahead, end=use.end + ahead) for use in uses]
 
-    def told(self, uses: list[PastUse]) -> None:
+    def told(self, uses: list[PastUse], with_nodes: bool) -> None:
         """An exchange has gone through, with these."""
         for _ in uses:
             self._over.popleft()
         if not self._has_missed or (self._has_cut and not self._over):
             self._over.clear()
-            self._has_missed, self._has_cut, self._told_at = False, False, time.monotonic()
+            self._has_missed = self._has_cut = False
+            if with_nodes:
+                self._told_at = time.monotonic() - SEEN_GRAIN_SECONDS
 
     def _end(self, node_id: str, now: float) -> None:
         if use := self._going_on.pop(node_id, None):

@@ -208,7 +208,7 @@ class Watch:
             # The changes may not have been stored.
             self._lose_touch()
             raise
-        self._usage_log.told(sighting.past_uses)
+        self._usage_log.told(sighting.past_uses, with_nodes=sighting.nodes is not None)
         self._last = _Exchange(sighting.head, sighting.verdict, self._orders, now)
         if not self._orders.stored or record not in ("", self._orders.record):
             self._tell_all_again()

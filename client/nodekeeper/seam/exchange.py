@@ -25,6 +25,8 @@ from nodekeeper.seam.watches import WatchReport, WatchRules
 IDLE_SLACK_SECONDS = 10
 # Ray shows that a node is at work before it shows for whom. Owners found within this time were there from the start.
 OWNER_LAG_SECONDS = 15
+# The service notes to within this when it was last shown the nodes.
+SEEN_GRAIN_SECONDS = 60
 
 # Sorted, so that equal ones compare equal.
 Bundles = Annotated[list[tuple[Shape, Count]], at_most(100_000)]

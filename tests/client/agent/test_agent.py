@@ -42,12 +42,13 @@ def requests_by_route(service):
 
 def poll(service, holding=(), mark=""):
     body = {**asdict(Poll(mark, [], 20, 0.1, 0)), "holding": [claim["ticket"] for claim in holding]}
-    return service.http.post("/agent/poll", json=body, headers={HEAD_HEADER: "first"}).raise_for_status().json()
+    return service.http.post("/agent/poll", json=body).raise_for_status().json()
 
 
 @pytest.fixture
 def greeted(service):
     (client := HeadClient(service.url, "prod")).greet(greeting())
+    service.http.headers[HEAD_HEADER] = "first"
     return client
 
 
@@ -179,7 +180,7 @@ def test_an_install_that_ended_in_an_outage_keeps_its_result_though_the_poll_com
 
 def test_a_poll_that_its_agent_has_given_up_claims_nothing(service, greeted):
     body = asdict(Poll(poll(service)["mark"], [], 20, 0.1, 0))
-    with service.http.stream("POST", "/agent/poll", json=body, headers={HEAD_HEADER: "first"}) as stale:
+    with service.http.stream("POST", "/agent/poll", json=body) as stale:
         poll(service)
         greeted.send_updates(running("a") + stop_requested("a"))
         assert b'"claims":[]' in stale.read()

@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.seam.exchange import PastUse, SeenNode
+from nodekeeper.seam.exchange import NodeChanges, PastUse, SeenNode
 from service.clusters.gaps import _Gaps
+from service.clusters.nodes import record_nodes
 from service.costs.keeping import keep_books
 from service.costs.usage import enter_nodes, enter_past_uses
 from service.upkeep.review import review
@@ -159,3 +160,52 @@ def test_the_agent_keeps_its_samples_of_owners_while_the_service_is_away(service
         run("03000000", "after")
         service.start()
         eventually(lambda: owners() >= {"before", "meanwhile", "after"})
+
+
+def test_a_silence_stays_unconfirmed_through_a_removal_and_is_confirmed_by_the_heads_farewell(serve):
+    service = serve(config={"cluster_patterns": {"*": PRICED}}, workers=False)
+    ten_minute_job(service)
+    service.advance(5 * HOUR)
+    service.client.delete_cluster(force=True)
+    assert bill(service) == (4, 120)
+    (head := greeted(service, "second")).send_updates(running("b"))
+    service.advance(HOUR)
+    head.take_leave("all")
+    assert bill(service) == (28, 120)
+
+
+def test_a_new_price_and_a_correction_hold_for_an_archived_cluster_whose_head_comes_back(serve):
+    service = serve(config={"cluster_patterns": {"*": PRICED}}, workers=False)
+    start, head = service.now(), ten_minute_job(service)
+    service.advance(2 * DAY)
+    service.write(review)
+    service.client.correct_price("gpu", 0, cluster_pattern="*", start=start)
+    service.reload({"cluster_patterns": {"*": {"node_types": {"gpu": {"hourly_cost": 1}}}}})
+    service.advance(DAY)
+    head.report_autoscaler({})
+    assert bill(service) == (24, 0)
+
+
+def test_a_steady_owner_keeps_the_quiet_time_before_an_outage(service):
+    node = SeenNode(node_id("a"), "RUNNING", "vm-a", False, {}, {}, {}, [], 0, {"vision": 1})
+    service.send(running("a"))
+    service.write(see := partial(enter_nodes, changed=[node], gone=[], whole=True))
+    service.advance(600 + 450)
+    service.write(lambda change: _Gaps(spans=[(change.now - 450, change.now)]).save_shared(change.db))
+    service.write(see)
+    assert by_owner(service) == {"vision": 4, "unattributed": 3}
+
+
+@pytest.mark.parametrize(
+    ("idle_seconds", "kind", "cost"), [(2 * HOUR, "suspected_leak", 48), (9, "not_seen_to_end", None)]
+)
+def test_an_idle_machine_is_judged_as_it_was_when_its_head_was_last_heard(service, idle_seconds, kind, cost):
+    ten_minute_job(service)
+    node = SeenNode(node_id("a"), "IDLE", "vm-a", False, {}, {}, {}, [], idle_seconds)
+    service.write(partial(record_nodes, changes=NodeChanges([node], None)))
+    service.advance(2 * HOUR)
+    assert ("suspected_leak" in service.client.get_cluster()["problems"]) == bool(cost)
+    service.advance(DAY)
+    assert [(item["kind"], item["cost"] and round(item["cost"])) for item in service.client.list_problems()] == [
+        (kind, cost)
+    ]

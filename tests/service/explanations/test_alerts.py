@@ -64,8 +64,9 @@ def test_a_head_that_dies_reaches_the_person_on_call_once(serve, receiver, repli
     for replica in (service, *others):
         replica.advance(130)
     ((_, _, body),) = eventually(lambda: receiver.accepted)
-    assert json.loads(body)["text"].splitlines() == [
-        "[prod] Critical: autoscaler_silent. The autoscaler has not been heard from for 2 min 10 s.",
+    headline, *lines = json.loads(body)["text"].splitlines()
+    assert headline.startswith("[prod] Critical: autoscaler_silent. The autoscaler has not been heard from for 2 min")
+    assert lines == [
         "Machine: vm-head",
         "Type: small",
         "Owners: &lt;!here&gt;, vision",

@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 from nodekeeper import ApiError
 from nodekeeper.adapter.head_client import HeadClient
 from service.clusters import removal
+from service.clusters.gaps import _Gaps
 from service.tables import metadata
 from service.upkeep.agenda import Agenda
 from service.upkeep.outages import Presence
@@ -77,6 +78,23 @@ def test_a_sibling_that_has_read_the_sessions_name_cannot_greet_with_it(service,
     real.greet(greeting("first"), own_id)
     real.take_leave("head")
     assert live(service) == {"a"} and "#" not in service.http.get("/events").text
+
+
+@pytest.mark.parametrize("outage", [65, 3_600])
+def test_a_caller_without_the_secret_gets_nothing_from_an_outage_or_a_guessed_ticket(service, outage):
+    with HeadClient(service.url, "prod") as real:
+        real.greet(greeting("first"), "first#secret")
+        real.send_updates(installing("a"))
+    service.advance(outage)
+    if outage > 100:
+        service.write(lambda change: _Gaps(spans=[(change.now - outage, change.now)]).save_shared(change.db))
+    ticket = {"cluster": "prod", "operation_id": "op-1", "number": 1, "deadline": None, "urgent": False}
+    replies = (
+        service.http.put("/autoscaler", json={}),
+        service.http.put("/head/absence", json={"reason": "None."}),
+        service.http.post("/agent/finish", json={"ticket": ticket, "report": {"outcome": {"kind": "done"}}}),
+    )
+    assert [reply.json()["code"] for reply in replies] == ["other_head"] * 3
 
 
 def test_a_script_may_send_updates_beside_an_adapter_but_no_snapshot(service):
