@@ -294,6 +294,13 @@ class Webhook(Section):
     format: Literal["json", "slack"] = "json"
     secret_file: File | None = None
 
+    @model_validator(mode="after")
+    def _tell_people_once(self) -> Self:
+        """A GCS that is down is also a problem, which does not flap."""
+        if self.format == "slack" and "events" not in self.model_fields_set:
+            self.events[:] = [event for event in self.events if event != "gcs.unreachable"]
+        return self
+
 
 class Retention(Section):
     days: Days = 14

@@ -1,9 +1,12 @@
 """`nodekeeper attach`, and the commands that it writes. tests/real/parity runs them on clusters."""
 
 import json
+import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import pip
 import pytest
 import ray
 import yaml
@@ -277,6 +280,24 @@ def test_while_the_service_is_down_a_new_head_and_its_workers_are_plain_ray(atta
     assert "ray start --head --port=6380 [a b]\n" in said and "warning: the Nodekeeper client could not be" in said
     assert said.endswith("ray start --address=:6380 []\n")
     assert [(tmp_path / name).read_text() for name in ("nodekeeper.token.new", "nodekeeper.token")] == ["", "nk_secret"]
+
+
+def test_a_worker_with_no_route_to_an_index_asks_it_once_and_joins_with_its_watch(attach, machine, serve, tmp_path):
+    (site,) = tmp_path.glob("python/lib/*/site-packages")
+    (site / "borrowed.pth").unlink()
+    (site / "pip").symlink_to(pip.__path__[0])
+    after = yaml.safe_load(attach(RAY_UP.replace("gcp", "local"), "--url", serve(workers=False).url)[0])
+    asked = 0
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        index = {"PIP_NO_INDEX": "0", "PIP_INDEX_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        said = "".join(machine("bash", "-c", command, **index) for command in after["worker_start_ray_commands"])
+        silent.setblocking(False)
+        with suppress(BlockingIOError):
+            while True:
+                silent.accept()[0].close()
+                asked += 1
+    assert asked == 1 and said.endswith("ray start --address=:6380 []\n")
+    assert "--metadata-url" in machine("nodekeeper-watch", "--help")
 
 
 def test_while_the_service_is_down_a_head_pod_runs_rays_own_autoscaler(attach, machine):

@@ -110,3 +110,15 @@ def test_a_detach_resolves_what_was_open(service):
     alerts(service)
     service.http.post("/head/detach", headers={"Nodekeeper-Head": "first"}).raise_for_status()
     assert alerts(service) == [("opened", "autoscaler_silent"), ("resolved", "autoscaler_silent")]
+
+
+@pytest.mark.parametrize(
+    ("hook", "twice"), [({"format": "slack"}, False), ({}, True), ({"format": "slack", "events": "gcs.*"}, True)]
+)
+def test_only_a_person_who_asks_for_it_is_told_of_a_gcs_outside_its_problem(serve, receiver, hook, twice):
+    service = serve({}, config={"webhooks": [{"name": "hook", "url": receiver.url, **hook}]})
+    service.send(running("a"))
+    service.write(lambda change: change.emit("gcs.unreachable", {"error": {"code": "x", "message": "Down."}}))
+    if "events" not in hook:
+        service.client.send_interruption({"cloud_instance_id": "vm-a", "kind": "preemption"})
+    assert (b"gcs.unreachable" in eventually(lambda: receiver.accepted)[0][2]) == twice
