@@ -196,6 +196,6 @@ def demo(
     port: Annotated[int | None, typer.Option(help="Default: 8600, or a free port if that is taken.")] = None,
 ) -> None:
     """Run the service, a local Ray head and Ray's autoscaler, and narrate what happens."""
-    from api.demo.story import run_demo
+    from nodekeeper_server.demo.story import run_demo
 
     raise typer.Exit(run_demo(once, port))

@@ -16,9 +16,9 @@ from types import SimpleNamespace
 
 import yaml
 
-from api.demo.local_ray import QUIET_RAY
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.gcs import Gcs
+from nodekeeper_server.demo.local_ray import QUIET_RAY
 from tests.rigs.ec2 import GATEWAY, PREFIX, REGION, Ec2
 from tests.rigs.hosts import USER, Host, bare_python, private_network
 from tests.rigs.ray_cluster import PRELUDE, finish_job

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from api.demo.local_ray import processes_of
+from nodekeeper_server.demo.local_ray import processes_of
 from service.demand.plans import PushRecord
 from tests.rigs.ray_cluster import finish_job
 from tests.rigs.service import ProcessService

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from api.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
 from tests.rigs.service import CLUSTER, ROOT
 from tests.rigs.waiting import eventually
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from api.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
 from tests.rigs.ray_cluster import finish_job
 from tests.rigs.service import CLUSTER, ProcessService
 from tests.rigs.waiting import eventually

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from api.demo.local_ray import processes_of
+from nodekeeper_server.demo.local_ray import processes_of
 from tests.rigs.metadata import Metadata
 from tests.rigs.ray_cluster import finish_job
 from tests.rigs.timers import QUICK

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from api.demo.local_ray import LocalRay
+from nodekeeper_server.demo.local_ray import LocalRay
 
 
 def write_ray_file(
@@ -16,7 +16,11 @@ def write_ray_file(
         "cluster_name": "demo",
         "max_workers": max_workers,
         "idle_timeout_minutes": idle_seconds / 60,
-        "provider": {"type": "external", "module": "api.demo.cloud.LocalCloud", "folder": str(ray.folder)},
+        "provider": {
+            "type": "external",
+            "module": "nodekeeper_server.demo.cloud.LocalCloud",
+            "folder": str(ray.folder),
+        },
         "head_node_type": "head",
         "available_node_types": {
             "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},

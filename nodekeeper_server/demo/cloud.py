@@ -11,7 +11,7 @@ from typing import Any
 from ray.autoscaler.command_runner import CommandRunnerInterface
 from ray.autoscaler.node_provider import NodeProvider
 
-from api.demo.local_ray import end_processes, processes_of
+from nodekeeper_server.demo.local_ray import end_processes, processes_of
 
 _HEAD_TAGS = {"ray-node-type": "head", "ray-user-node-type": "head", "ray-node-status": "up-to-date"}
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import yaml
 
 from api.cli.output import progress, say
-from api.demo.autoscaled import start_adapter, write_ray_file
-from api.demo.local_ray import LocalRay, end_processes, free_port, processes_of
 from nodekeeper import Client, NodekeeperError, types
+from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.local_ray import LocalRay, end_processes, free_port, processes_of
 
 Found = TypeVar("Found")
 
