@@ -1,13 +1,12 @@
 """Read a `ray up` file with Ray's own loader, so that its defaults and its schema are Ray's."""
 
-import hashlib
-import json
 import logging
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nodekeeper.seam.node_types import install_digest, market_of
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.steering import Market
 from service.config.model import ClusterConfig, RayFile
@@ -16,7 +15,6 @@ from service.config.yaml_text import read_yaml
 from service.errors import SetupError
 
 _TOKEN_ON_NODE = "~/.ray/auth_token"
-_SPOT = re.compile(r'(?i)(?:MarketType|provisioningModel|priority|market-type)": "spot"|"(?:preemptible|spot)": "?true')
 _AWS_ACCELERATED = re.compile(r"(g|gr|p|inf|trn|dl)\d")
 
 
@@ -64,7 +62,7 @@ def load_ray_file(path: Path, cluster: ClusterConfig) -> RayFile:
         notes.append("file_mounts_sync_continuously has no effect: as in Ray's autoscaler v2, files are sent once")
     if content["provider"].get("disable_node_updaters"):
         notes.append("provider.disable_node_updaters is set, so Ray's autoscaler will ask for no installs")
-    digests = {name: _install_digest(content, name) for name in limits.node_types}
+    digests = {name: install_digest(content.get, name) for name in limits.node_types}
     return RayFile(autoscaling, content["auth"], limits, notes, sources, digests, left, tpu_types)
 
 
@@ -89,15 +87,6 @@ def _beyond_us(content: dict[str, Any]) -> str | None:
         if not Path(path).expanduser().exists():
             return f"cluster_synced_files has {path}, which is not on this machine"
     return None
-
-
-def _install_digest(content: dict[str, Any], node_type: str) -> str:
-    """The adapter works out the same from the head's file, in which Ray has repeated `setup_commands`."""
-    own = content["available_node_types"][node_type]
-    keys = ("initialization_commands", "worker_setup_commands", "worker_start_ray_commands")
-    steps: list[Any] = [list(dict.fromkeys(own.get(key, content.get(key, [])))) for key in keys]
-    steps.append(content.get("docker", {}) | own.get("docker", {}))
-    return hashlib.sha256(json.dumps(steps, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _resolve_sources(content: dict[str, Any], folder: Path) -> dict[str, Path]:
@@ -130,10 +119,9 @@ def _resolve_login(content: dict[str, Any], folder: Path, cluster: ClusterConfig
 
 def _market(provider: str, node_type: dict[str, Any]) -> Market | None:
     machine = node_type.get("node_config") or {}
-    if _SPOT.search(json.dumps([machine, node_type.get("labels")], default=str)):
-        return "spot"
     # A launch template may ask for spot, and only `ray up` looks into it.
-    return "on_demand" if provider in ("aws", "gcp", "azure") and "LaunchTemplate" not in machine else None
+    all_is_said = provider in ("aws", "gcp", "azure") and "LaunchTemplate" not in machine
+    return market_of([machine, node_type.get("labels")], on_demand_unless_said=all_is_said)
 
 
 def _limits(content: dict[str, Any]) -> AutoscalerReport:

@@ -12,8 +12,8 @@ from datetime import datetime
 from importlib import import_module
 from typing import Any
 
-from nodekeeper.adapter.markets import market_of
 from nodekeeper.adapter.steering.messages import protos
+from nodekeeper.seam.node_types import market_of
 
 log = logging.getLogger("nodekeeper.adapter")
 

@@ -1,9 +1,7 @@
 """Every use of the private parts of Ray's autoscaler v2. No file of Ray's is edited."""
 
 import asyncio
-import hashlib
 import inspect
-import json
 import logging
 import time
 from collections.abc import Callable
@@ -18,6 +16,7 @@ from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.private_files import withhold
 from nodekeeper.adapter.standing import Gap
 from nodekeeper.adapter.steering.grafting import graft_steerer
+from nodekeeper.seam.node_types import install_digest
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -275,27 +274,18 @@ class Graft:
                 "max_workers": _bounded(limits.max_worker_nodes - (name == head)),
                 "idle_timeout_seconds": idle_seconds if own_idle_seconds is None else own_idle_seconds,
             }
+        installed = () if config.disable_node_updaters() else node_types
         return {
             "node_types": node_types,
             "head_node_type": head,
             "max_workers": _bounded(config.get_max_num_worker_nodes()),
             "ray_version": import_module("ray").__version__,
-            "install_digests": {} if config.disable_node_updaters() else {n: _digest(config, n) for n in node_types},
+            "install_digests": {name: install_digest(config.get_config, name) for name in installed},
             **self._head,
             "unschedulable": self._provider.unschedulable(),
             "replaced": self._steerer.replaced if self._steerer else [],
             "steering_error": self._steerer.error if self._steerer else "Its scheduler lacks what steering needs.",
         }
-
-
-def _digest(config: Any, node_type: str) -> str:
-    """The service works out the same from its copy of the file. The steps themselves stay on the head."""
-    # Ray's own getters would log a line for each type in each loop.
-    own, shared = config.get_config("available_node_types")[node_type], config.get_config
-    names = ("initialization_commands", "worker_setup_commands", "worker_start_ray_commands")
-    steps = [list(dict.fromkeys(own[name] if name in own else shared(name, []))) for name in names]
-    docker = {**shared("docker", {}), **own.get("docker", {})}
-    return hashlib.sha256(json.dumps([*steps, docker], sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _bounded(count: float | None) -> int | None:

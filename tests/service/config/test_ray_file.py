@@ -17,8 +17,8 @@ from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
 from api.settings import Settings
-from nodekeeper.adapter import seams
 from nodekeeper.executor.ray.updater import run_ray_updater
+from nodekeeper.seam.node_types import install_digest
 from service.config.loading import config_notes, load_config
 from service.demand.capacity import Capacity
 from service.dispatch.access import access_to
@@ -241,7 +241,7 @@ def test_a_type_whose_steps_on_the_head_differ_from_our_copy_is_left_to_ray(serv
         # `ray up` prepares the file, and the head's autoscaler prepares the result again.
         on_head = AutoscalingConfig(AutoscalingConfig(content, True).get_raw_config_mutable(), True)
         service.client.report_autoscaler(
-            {"install_digests": {name: seams._digest(on_head, name) for name in ("cpu", "gpu")}}
+            {"install_digests": {name: install_digest(on_head.get_config, name) for name in ("cpu", "gpu")}}
         )
         summary = service.client.get_cluster()
         assert list(summary["installs_left_to_ray"]) == expected

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from nodekeeper import ApiError, Client
-from nodekeeper.adapter.markets import market_of
+from nodekeeper.seam.node_types import market_of
 from service.steering.advice import announce_changes
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import allocated, joined, launch_failed, launched, requested, running, update
@@ -127,13 +127,12 @@ def test_a_stand_in_may_cost_only_so_much_more(start, ratio, too_dear):
         ("gcp", {"scheduling": [{"preemptible": True}]}, "spot"),
         ("gcp", {"scheduling": {"provisioningModel": "SPOT"}}, "spot"),
         ("gcp", {"schedulingConfig": {"preemptible": False}}, "on_demand"),
+        ("aws", {"LaunchTemplate": {"LaunchTemplateName": "unseen"}}, None),
         ("azure", {"azure_arm_parameters": {"priority": "Spot"}}, "spot"),
         ("azure", {"azure_arm_parameters": {"priority": "Regular"}}, "on_demand"),
     ],
 )
-def test_the_service_and_the_adapter_read_the_same_market_from_a_ray_up_file(
-    serve, tmp_path, cloud, node_config, market
-):
+def test_a_types_market_is_read_from_a_ray_up_file(serve, tmp_path, cloud, node_config, market):
     types = {
         "head": {"node_config": {}, "resources": {}},
         "worker": {"node_config": node_config, "resources": {"CPU": 1}},
@@ -141,7 +140,7 @@ def test_the_service_and_the_adapter_read_the_same_market_from_a_ray_up_file(
     content = {"provider": {"type": cloud}, "head_node_type": "head", "available_node_types": types}
     (tmp_path / "ray.yaml").write_text(yaml.safe_dump(content))
     items = serve({"ray_config": str(tmp_path / "ray.yaml")}, workers=False).client.get_availability()["items"]
-    assert {item["node_type"]: item["market"] for item in items}["worker"] == market_of(node_config, True) == market
+    assert {item["node_type"]: item["market"] for item in items}["worker"] == market
 
 
 @pytest.mark.parametrize(
