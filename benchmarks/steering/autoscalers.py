@@ -100,6 +100,7 @@ class Service:
         ]
         due = [key for key, at in self.returns(nodes).items() if at <= now]
         plan = {"acting": True, "returnable": due, "return_at_once": MOST_RETURNS_AT_ONCE}
+        plan |= {"max_workers": None, "max_workers_by_type": {}}
         reply = {"prior": PRIOR, "items": items, "steering": plan_settings(self._settings) | plan}
         return cast(types.Availability, reply)
 
@@ -113,7 +114,8 @@ class SteeredRay:
         self._now = self._last_loop = 0.0
         self._nodes: list[Node] = []
         self._counted: set[str] = set()
-        self._advice, self._scores = Advice(60, self._clock), Scores(self._clock)
+        self._advice = Advice(60, self._clock)
+        self._scores = Scores(self._advice.setbacks, self._clock)
         self.decisions: Counter[str] = Counter()
         around = Surroundings(self._note, self._seconds_left, self._unschedulable, self._catch_up, self._clock)
         self._steerer = Steerer(Remembering(steered=True), Remembering(steered=True), self._advice, around)
@@ -147,12 +149,11 @@ class SteeredRay:
                 self._counted.add(request)
                 self._service.observe(Observation("launch_failed", name, at, cause=SOLD_OUT))
                 self._advice.set_back(name)
-                self._scores.set_back(name)
 
     def _catch_up(self) -> None:
         availability = self._service.availability(self._now, self._nodes)
         self._advice.replace(availability, math.inf)
-        self._scores.replace(availability, math.inf)
+        self._scores.replace(availability)
 
     def _clock(self) -> float:
         return self._now

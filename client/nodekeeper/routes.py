@@ -16,11 +16,6 @@ When = datetime | str | float
 AnyOf = str | list[str] | tuple[str, ...] | None
 
 
-def _given(**fields: object) -> dict[str, object]:
-    """A 1.0.0 service refuses these fields, so they are sent only when they say something."""
-    return {name: value for name, value in fields.items() if value}
-
-
 class Routes:
     """Replies are plain dictionaries, typed in `nodekeeper.types`. Lists are iterators that page by themselves."""
 
@@ -187,7 +182,8 @@ class Routes:
             "shapes": None if shapes is None else list(shapes),
             "ttl_seconds": ttl_seconds,
             "pad": pad,
-            **_given(priority=priority, owner=owner),
+            "priority": priority,
+            "owner": owner or None,
         }
         # Renewals are many, and repeating one is harmless, so they leave no idempotency key behind.
         reply = self._call("PUT", self._path("/resource-requests/{}", execution_id), body, key="")
@@ -266,7 +262,9 @@ class Routes:
             "label_selector": label_selector or {},
             "ttl_seconds": ttl_seconds,
             "start_timeout_seconds": start_timeout_seconds,
-            **_given(owner=owner, job_id=job_id, hook_lead_seconds=hook_lead_seconds),
+            "owner": owner or None,
+            "job_id": job_id or None,
+            "hook_lead_seconds": hook_lead_seconds or 30,
         }
         return cast(types.WorkerGroup, self._call("PUT", self._path("/worker-groups/{}", name), body))
 

@@ -51,7 +51,7 @@ class RunningGroup:
             try:
                 results[rank] = ray.get(finished)
             except ray.exceptions.RayTaskError as error:
-                lacks_job = isinstance(error.cause, ImportError) and not self.info.get("job_id")
+                lacks_job = isinstance(error.cause, ImportError) and not self.info["job_id"]
                 detail = f"Rank {rank} raised {error.cause!r}" + _NO_JOB * lacks_job
                 raise WorkerGroupError("worker_raised", detail, rank) from error
             except ray.exceptions.RayError as error:

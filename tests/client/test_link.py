@@ -8,10 +8,11 @@ from types import SimpleNamespace
 import pytest
 import ray.autoscaler.v2.monitor
 
-from nodekeeper import Client
 from nodekeeper.adapter import link as link_module
 from nodekeeper.adapter import seams
+from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.adapter.link import Link
+from tests.rigs.agent import greeting
 from tests.rigs.updates import installing, joined, launch_failed, requested, running, stop_requested, update
 from tests.rigs.waiting import eventually
 
@@ -28,7 +29,8 @@ def attach(monkeypatch, request):
     monkeypatch.setattr(link_module, "_MARGIN_SECONDS", 0.5)
 
     def start(service, **options):
-        link = Link(Client(service.url, "prod", retries=0), **options)
+        client = HeadClient(service.url, "prod", retries=0)
+        link = Link(client, lambda client: client.greet(greeting(agent=False)), **options)
         link.tell = lambda *groups: [link.notify(dict(item), item) for group in groups for item in group]
         link.start()
         link.reconciled({})

@@ -10,7 +10,7 @@ def test_a_block_ends_on_time_through_an_outage_and_then_rays_own_scores_serve()
         scores.replace({"prior": 0.5, "items": [item]})
 
     now = 0
-    scores = Scores(lambda: now)
+    scores = Scores({}, lambda: now)
     advise(time.time() + 3_600)
     assert scores.available and scores.recoveries() == {"gpu": 0}
     advise(time.time() - 1)

@@ -4,8 +4,8 @@ import threading
 from dataclasses import asdict, replace
 from functools import partial
 
-from nodekeeper.adapter.agent_link import AgentLink
 from nodekeeper.adapter.head_client import HeadClient
+from nodekeeper.adapter.link import Link
 from nodekeeper.agent.agent import Agent
 from nodekeeper.agent.desk import RemoteDesk
 from nodekeeper.base.service_calls import HEAD_HEADER
@@ -38,8 +38,11 @@ def start_agent(url, cluster, settings, autoscaler, session="first", token=None,
 
 class Head:
     def __init__(self, url, settings, session="first", cluster=CLUSTER, token=None, fallback_seconds=6, timers=TIMERS):
-        self.link = AgentLink(HeadClient(url, cluster, token, retries=0), fallback_seconds, timers.operation_lease / 4)
-        self.link.greet = lambda client: client.greet(greeting(session))
+        client, greet = (
+            HeadClient(url, cluster, token, retries=0),
+            partial(HeadClient.greet, greeting=greeting(session)),
+        )
+        self.link = Link(client, greet, fallback_seconds, timers.operation_lease / 4)
         self.link.start()
         self.link.reconciled({})
         self.agent = start_agent(url, cluster, settings, self.link, session, token, timers)

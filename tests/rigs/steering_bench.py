@@ -24,7 +24,7 @@ class Bench:
     def __init__(self, sizes=SIZES, **changes):
         self.types = {name: NodeTypeConfig(name, 0, 20, resources=size) for name, size in sizes.items()}
         self.plan = {**plan_settings(SteeringSettings(**changes)), "acting": True, "returnable": []}
-        self.plan["return_at_once"] = 100
+        self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
         self.advice = Advice(35, lambda: self.now)

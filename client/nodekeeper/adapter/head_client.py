@@ -4,19 +4,13 @@ from typing import Any
 
 from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.client import Client
-from nodekeeper.errors import ApiError
 
 
 class HeadClient(Client):
-    def greet(self, greeting: dict[str, Any], head: str | None = None) -> str | None:
-        """Claim the cluster's name. Returns the token for its jobs, or None from a service that is too old to know."""
+    def greet(self, greeting: dict[str, Any], head: str | None = None) -> str:
+        """Claim the cluster's name. Returns the token for its jobs."""
         self._transport.headers[HEAD_HEADER] = head or greeting["session_name"]
-        try:
-            return str(self._call("PUT", self._path("/head"), greeting, key="")["job_token"])
-        except ApiError as error:
-            if error.code != "not_found":
-                raise
-            return None
+        return str(self._call("PUT", self._path("/head"), greeting, key="")["job_token"])
 
     def take_leave(self, ended: str, by_ray_stop: bool = False) -> None:
         self._call("POST", self._path("/head/farewell"), {"ended": ended, "by_ray_stop": by_ray_stop}, key="")

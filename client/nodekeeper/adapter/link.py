@@ -3,9 +3,13 @@
 The service installs under a lease that each heartbeat extends. When no heartbeat has gone out for
 `fallback_seconds`, the service stops installing and Ray's own parts take over. The next heartbeat goes out
 only after a snapshot has told the service what they took, so no node is installed twice.
+
+Where the agent does the work, its poll is the heartbeat and brings the service's news, so the link asks little.
+In direct mode the link asks every few seconds.
 """
 
 import logging
+import random
 import re
 import threading
 import time
@@ -36,6 +40,16 @@ _DECISIONS_KEPT = 200
 _CATCH_UP_SECONDS = 1
 _TICK_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5
+# How often the link asks beside a poll. No news says that scores have drifted, that a stand-in is due to return,
+# or that a GCS now counts as out of reach.
+_CALM_SECONDS = 300
+_RETURNING_SECONDS = 30
+_UNREACHABLE_SECONDS = 5
+# Beside a poll, the lease is sent this often, and only while an instance has one of these statuses.
+_LEASE_REPORT_SECONDS = 10
+_LAUNCHING = ("REQUESTED", "ALLOCATED", "RAY_INSTALLING")
+# Besides a failed launch, these change a type's score.
+_SCORED = ("RAY_RUNNING", "RAY_INSTALL_FAILED")
 # After its lease has ended, the service needs this long to notice and to end its commands.
 _MARGIN_SECONDS = 5
 _BAD_CONTENT = (400, 413, 422)
@@ -54,36 +68,46 @@ class Link:
     def __init__(
         self,
         client: HeadClient,
+        greet: Callable[[HeadClient], str],
         fallback_seconds: float = 30,
+        renewal_seconds: float = 0,
         capacity: int = 20_000,
         reconnect: Callable[[], HeadClient] | None = None,
     ) -> None:
-        """`reconnect` makes a client with the token as it is now."""
+        """`greet` says which head this is, and returns the token for its jobs.
+
+        `renewal_seconds` is how long the agent may take to learn that an install is to be ended.
+        `reconnect` makes a client with the token as it is now.
+        """
         self._patience_seconds = fallback_seconds + _MARGIN_SECONDS
         # An earlier adapter's lease may still be running.
         self.outbox = Outbox(capacity, time.monotonic() + self._patience_seconds)
-        self.scores = Scores()
         self.advice = Advice(self._patience_seconds)
+        self.scores = Scores(self.advice.setbacks)
         self._decisions: deque[dict[str, Any]] = deque(maxlen=_DECISIONS_KEPT)
         self._advice_wanted, self._advice_fresh = False, threading.Event()
+        self._nudged = self._scores_moved = False
+        # When a rest or a block is over.
+        self._advice_ends_at = float("inf")
+        # Heads that came together would otherwise go on asking together.
+        self._stagger = random.uniform(0.7, 1)
         self.cluster: types.Cluster | None = None
         # Given a status and a cloud instance id, the `address` or `host_id` to send with the update.
         self.locate: Callable[[str, str], dict[str, str]] = lambda _status, _machine: {}
-        # Says which head this is, and returns the token for its jobs, if the service gives one.
-        self.greet: Callable[[HeadClient], str | None] = lambda _client: None
         self.welcomed = False
-        self.job_token: str | None = None
+        self.job_token = ""
         # Why the service will not work with this head, as when that is too old.
         self.hopeless: CannotRun | None = None
-        self._client, self._reconnect = client, reconnect
-        self._farewell: tuple[str, bool] | None = None
+        self._client, self._greet, self._reconnect = client, greet, reconnect
+        self._farewell = "nothing", False
         self._fallback_seconds = fallback_seconds
         # How long before Ray takes over the service's lease ends.
-        self._notice_seconds: float = _MARGIN_SECONDS
+        self._notice_seconds = _MARGIN_SECONDS + renewal_seconds
         self._report: dict[str, Any] | None = None
         self._sent_report: dict[str, Any] | None = None
         self._has_reconciled = False
-        self._reconciled_at, self._contact_at = time.monotonic(), float("-inf")
+        self._reconciled_at = time.monotonic()
+        self._contact_at = self._poll_heard_at = self._lease_sent_at = float("-inf")
         self._service_time = 0.0
         self._version: int | None = None
         self._batch: _Batch | None = None
@@ -99,6 +123,15 @@ class Link:
     @property
     def loop_age_seconds(self) -> float:
         return round(time.monotonic() - self._reconciled_at)
+
+    @property
+    def updates_are_in(self) -> bool:
+        return self.welcomed and self.outbox.state is State.IN_STEP
+
+    @property
+    def _has_poll(self) -> bool:
+        """A cluster that the service reaches directly has none that counts, even if its head runs the agent."""
+        return self.cluster is not None and self.cluster["agent"]
 
     def start(self) -> None:
         self._attempt(self._contact)
@@ -121,9 +154,10 @@ class Link:
             except Exception as error:
                 log.warning("Could not look up %r: %s", machine, error)
                 located = False
-        if is_failure(whole := self.outbox.add(update, event, located)):
-            self.scores.set_back(whole.get("instance_type", ""))
+        whole = self.outbox.add(update, event, located)
+        if failed := is_failure(whole):
             self.advice.set_back(whole.get("instance_type", ""))
+        self._scores_moved |= failed or update["new_instance_status"] in _SCORED
 
     def decided(self, decision: dict[str, Any]) -> None:
         would = "" if decision["applied"] else " would"
@@ -144,6 +178,24 @@ class Link:
     def reconciled(self, report: dict[str, Any]) -> None:
         """After the first full loop the autoscaler knows every instance, so only then may a snapshot go."""
         self._report, self._reconciled_at, self._has_reconciled = report, time.monotonic(), True
+
+    # For the agent.
+
+    def give_up(self, reason: str) -> None:
+        self.hopeless = CannotRun(reason)
+
+    def poll_heard(self) -> None:
+        self._poll_heard_at = time.monotonic()
+
+    def poll_lost(self) -> None:
+        self.welcomed = False
+        self.outbox.call_failed()
+
+    def nudge(self) -> None:
+        self._nudged = True
+        self.outbox.filled.set()
+
+    # On the link's own thread.
 
     def _run(self) -> None:
         while not self._stopping.is_set():
@@ -181,38 +233,64 @@ class Link:
         return True
 
     def _step(self) -> None:
-        pause = min(_HEARTBEAT_SECONDS, self._fallback_seconds / 3)
-        due = self.outbox.state is State.CUT_OFF or time.monotonic() - self._contact_at > pause
-        if due:
+        nudged, self._nudged = self._nudged, False
+        cut_off = not self.welcomed or self.outbox.state is State.CUT_OFF
+        if due := nudged or cut_off or time.monotonic() - self._contact_at > self._contact_seconds():
             self._contact()
+        # With no poll to bring the service's news, the link asks whenever there may be some.
+        must_ask = not self._has_poll
         if (report := self._report) is not None and report != self._sent_report:
-            # An install depends on this head's session and node types, and so does who is to do it.
             self._send_report(report)
-            self._contact()
+            if must_ask:
+                # An install depends on this head's session and node types, and so does who is to do it.
+                self._contact()
         changed = self._send_batch()
-        if self.outbox.state is State.BEHIND and self._has_reconciled and self._send_snapshot():
-            due = True
-        # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
-        if due and report is not None and self.outbox.extend_lease(self._contact_at + self._patience_seconds):
+        resynced = self.outbox.state is State.BEHIND and self._has_reconciled and self._send_snapshot()
+        due = due or resynced
+        if report is not None and self._extend_lease(due, resynced):
+            self._lease_sent_at = time.monotonic()
             self._send_report(report)
-        self._results.collect(self._client)
-        if due or changed or self._advice_wanted:
+        if due or must_ask:
+            self._results.collect(self._client)
+        outdated = time.monotonic() > self._advice_ends_at or (changed and (self._scores_moved or must_ask))
+        if due or outdated or self._advice_wanted:
             self._read_advice()
         if decisions := list(self._decisions):
             self._send_decisions(decisions)
 
-    def _read_advice(self) -> types.Availability:
-        asked, self._advice_wanted = self._advice_wanted, False
+    def _contact_seconds(self) -> float:
+        if not self._has_poll:
+            return min(_HEARTBEAT_SECONDS, self._fallback_seconds / 3)
+        if self.cluster and (gcs := self.cluster["gcs"]) and not gcs["reachable"]:
+            return _UNREACHABLE_SECONDS
+        guidance = self.advice.current()
+        return (_RETURNING_SECONDS if guidance and guidance.plan["returning"] else _CALM_SECONDS) * self._stagger
+
+    def _extend_lease(self, due: bool, resynced: bool) -> bool:
+        """Ray's parts wait for as long as the service is heard. Returns whether to send it the new lease."""
+        if not self._has_poll:
+            # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
+            return due and self.outbox.extend_lease(self._contact_at + self._patience_seconds)
+        if not self.outbox.extend_lease(max(self.outbox.take_over_at, self._poll_heard_at + self._patience_seconds)):
+            return False
+        self.advice.confirm(self._poll_heard_at)
+        late = time.monotonic() - self._lease_sent_at > min(_LEASE_REPORT_SECONDS, self._fallback_seconds / 3)
+        return resynced or (late and self.outbox.has_any(_LAUNCHING))
+
+    def _read_advice(self) -> None:
+        asked, self._advice_wanted, self._scores_moved = self._advice_wanted, False, False
         complete_as_of = time.monotonic()
         if len(self.outbox):
-            complete_as_of, self._advice_wanted, asked = 0, asked, False
+            complete_as_of, self._advice_wanted, self._scores_moved, asked = 0, asked, True, False
         availability = self._client.get_availability()
+        # The scores go first, as the advice then forgets the setbacks that they allow for.
+        self.scores.replace(availability if self.active else None)
         self.advice.replace(availability, complete_as_of)
-        if self.active:
-            self.scores.replace(availability, complete_as_of)
+        ends = (item["steering"]["until"] for item in availability["items"])
+        soonest = min((parse_time(end) for end in ends if end), default=float("inf"))
+        self._advice_ends_at = max(self._contact_at + soonest - self._service_time, time.monotonic()) + 1
         if asked:
             self._advice_fresh.set()
-        return availability
 
     def _send_decisions(self, decisions: list[dict[str, Any]]) -> None:
         """They are dropped first: a decision that is lost does less harm than one that holds up the link."""
@@ -225,15 +303,8 @@ class Link:
 
     def _contact(self) -> None:
         if not self.welcomed:
-            self.job_token, self.welcomed = self.greet(self._client), True
-        try:
-            cluster = self._client.get_cluster()
-        except ApiError as error:
-            if error.code != "unknown_cluster":
-                raise
-            # On a service with open clusters, this creates it.
-            self._client.send_updates([])
-            cluster = self._client.get_cluster()
+            self.job_token, self.welcomed = self._greet(self._client), True
+        cluster = self._client.get_cluster()
         self._contact_at = time.monotonic()
         self._service_time = parse_time(cluster["time"])
         can = cluster["capabilities"]
@@ -245,8 +316,8 @@ class Link:
                 cluster["mode"],
                 ", ".join(taken) or "nothing but record",
             )
-        left = cluster.get("installs_left_to_ray", {})
-        if left != (self.cluster or cluster).get("installs_left_to_ray", {}) or self.cluster is None:
+        left = cluster["installs_left_to_ray"]
+        if self.cluster is None or left != self.cluster["installs_left_to_ray"]:
             for node_type, reason in left.items():
                 log.info("Ray's own installer does the type %s: %s.", node_type, reason)
         self.cluster = cluster
@@ -333,8 +404,7 @@ class Link:
             pass
         if self._report is not None and self.outbox.state is State.IN_STEP:
             self._send_report(self._report, leaving=True)
-        if self.job_token is not None and self._farewell:
-            self._client.take_leave(*self._farewell)
+        self._client.take_leave(*self._farewell)
 
 
 def _accept(tasks: list[Task | None]) -> None:

@@ -25,20 +25,14 @@ def describe(address: str, client: Client, link: Link, certificates: str) -> dic
     return {
         "address": address,
         "cluster_url": f"{client.url.rstrip('/')}/v1/clusters/{segment(client.cluster)}",
-        "token": link.job_token or "",
+        "token": link.job_token,
         "certificates": certificates,
     }
 
 
-def keep_coordinator(
-    link: Link, gcs_client: Any, describe_setup: Callable[[], dict[str, str]], needs_token: bool
-) -> None:
+def keep_coordinator(link: Link, gcs_client: Any, describe_setup: Callable[[], dict[str, str]]) -> None:
     while not (link.cluster and link.cluster["capabilities"]["push_demand"]):
         time.sleep(0.2)
-    if needs_token and link.job_token is None:
-        log.warning("This service is too old to give jobs a token, so Ray Data and Train are left to Ray. Upgrade it.")
-        while link.job_token is None:
-            time.sleep(_RETRY_SECONDS)
     while True:
         try:
             if (actor_id := _create(setup := describe_setup())) is None:

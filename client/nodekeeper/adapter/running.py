@@ -89,7 +89,7 @@ def _give_up_if_failing(link: Link, failing_since: float | None) -> None:
 
 
 def _start_alone(setup: Setup, ending: ExitStack, _last: ExitStack) -> tuple[Link, Any]:
-    link = Link(setup.client, setup.arguments.fallback_seconds, reconnect=setup.connect)
+    link = Link(setup.client, setup.greet, setup.arguments.fallback_seconds, reconnect=setup.connect)
     return link, _start(setup, link, ending)
 
 
@@ -109,7 +109,7 @@ def _start_with_agent(setup: Setup, ending: ExitStack, last: ExitStack) -> tuple
 
 def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     """Returns Ray's monitor, whose `run` never returns."""
-    arguments, link.greet = setup.arguments, setup.greet
+    arguments = setup.arguments
     monitor = seams.build_monitor(link, setup.address, setup.reader, setup.logs_dir, arguments.monitor_ip or setup.host)
     link.start()
     ending.callback(lambda: link.stop(monitor.autoscaler.what_has_ended(), processes.ray_stop_runs()))
@@ -118,7 +118,7 @@ def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     if not arguments.no_coordinator:
         describe = partial(routing.describe, setup.address, setup.client, link, setup.certificates)
         threading.Thread(
-            target=routing.keep_coordinator, args=(link, monitor.gcs_client, describe, bool(setup.token())), daemon=True
+            target=routing.keep_coordinator, args=(link, monitor.gcs_client, describe), daemon=True
         ).start()
     return monitor
 

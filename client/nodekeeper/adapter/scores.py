@@ -1,7 +1,7 @@
-"""The scores that the scheduler sees: the service's last word, plus failures that it has not heard of yet."""
+"""The scores that the scheduler sees: the service's last word, plus the setbacks that it has not heard of yet."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from nodekeeper import types
@@ -23,27 +23,19 @@ def _is_blocked(item: types.NodeTypeAvailability) -> bool:
 
 
 class Scores:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self, setbacks: Mapping[str, float], clock: Callable[[], float] = time.monotonic) -> None:
+        """`setbacks` are those that the advice keeps."""
+        self._setbacks, self._clock = setbacks, clock
         self._known: types.Availability | None = None
         self._known_at = 0.0
-        self._failed_at: dict[str, float] = {}
 
     @property
     def available(self) -> bool:
         """Not once every type would have recovered. Ray's own scores are then better than our old ones."""
         return self._known is not None and self._clock() - self._known_at < _SLOWEST_RECOVERY_SECONDS
 
-    def set_back(self, node_type: str) -> None:
-        """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
-        self._failed_at[node_type] = self._clock()
-
-    def replace(self, availability: types.Availability | None, complete_as_of: float = 0) -> None:
-        """`complete_as_of` is a time by which the service had been sent every update."""
+    def replace(self, availability: types.Availability | None) -> None:
         self._known, self._known_at = availability, self._clock()
-        for name, failed_at in list(self._failed_at.items()):
-            if failed_at < complete_as_of:
-                del self._failed_at[name]
 
     def scores(self, node_types: Iterable[str]) -> dict[str, float]:
         """Ray counts a missing type as 1.0, so an unseen one is given the prior."""
@@ -59,10 +51,10 @@ class Scores:
             item["node_type"]: 0.0 if _is_blocked(item) else min(1.0, item["recovery"] + gain)
             for item in (known["items"] if known else ())
         }
-        for name in list(self._failed_at):
+        for name in list(self._setbacks):
             recoveries[name] = min(recoveries.get(name, 1.0), self._local_recovery(name))
         return recoveries
 
     def _local_recovery(self, name: str) -> float:
-        failed_at = self._failed_at.get(name)
+        failed_at = self._setbacks.get(name)
         return 1.0 if failed_at is None else min(1.0, (self._clock() - failed_at) / _RECOVERY_SECONDS)

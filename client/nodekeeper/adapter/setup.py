@@ -86,7 +86,7 @@ class Setup:
     def head_id(self) -> str:
         return self.session_name + SECRET_FOLLOWS + self._secret
 
-    def greet(self, client: HeadClient) -> str | None:
+    def greet(self, client: HeadClient) -> str:
         """Claim the cluster's name, and tell its jobs where the service is."""
         agent, boot = self.arguments.agent, Path("/proc/sys/kernel/random/boot_id")
         place = f"{boot.read_text() if boot.exists() else self.session_name} {socket.gethostname()} {self.address}"
@@ -101,15 +101,14 @@ class Setup:
             },
             self.head_id,
         )
-        if job_token is not None:
-            text = json.dumps(
-                discovery.ForJobs(url=client.url, cluster=self.cluster, token=job_token, certificates=self.certificates)
-            )
-            seams.leave_for_jobs(self.address, discovery.NAME, text)
-            with suppress(OSError):
-                (draft := self.session_dir / f"{discovery.NAME}.{os.getpid()}").touch(0o600)
-                draft.write_text(text)
-                draft.replace(self.session_dir / discovery.NAME)
+        text = json.dumps(
+            discovery.ForJobs(url=client.url, cluster=self.cluster, token=job_token, certificates=self.certificates)
+        )
+        seams.leave_for_jobs(self.address, discovery.NAME, text)
+        with suppress(OSError):
+            (draft := self.session_dir / f"{discovery.NAME}.{os.getpid()}").touch(0o600)
+            draft.write_text(text)
+            draft.replace(self.session_dir / discovery.NAME)
         return job_token
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import structlog
 
-from nodekeeper.adapter.agent_link import AgentLink
+from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.setup import Setup
 from nodekeeper.agent.agent import Agent, agent_timers
 from nodekeeper.agent.desk import RemoteDesk
@@ -18,12 +18,12 @@ from nodekeeper.seam.wire import InstallLimits
 from nodekeeper.transport import authorization, connection_options
 
 
-def make_link(setup: Setup) -> AgentLink:
+def make_link(setup: Setup) -> Link:
     seconds = setup.arguments.fallback_seconds
-    return AgentLink(setup.client, seconds, agent_timers(seconds).operation_lease / 4, setup.connect)
+    return Link(setup.client, setup.greet, seconds, agent_timers(seconds).operation_lease / 4, reconnect=setup.connect)
 
 
-def make_agent(setup: Setup, link: AgentLink, cloud: Any) -> Agent:
+def make_agent(setup: Setup, link: Link, cloud: Any) -> Agent:
     structlog.configure(
         processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer(key_order=["event"])],
         logger_factory=structlog.stdlib.LoggerFactory(),

@@ -48,25 +48,25 @@ class Advice:
     def __init__(self, lifetime_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._lifetime_seconds, self._clock = lifetime_seconds, clock
         self._known: tuple[Guidance, float] | None = None
-        self._setbacks: dict[str, float] = {}
+        # By node type, when it last had one that the service has not heard of.
+        self.setbacks: dict[str, float] = {}
 
     def set_back(self, node_type: str) -> None:
         """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
-        self._setbacks[node_type] = self._clock()
+        self.setbacks[node_type] = self._clock()
 
     def replace(self, availability: types.Availability, complete_as_of: float) -> None:
         """`complete_as_of` is a time by which the service had been sent every update."""
-        # An older service gives no advice.
-        if (plan := availability.get("steering")) is None or not plan["enabled"]:
+        if not (plan := availability["steering"])["enabled"]:
             self._known = None
         else:
             self._known = (
                 Guidance(plan, {item["node_type"]: _read(item) for item in availability["items"]}),
                 self._clock(),
             )
-        for name, at in list(self._setbacks.items()):
+        for name, at in list(self.setbacks.items()):
             if at < complete_as_of:
-                del self._setbacks[name]
+                del self.setbacks[name]
 
     def confirm(self, at: float) -> None:
         """The service would have said so, had it changed by this time."""
@@ -76,7 +76,7 @@ class Advice:
     def current(self) -> Guidance | None:
         if (known := self._known) is None or self._clock() > known[1] + self._lifetime_seconds:
             return None
-        return known[0].resting_too(list(self._setbacks), "It has just had a setback.", with_pools=True)
+        return known[0].resting_too(list(self.setbacks), "It has just had a setback.", with_pools=True)
 
 
 def _read(item: types.NodeTypeAvailability) -> TypeAdvice:

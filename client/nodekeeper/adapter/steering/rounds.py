@@ -17,12 +17,12 @@ def within_limits(request: Any, plan: types.SteeringPlan, machines: list[Machine
     """With the `max_workers` of the service's config. They are never put below what runs, which Ray would end."""
     present = Counter(machine.node_type for machine in machines if machine.counts)
     node_types, total = dict(request.node_type_configs), request.max_num_nodes
-    for name, most in plan.get("max_workers_by_type", {}).items():
+    for name, most in plan["max_workers_by_type"].items():
         if config := node_types.get(name):
             most = min(config.max_worker_nodes, max(most, present[name]))
             least = min(config.min_worker_nodes, most)
             node_types[name] = replace(config, min_worker_nodes=least, max_worker_nodes=most)
-    if (workers := plan.get("max_workers")) is not None:
+    if (workers := plan["max_workers"]) is not None:
         # Ray counts the head too.
         most = max(workers + 1, present.total())
         total = most if total is None else min(total, most)
