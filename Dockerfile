@@ -3,14 +3,11 @@ ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 FROM ${PYTHON_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
-COPY requirements.lock requirements-dev.lock ./
+COPY requirements.lock ./
 RUN python -m venv /opt/nodekeeper \
     && /opt/nodekeeper/bin/pip install --no-deps --only-binary :all: --requirement requirements.lock
-RUN python -m venv /opt/builder \
-    && /opt/builder/bin/pip install --constraint requirements-dev.lock hatchling
 COPY . .
-RUN /opt/builder/bin/hatchling build --target wheel \
-    && /opt/nodekeeper/bin/pip install --no-deps --no-index dist/*.whl \
+RUN /opt/nodekeeper/bin/pip install --no-deps --no-index --no-build-isolation . ./client \
     && /opt/nodekeeper/bin/pip check
 
 FROM ${PYTHON_IMAGE}

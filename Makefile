@@ -9,15 +9,19 @@ JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 3 * os.cpu_count()))')
 REAL := tests/real/ray tests/real/parity tests/proof tests/api/dashboard tests/benchmarks
 OLDEST_RAY := .venv/oldest-ray
 
-.PHONY: install oldest-ray run demo test test-real check format generate lock bench proof
+.PHONY: install wheels oldest-ray run demo test test-real check format generate lock bench proof
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml requirements.lock requirements-dev.lock
+$(INSTALLED): pyproject.toml client/pyproject.toml requirements.lock requirements-dev.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps -r requirements-dev.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable ./client
 	touch $@
+
+wheels: install
+	$(BIN)/python scripts/build_wheels.py dist
 
 # Beside the newest Ray, whose dependencies it shares.
 oldest-ray: $(OLDEST_RAY)
@@ -59,6 +63,6 @@ proof: install
 
 # Needs uv. uv.lock records download addresses, so only its exports are kept.
 lock:
-	uv export --quiet --no-header --no-hashes --no-annotate --no-emit-project --no-dev -o requirements.lock
-	uv export --quiet --no-header --no-hashes --no-annotate --no-emit-project -o requirements-dev.lock
+	uv export --quiet --no-header --no-hashes --no-annotate --no-emit-local --no-dev -o requirements.lock
+	uv export --quiet --no-header --no-hashes --no-annotate --no-emit-local -o requirements-dev.lock
 	rm uv.lock

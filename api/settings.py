@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationErro
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlalchemy import URL
 
-from api.cli.saved_setup import SavedSetup, saved_setup
+from nodekeeper.cli.saved_setup import SavedSetup, saved_setup
 from service.config.loading import load_config
 from service.config.model import Config
 from service.database.engine import parse_url

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import yaml
 
-from api.cli.output import progress, say
 from nodekeeper import Client, NodekeeperError, types
+from nodekeeper.cli.output import progress, say
 from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
 from nodekeeper_server.demo.local_ray import LocalRay, end_processes, free_port, processes_of
 
@@ -176,7 +176,7 @@ class _Story:
         self._say("Starting a Ray head, the service and Ray's autoscaler, all on this machine.")
         ray.start_head()
         serve = ["serve", "--port", str(self._port), "--config", "nodekeeper.yaml"]
-        self._daemons["service"] = ray.spawn([sys.executable, "-m", "api.cli", *serve], "service")
+        self._daemons["service"] = ray.spawn([sys.executable, "-m", "nodekeeper.cli", *serve], "service")
         self._see("the service", lambda: (self.client.get_cluster()["gcs"] or {"reachable": False})["reachable"])
         self._say(f"Watch it at {self.client.url}/")
         self._daemons["autoscaler"] = start_adapter(ray, self.client.url, "demo", "--no-coordinator")

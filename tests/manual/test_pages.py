@@ -3,9 +3,8 @@
 import re
 
 import pytest
-import typer
 
-from api.cli.main import app
+from nodekeeper.cli.main import app
 from tests.rigs.pages import ROOT, code_blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -41,7 +40,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_code_names_only_pages_that_exist():
-    folders = ("api", "benchmarks", "client", "deploy", "schemas", "scripts", "service", "tests")
+    folders = ("api", "benchmarks", "client", "deploy", "nodekeeper_server", "schemas", "scripts", "service", "tests")
     files = [
         file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".yaml", ".yml")
     ]
@@ -54,7 +53,7 @@ def test_routes_are_written_in_full():
 
 
 def test_every_command_is_in_the_reference_and_every_flag_that_is_shown_exists():
-    commands = typer.main.get_command(app).commands
+    commands = {name: app.get_command(None, name) for name in app.list_commands(None)}
     reference = (ROOT / "docs/reference/cli.md").read_text()
     assert [name for name in commands if not re.search(rf"`{name}[` ]", reference)] == []
     for page in PAGES:

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 import yaml
 
-from api.cli.saved_setup import INDEX, SavedSetup
 from nodekeeper import Client, NodekeeperError
+from nodekeeper.cli.saved_setup import INDEX, SavedSetup
 from schemas.fields import format_time
 from tests.rigs import metadata
 from tests.rigs.ec2 import GATEWAY, PREFIX

@@ -23,7 +23,7 @@ QUICK = Timers(
 
 if __name__ == "__main__":
     from api import server
-    from api.cli.main import main
+    from nodekeeper.cli.main import main
 
     server.Store = partial(server.Store, timers=QUICK)
     main()

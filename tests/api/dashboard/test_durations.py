@@ -4,7 +4,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from api.cli import output
+from nodekeeper.cli import output
 from service.timing import describe_span
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import running

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from api import server
-from api.cli.main import main
+from nodekeeper.cli.main import main
 from service.database import commit
 from service.database.postgres import session_of
 from tests.rigs.site.without import FIXES

@@ -1,3 +1,0 @@
-from api.cli.main import main
-
-main()

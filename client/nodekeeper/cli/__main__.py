@@ -1,0 +1,3 @@
+from nodekeeper.cli.main import main
+
+main()

@@ -1,0 +1,184 @@
+"""Commands that change something."""
+
+import re
+import time
+import uuid
+
+import click
+
+from nodekeeper import Client, Unreachable, types
+from nodekeeper.cli import cautions, options
+from nodekeeper.cli.connection import connect, find_instance
+from nodekeeper.cli.output import fail, progress, relative, resources, say, show_json
+from nodekeeper.cli.pairs import read_bundle, read_selector
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+_PATIENCE_SECONDS = 60
+
+
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(|s|m|min|h|d)", str(text).strip().lower())
+    if not found:
+        raise click.BadParameter("give seconds, or a time like 90s, 10m or 2h")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+@click.command(epilog="BUNDLE: One bundle's resources, such as CPU=4 GPU=1.")
+@click.argument("bundle", nargs=-1)
+@click.option("--count", "-n", type=int, default=1, show_default=True, help="How many such bundles.")
+@click.option("--id", "execution_id", help="Using an id again replaces its request.")
+@click.option("--label", multiple=True, help="Only nodes with this label, such as zone=a.")
+@click.option("--ttl", type=_duration, default=600, show_default=True, metavar="TIME", help="How long it lasts.")
+@click.option("--pad", is_flag=True, help="Ask for spare CPUs too.")
+@click.option(
+    "--priority", type=int, default=0, show_default=True, help="If not all requests fit, the lowest are withheld first."
+)
+@click.option("--owner", help="Who it is for. Default: the token's name.")
+@click.option("--wait", is_flag=True, help="Wait until the cluster's totals cover the demand.")
+@click.option("--delete", is_flag=True, help="Withdraw the request named by --id.")
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def request(
+    bundle: tuple[str, ...],
+    count: int,
+    execution_id: str | None,
+    label: tuple[str, ...],
+    ttl: float,
+    pad: bool,
+    priority: int,
+    owner: str | None,
+    wait: bool,
+    delete: bool,
+    cluster: str | None,
+    url: str | None,
+    token: str | None,
+    as_json: bool,
+) -> None:
+    """Ask for resources, or withdraw a request."""
+    client = connect(url, cluster, token)
+    if delete:
+        client.delete_resource_request(execution_id or fail("--delete needs --id", 2))
+        return show_json({"execution_id": execution_id}) if as_json else say(f"Withdrew {execution_id}.")
+    shape = {
+        "resources": read_bundle(bundle or fail("name a bundle's resources, such as CPU=4 GPU=1", 2)),
+        "count": count,
+        "label_selector": read_selector(label),
+    }
+    name = execution_id or f"cli-{uuid.uuid4().hex[:8]}"
+    stored = client.put_resource_request(name, shapes=[shape], ttl_seconds=ttl, pad=pad, priority=priority, owner=owner)
+    if as_json:
+        show_json(stored)
+    else:
+        say(f"{name} asks for {resources(stored['requested'])}, and expires {relative(stored['expires_at'])}.")
+    return _wait_for_capacity(client, stored) if wait else None
+
+
+def _wait_for_capacity(client: Client, stored: types.ResourceRequest) -> None:
+    last = ""
+    while True:
+        client.get_resource_request(stored["execution_id"])
+        demand = client.get_demand()
+        for item in demand["withheld"]:
+            if item["execution_id"] == stored["execution_id"] and item["code"] != "probing":
+                fail(f"the request is not sent to Ray. {item['reason']}")
+        gaps = {name: demand["requested"].get(name, 0) - demand["total"].get(name, 0) for name in stored["requested"]}
+        missing = resources({name: gap for name, gap in gaps.items() if gap > 0})
+        if not missing:
+            return progress("The cluster has it.")
+        if missing != last:
+            progress(f"Waiting for {(last := missing)}")
+        time.sleep(1)
+
+
+@click.command(epilog=options.INSTANCE_HELP)
+@options.instance
+@click.option(
+    "--deadline",
+    type=_duration,
+    default=600,
+    show_default=True,
+    metavar="TIME",
+    help="Running work has this long; then it is stopped.",
+)
+@click.option("--reason", default="")
+@click.option("--wait/--no-wait", default=True, show_default=True, help="Wait until the node is gone.")
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def drain(
+    instance: str,
+    deadline: float,
+    reason: str,
+    wait: bool,
+    cluster: str | None,
+    url: str | None,
+    token: str | None,
+    as_json: bool,
+) -> None:
+    """Drain a node, and stop it when its work ends or at the deadline. A second drain can only bring that forward."""
+    client = connect(url, cluster, token)
+    instance_id = find_instance(client, instance, to_act=True)
+    cautions.before_drain(client, instance_id, deadline)
+    operation = client.drain_instance(instance_id, deadline_seconds=deadline, reason=reason)
+    if wait:
+        operation = _wait_for_end(client, operation)
+    if as_json:
+        show_json(operation)
+    if operation["state"] in ("failed", "cancelled") and operation["error"]:
+        fail(f"{operation['id']} {operation['state']}: {operation['error']['message']} ({operation['error']['code']})")
+    if not as_json:
+        say(f"{operation['id']}: " + ("the node is gone." if wait else f"deadline {relative(operation['deadline'])}."))
+
+
+def _wait_for_end(client: Client, operation: types.Operation) -> types.Operation:
+    last, heard_at = "", time.monotonic()
+    while operation["ended_at"] is None:
+        note = operation["waiting"] or (operation["error"]["message"] if operation["error"] else "Starting.")
+        if note != last:
+            progress(f"{operation['id']}: {(last := note)}")
+        time.sleep(0.3)
+        try:
+            operation, heard_at = client.get_operation(operation["id"]), time.monotonic()
+        except Unreachable:
+            if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                raise
+    return operation
+
+
+@click.command(epilog=options.INSTANCE_HELP)
+@options.instance
+@click.option("--ttl", type=_duration, default=3_600, show_default=True, metavar="TIME", help="How long; 0 ends it.")
+@click.option("--reason", default="")
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def protect(
+    instance: str, ttl: float, reason: str, cluster: str | None, url: str | None, token: str | None, as_json: bool
+) -> None:
+    """Protect a node from voluntary drains for a while. This replaces any protection that it has."""
+    client = connect(url, cluster, token)
+    instance_id = find_instance(client, instance, to_act=True)
+    if ttl:
+        cautions.before_protect(client, instance_id, ttl)
+        result = client.protect_instance(instance_id, ttl_seconds=ttl, reason=reason)
+    else:
+        cautions.before_unprotect(client, instance_id)
+        result = client.unprotect_instance(instance_id)
+    until = result["protected_until"]
+    without = "not protected: Ray is draining it, and cannot undo that." if result["draining"] else "not protected."
+    show_json(result) if as_json else say(f"{instance_id} is " + (f"protected until {until}." if until else without))
+
+
+@click.command(epilog="CLUSTER: Its name.")
+@click.argument("cluster")
+@click.option("--force", is_flag=True, help="Even if it has live instances.")
+@options.url
+@options.token
+def remove(cluster: str, force: bool, url: str | None, token: str | None) -> None:
+    """Remove a cluster and all of its records. No machine is ended."""
+    connect(url, cluster or fail("name the cluster", 2), token).delete_cluster(force=force)
+    say(f"Removed {cluster}.")

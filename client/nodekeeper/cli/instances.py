@@ -1,0 +1,125 @@
+"""Finding a machine, and its story."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import click
+
+from nodekeeper import types
+from nodekeeper.cli import options
+from nodekeeper.cli.connection import connect, find_instance
+from nodekeeper.cli.naming import FINAL_STATUSES, is_live
+from nodekeeper.cli.operations import show_operations
+from nodekeeper.cli.output import epoch, relative, say, show_json, span, table
+
+_STEPS_SHOWN = 50
+
+
+@click.command()
+@click.option("--status", multiple=True, help="Only this status; repeat it for several.")
+@click.option("--type", "instance_type", multiple=True, help="Only this node type; repeat it for several.")
+@click.option("--all", "everything", is_flag=True, help="Include those that have ended.")
+@click.option("--search", "-s", default="", help="Part of an id or an address. It finds ended instances too.")
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def instances(
+    status: tuple[str, ...],
+    instance_type: tuple[str, ...],
+    everything: bool,
+    search: str,
+    cluster: str | None,
+    url: str | None,
+    token: str | None,
+    as_json: bool,
+) -> None:
+    """List live instances."""
+    client = connect(url, cluster, token)
+    search = search.strip()
+    live = not (everything or status or search)
+    found = list(
+        client.list_instances(
+            status=status, instance_type=instance_type, live=live, search=search, include_superseded=bool(search)
+        )
+    )
+    if as_json:
+        return show_json(found)
+    now = client.get_cluster()["time"]
+    rows = [
+        (
+            item["instance_id"],
+            "superseded" if item["superseded_by"] else item["status"],
+            relative(item["status_since"], now),
+            item["instance_type"],
+            item["cloud_instance_id"],
+            item["address"],
+            _note(item, now),
+        )
+        for item in found
+    ]
+    nothing = "No live instance matches; --all adds the ended ones." if live else "No instance matches."
+    return table(("INSTANCE", "STATUS", "SINCE", "TYPE", "CLOUD ID", "ADDRESS", "NOTE"), rows, nothing)
+
+
+def _note(instance: types.Instance, now: str) -> str:
+    if instance["superseded_by"]:
+        return f"by {instance['superseded_by']}"
+    if instance["draining"]:
+        return "draining"
+    until = instance["protected_until"]
+    return "protected" if is_live(instance) and until and epoch(until) > epoch(now) else ""
+
+
+@click.command(epilog=options.INSTANCE_HELP)
+@options.instance
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def describe(instance: str, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+    """One instance: what holds it, and its machine's timeline and operations."""
+    client = connect(url, cluster, token)
+    instance_id = find_instance(client, instance)
+    detail, holds = client.get_instance(instance_id, whole_history=as_json), client.get_holds(instance_id)
+    ids = detail["lineage"]["instance_ids"] if detail["lineage"] else [instance_id]
+    operations = list(islice(client.list_operations(instance_id=ids, order="newest"), 20))[::-1]
+    if as_json:
+        return show_json({**detail, "holds": holds["items"], "operations": operations})
+    now = client.get_cluster()["time"]
+    for name, value in detail.items():
+        if name not in ("history", "history_cursor", "lineage") and value is not None:
+            say(f"{name + ':':<23}{value}")
+    rows = [
+        (hold["kind"], relative(hold["since"], now), relative(hold["until"], now), hold["detail"])
+        for hold in holds["items"]
+    ]
+    table(("KIND", "SINCE", "UNTIL", "WHAT"), rows, holds["summary"], "Holds")
+    _show_timeline(detail, now)
+    return show_operations(operations, now, "None.", "Operations")
+
+
+def _show_timeline(detail: types.InstanceDetail, now: str) -> None:
+    lineage = detail["lineage"]
+    steps: Sequence[types.HistoryEntry] = lineage["history"] if lineage else detail["history"]
+    notes = _restart_notes(lineage) if lineage else {}
+    rows = []
+    for index, step in enumerate(steps):
+        is_last = index == len(steps) - 1
+        spent = span(max(0, epoch(now if is_last else steps[index + 1]["at"]) - epoch(step["at"])))
+        over = is_last and step["status"] in FINAL_STATUSES
+        details = f"{notes.get(index, '')} {step['details']}".strip()
+        rows.append((step["at"][:19] + "Z", step["status"], None if over else spent, details))
+    table(("AT", "STATUS", "FOR", "DETAILS"), rows[-_STEPS_SHOWN:], "", "Timeline")
+    if lineage and lineage["cut"]:
+        say("Earlier steps are left out; --json has all of this instance's own.")
+    elif len(rows) > _STEPS_SHOWN or "history_cursor" in detail:
+        say("Earlier steps are left out; --json has them all.")
+
+
+def _restart_notes(lineage: types.Lineage) -> dict[int, str]:
+    """By the place in the history at which a new id first appears."""
+    ids = [step["instance_id"] for step in lineage["history"]]
+    return {
+        ids.index(name): f"The autoscaler restarted, and named the machine {name}." for name in set(ids) - set(ids[:1])
+    }

@@ -1,0 +1,80 @@
+"""Tables for people and JSON for scripts. Users' text never reaches the terminal as control codes."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NoReturn
+
+from nodekeeper import types
+from nodekeeper.base.spans import describe_span
+
+
+def safe(text: object) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def say(text: str = "") -> None:
+    print(safe(text), flush=True)
+
+
+def progress(text: str) -> None:
+    print(safe(text), file=sys.stderr, flush=True)
+
+
+def fail(message: str, code: int = 1) -> NoReturn:
+    progress(f"error: {message}")
+    sys.exit(code)
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str, title: str = "") -> None:
+    indent = "  " if title else ""
+    if title:
+        say()
+        say(title)
+    cells = [["-" if cell is None else safe(cell) for cell in row] for row in rows]
+    if not cells:
+        say(indent + empty)
+        return
+    widths = [max(len(row[column]) for row in (headings, *cells)) for column in range(len(headings))]
+    for row in (headings, *cells):
+        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def epoch(timestamp: str) -> float:
+    # Python 3.10 does not read the Z.
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
+
+
+def span(seconds: float) -> str:
+    return describe_span(seconds)
+
+
+def relative(timestamp: str | None, now: str | None = None) -> str | None:
+    """Give the service's time as `now`, where a reply has it: this machine's clock may be wrong."""
+    if timestamp is None:
+        return None
+    ahead = epoch(timestamp) - (epoch(now) if now else time.time())
+    return "just now" if abs(ahead) < 1 else f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+
+
+def amount(name: str, value: float) -> str:
+    return f"{value / 2**30:.1f}GiB" if name.endswith("memory") else f"{value:,.4f}".rstrip("0").rstrip(".")
+
+
+def resources(amounts: Mapping[str, float]) -> str:
+    return " ".join(f"{name}={amount(name, value)}" for name, value in amounts.items())
+
+
+def bundles(shape: types.Shape) -> str:
+    selector = ", ".join(f"{key}: {value}" for key, value in shape["label_selector"].items())
+    return f"{shape['count']:,} x {resources(shape['resources'])}" + (f" on {selector}" if selector else "")
+
+
+def money(value: float | None, currency: str | None = None) -> str:
+    return "-" if value is None else f"{value:,.2f} {currency or ''}".rstrip()

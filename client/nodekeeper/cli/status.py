@@ -1,0 +1,107 @@
+"""Each cluster at a glance."""
+
+from collections import defaultdict
+from itertools import islice
+
+import click
+
+from nodekeeper import types
+from nodekeeper.cli import options
+from nodekeeper.cli.connection import connect
+from nodekeeper.cli.demand import show_capacity, show_waiting
+from nodekeeper.cli.operations import show_operations
+from nodekeeper.cli.output import (
+    money,
+    progress,
+    relative,
+    say,
+    show_json,
+    span,
+    table,
+)
+
+_PROBLEMS_SHOWN, _ENDED_SHOWN = 20, 10
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Exit with 4 if anything needs a person.")
+@click.option("--all", "every", is_flag=True, help="Every ended cluster, and not only ten.")
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def status(check: bool, every: bool, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+    """Each cluster at a glance: problems, nodes, demand and work under way."""
+    client = connect(url, cluster, token)
+    summaries = [client.get_cluster()] if cluster else list(client.list_clusters(order="cost", all_ended=every))
+    reports = []
+    for summary in summaries:
+        one = connect(url, summary["name"], token)
+        # Nothing is under way in a cluster that has ended, and a list of many must stay short.
+        if summary["state"] == "ended" and not (cluster or as_json):
+            _show_headline(summary)
+            _show_problems(summary, list(islice(one.list_problems(), _PROBLEMS_SHOWN)) if summary["problems"] else [])
+            continue
+        problems, demand = list(islice(one.list_problems(), _PROBLEMS_SHOWN)), one.get_demand()
+        scores, waits = one.get_availability()["items"], one.get_waiting()["items"]
+        live = [item for state in ("running", "pending") for item in islice(one.list_operations(state=state), 10)]
+        parts = {"problem_list": problems, "waiting": waits, "demand": demand, "scores": scores, "operations": live}
+        reports.append({**summary, **parts})
+        if not as_json:
+            _show_cluster(summary, problems, scores)
+            show_waiting(waits)
+            show_capacity(demand)
+            show_operations(live, summary["time"], "None is under way.", "Operations")
+            say()
+    if not every and sum(summary["state"] == "ended" for summary in summaries) >= _ENDED_SHOWN:
+        progress("There may be more ended clusters; --all lists them.")
+    if as_json:
+        show_json({"clusters": reports})
+    elif not summaries:
+        say("There are no clusters yet. One appears with its first update, or when the config file lists it.")
+    if check and any(summary["problems"] for summary in summaries):
+        raise SystemExit(4)
+
+
+def _show_cluster(
+    cluster: types.Cluster, problems: list[types.Problem], scores: list[types.NodeTypeAvailability]
+) -> None:
+    _show_headline(cluster)
+    facts = [
+        f"live instances: {cluster['live_instances']:,}",
+        *([f"GCS: {_gcs_in_words(cluster)}"] if cluster["state"] != "ended" else []),
+        f"autoscaler seen: {relative(cluster['autoscaler_seen_at'], cluster['time']) or 'never'}",
+        *([f"cost an hour: {money(cluster['hourly_cost'], cluster['currency'])}"] if cluster["hourly_cost"] else []),
+    ]
+    say("  " + ", ".join(facts))
+    _show_problems(cluster, problems)
+    by_type = defaultdict(list)
+    for row in cluster["instances"]:
+        by_type[row["instance_type"]].append(f"{row['count']:,} {row['status']}")
+    nodes = [(s["node_type"], f"{s['score']:.2f}", ", ".join(by_type[s["node_type"]]) or None) for s in scores]
+    table(("TYPE", "SCORE", "INSTANCES"), nodes, "No node type has been seen.", "Nodes")
+
+
+def _gcs_in_words(cluster: types.Cluster) -> str:
+    gcs = cluster["gcs"]
+    if cluster["agent"] and (gcs is None or cluster["state"] == "silent"):
+        return "no word from the agent"
+    words = "not configured" if gcs is None else "up" if gcs["reachable"] else "DOWN"
+    return words + ", by its agent" * cluster["agent"]
+
+
+def _show_headline(cluster: types.Cluster) -> None:
+    count = sum(cluster["problems"].values())
+    health = f"{count} {'problem' if count == 1 else 'problems'}" if count else "healthy"
+    if cluster["state"] != "active":
+        health = cluster["state"] + (f", {health}" if count else "")
+    say(f"{cluster['name']}: {health}" + (" (observe mode)" if cluster["mode"] == "observe" else ""))
+
+
+def _show_problems(cluster: types.Cluster, problems: list[types.Problem]) -> None:
+    if problems:
+        rows = [
+            (p["severity"], span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}") for p in problems
+        ]
+        total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""
+        table(("SEVERITY", "AGE", "COST", "WHAT"), rows, "", f"Problems{total}")

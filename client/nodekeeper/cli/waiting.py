@@ -1,0 +1,39 @@
+"""The command that says why work is waiting."""
+
+import time
+
+import click
+
+from nodekeeper import types
+from nodekeeper.cli import options
+from nodekeeper.cli.connection import connect
+from nodekeeper.cli.output import bundles, epoch, say, show_json, span
+
+
+@click.command(epilog="WHOSE: Only those with this text in their owner or name.")
+@click.argument("whose", required=False)
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def why(whose: str | None, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+    """What waits for a machine, why, and what to do about it."""
+    waiting = connect(url, cluster, token).get_waiting()
+    sought = (whose or "").strip().casefold()
+    items = [item for item in waiting["items"] if sought in f"{item['owner'] or ''}\n{item['name'] or ''}".casefold()]
+    if as_json:
+        return show_json({**waiting, "items": items, "total": len(items)})
+    show_waits(items)
+    if others := waiting["total"] - len(items):
+        say(f"{others:,} more, of other owners or of none that is known.")
+    elif not items:
+        say("Nothing is known to be waiting." if waiting["caveat"] else "Nothing is waiting for a machine.")
+    return say(waiting["caveat"]) if waiting["caveat"] else None
+
+
+def show_waits(items: list[types.Wait], indent: str = "") -> None:
+    for item in items:
+        what = " ".join(filter(None, (item["source"].replace("_", " "), item["name"])))
+        whose = f", owner {item['owner']}" if item["owner"] else ""
+        say(f"{indent}{bundles(item)} ({what}{whose}), waiting {span(max(0, time.time() - epoch(item['since'])))}")
+        say(f"{indent}  {item['reason']}: {item['detail']}")

@@ -1,0 +1,170 @@
+"""Attach a RayCluster, a RayJob, a RayCronJob or a RayService."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nodekeeper_server.attach.editing import Changes, section
+from nodekeeper_server.attach.kuberay_manifest import PATHS, Group, Manifest, name_of, read_manifest, variables_of
+from nodekeeper_server.attach.kuberay_refusals import V2_VARIABLE, denies_egress, refusals
+from nodekeeper_server.attach.kuberay_scripts import MARK, hook_command, sidecar_script, standby_script
+from nodekeeper_server.attach.kuberay_sidecar import equip_sidecar
+from nodekeeper_server.attach.wishes import NO_CLOUD, Wishes
+from service.config.yaml_text import read_text
+from service.errors import SetupError
+
+
+def is_manifest(document: Any) -> bool:
+    return str(document.get("kind")) in PATHS and str(document.get("apiVersion")).startswith("ray.io/")
+
+
+def attach_manifest(document: Any, changes: Changes, wishes: Wishes) -> None:
+    name = str(document["kind"])
+    try:
+        name = name_of(document)
+        manifest = read_manifest(document)
+        # All at once, so that one round of edits is enough.
+        if causes := list(dict.fromkeys(refusals(manifest, wishes))):
+            raise SetupError(". Also, ".join(causes))
+        wishes = wishes.keeping([word for group in manifest.workers for word in _hook_of(group)])
+        _turn_on_autoscaling(manifest, changes)
+        _start_agent(manifest, changes, wishes)
+        equip_sidecar(manifest, changes)
+        _hook_head(manifest, changes, wishes)
+        cloud = None if wishes.cloud == NO_CLOUD else wishes.cloud
+        for group in manifest.workers:
+            who = f"{name}: each pod of {group.spec['groupName']}"
+            _hook_pods(group, changes, wishes, who, cloud=cloud)
+        changes.notes.extend(_notes(manifest, wishes))
+    except SetupError as error:
+        raise SetupError(f"{name}: {error}") from None
+    except (KeyError, IndexError, TypeError, AttributeError) as error:
+        what = f"the key {error} is missing" if isinstance(error, KeyError) else "a part is not as KubeRay defines it"
+        raise SetupError(f"{name}: {what}") from None
+
+
+def _turn_on_autoscaling(manifest: Manifest, changes: Changes) -> None:
+    name = manifest.name
+    changes.set(manifest.cluster, "enableInTreeAutoscaling", True, f"{name}: turns autoscaling on")
+    # KubeRay refuses the variable and the version together.
+    if V2_VARIABLE not in manifest.head.variables:
+        changes.set(
+            section(manifest.cluster, "autoscalerOptions", dict), "version", "v2", f"{name}: uses autoscaler v2"
+        )
+    for group in manifest.workers if manifest.was_fixed else ():
+        _keep_size(group, changes, name)
+
+
+def _keep_size(group: Group, changes: Changes, name: str) -> None:
+    """A job on a fixed cluster may count on all of its workers, and its owner on a bill that has a bound."""
+    spec = group.spec
+    least, most = spec.get("minReplicas") or 0, spec.get("maxReplicas")
+    size = max(spec.get("replicas") or 0, least)
+    if most is None:
+        changes.set(spec, "maxReplicas", size, f"{name}: {group.title} had no maxReplicas, and gets {size}")
+    elif most < size:
+        size = most
+    if size > least:
+        words = f"{name}: {group.title} keeps its size, with minReplicas: {size}; lower that to let idle workers go"
+        changes.set(spec, "minReplicas", size, words)
+
+
+def _start_agent(manifest: Manifest, changes: Changes, wishes: Wishes) -> None:
+    name, options = manifest.name, section(manifest.cluster, "autoscalerOptions", dict)
+    earlier = variables_of(options).get("NODEKEEPER_TOKEN", {}).get("valueFrom", {}).get("secretKeyRef", {})
+    secret = wishes.secret or earlier.get("name", "nodekeeper")
+    # Optional, so that a missing Secret does not keep the head from starting.
+    token = {"valueFrom": {"secretKeyRef": {"name": secret, "key": "token", "optional": True}}}
+    url = {"value": _literal(wishes.url)}
+    _set_variable(options, "NODEKEEPER_URL", url, changes, f"{name}: the service is {wishes.url}")
+    _set_variable(
+        options, "NODEKEEPER_TOKEN", token, changes, f"{name}: the token is in the Secret {secret}, as `token`"
+    )
+    if wishes.cluster:
+        words = f"{name}: is called {wishes.cluster}"
+        _set_variable(options, "NODEKEEPER_CLUSTER", {"value": _literal(wishes.cluster)}, changes, words)
+    has_ca = _give_certificate(options, changes, wishes, f"{name}: the autoscaler")
+    script = sidecar_script(wishes, has_ca, _gcs_port(manifest))
+    changes.set(options, "command", ["/bin/bash", "-c"], f"{name}: replaces the autoscaler's command")
+    changes.set(options, "args", [_literal(script)], f"{name}: starts the agent")
+
+
+def _hook_head(manifest: Manifest, changes: Changes, wishes: Wishes) -> None:
+    # Otherwise Kubernetes restarts the sidecar, and a standby would be a second autoscaler.
+    never_restarts = manifest.options.get("version") or manifest.head.pod.get("restartPolicy")
+    standby = standby_script(_gcs_port(manifest)) if never_restarts else None
+    _hook_pods(manifest.head, changes, wishes, f"{manifest.name}: the head", standby=standby)
+
+
+def _hook_pods(
+    group: Group, changes: Changes, wishes: Wishes, who: str, cloud: str | None = None, standby: str | None = None
+) -> None:
+    has_ca = _give_certificate(group.container, changes, wishes, who)
+    hook = section(section(group.container, "lifecycle", dict), "postStart", dict)
+    if others := sorted(hook.keys() - {"exec"}):
+        raise SetupError(f"lifecycle.postStart.{others[0]}: a container has one such hook, and ours needs `exec`")
+    ours, own = hook_command(wishes, has_ca, cloud, standby), _hook_of(group)
+    if len(own) > 2 and str(own[2]).startswith(MARK):
+        own = own[len(ours) :]
+    words = f"{who} installs the client"
+    words += ", and watches for the cloud's notices" if cloud else ""
+    words += ", and runs Ray's own autoscaler if the autoscaler's container is killed" if standby else ""
+    changes.set(section(hook, "exec", dict), "command", [*ours, *own], words)
+
+
+def _notes(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
+    name = manifest.name
+    if manifest.was_fixed:
+        for group in manifest.workers:
+            if (most := group.spec["maxReplicas"]) > (group.spec.get("minReplicas") or 0):
+                yield f"{name} did not autoscale; from now on, {group.title} may grow to its maxReplicas, {most}"
+        if account := manifest.head.pod.get("serviceAccountName"):
+            yield f"{name}: KubeRay will let the service account {account} read and patch pods and RayClusters"
+        else:
+            yield (
+                f"{name}: KubeRay will move the head from the service account `default` to a new one; "
+                "if it needs a cloud identity or a pull secret of `default`, set its serviceAccountName"
+            )
+        for label in sorted(manifest.labels.keys() & {"volcano.sh/queue-name", "kai.scheduler/queue"}):
+            yield f"{name}: the autoscaler's container, and each pod that it adds, needs room in the {label}"
+    for group in (manifest.head, *manifest.workers):
+        if not group.states_cpus:
+            yield f"{name}: no autoscaler can run until {group.title} states its CPUs; set resources.requests.cpu"
+    if denies_egress(manifest):
+        yield f"{name}: networkPolicy must also let workers reach Nodekeeper, and for --cloud their metadata service"
+    if (manifest.head.container.get("securityContext") or {}).get("readOnlyRootFilesystem"):
+        yield f"{name}: pip cannot write to a read-only file system; build the client into the image"
+    if manifest.kind == "RayCluster" and (manifest.cluster.get("upgradeStrategy") or {}).get("type") == "Recreate":
+        yield f"{name}: with upgradeStrategy Recreate, applying this to a running cluster ends its jobs"
+    if not wishes.cloud:
+        yield "pods do not watch for spot warnings; name the --cloud, or send its notices to the service"
+
+
+def _hook_of(group: Group) -> list[Any]:
+    hook = (group.container.get("lifecycle") or {}).get("postStart") or {}
+    return list((hook.get("exec") or {}).get("command") or [])
+
+
+def _gcs_port(manifest: Manifest) -> str | None:
+    port = manifest.head.start_parameters.get("port")
+    return str(port) if port else None
+
+
+def _give_certificate(container: Any, changes: Changes, wishes: Wishes, who: str) -> bool:
+    """Returns whether it has one."""
+    if wishes.ca_file:
+        value = {"value": read_text(wishes.ca_file.expanduser()).replace("\r\n", "\n")}
+        _set_variable(container, "NODEKEEPER_CA", value, changes, f"{who} trusts {wishes.ca_file}")
+    return "NODEKEEPER_CA" in variables_of(container)
+
+
+def _set_variable(container: Any, name: str, source: dict[str, Any], changes: Changes, words: str) -> None:
+    variables = section(container, "env", list)
+    for index, variable in enumerate(variables):
+        if variable["name"] == name:
+            return changes.set(variables, index, {"name": name, **source}, words)
+    return changes.insert(variables, len(variables), {"name": name, **source}, words)
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in a container's arguments and variables, and reads $$ as $."""
+    return text.replace("$$", "$$$$").replace("$(", "$$(")
