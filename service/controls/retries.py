@@ -35,9 +35,7 @@ _LIVE_OR_SUCCEEDED = select(operations).where(
 
 def has_adapter(view: View) -> bool:
     """Whether our adapter is on the head, where it tells Ray within seconds of each operation that ends badly."""
-    report = Heartbeat.load(view).report
-    # That of release 1.0.0 gives no session's name.
-    return bool(report.session_name or report.install_lease_until) and cluster_state(view) == "active"
+    return bool(Heartbeat.load(view).report.session_name) and cluster_state(view) == "active"
 
 
 class RetryRule:
@@ -62,8 +60,7 @@ class RetryRule:
         if instance.superseded_by:
             yield f"The instance is superseded, so it no longer needs this {old.kind}."
         adapter = old.origin == "autoscaler" and has_adapter(self._view)
-        hands_to_ray = adapter and old.error_code in NOT_REACHED and Heartbeat.load(self._view).report.session_name
-        taken_over = old.error_message == TAKEN_OVER or hands_to_ray
+        taken_over = old.error_message == TAKEN_OVER or (adapter and old.error_code in NOT_REACHED)
         if adapter and not taken_over:
             if old.kind == "install" and instance.status in _GIVEN_UP:
                 yield _RAY_REPLACES_IT

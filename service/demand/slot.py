@@ -21,7 +21,7 @@ COORDINATOR_REQUEST = "ray-autoscaling-coordinator"
 class Claims(BaseModel):
     """Digests of constraints that carry no signature, and are accounted for."""
 
-    # Ours: written by release 1.0.0, or not yet seen to have kept its signature.
+    # Ours, and not yet seen to have kept its signature.
     ours: list[str] = []
     adopted: str | None = None
     # The life of the head on which they were seen.

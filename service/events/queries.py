@@ -119,7 +119,7 @@ def _as_events(view: View, rows: list[Any]) -> list[Event]:
 
 
 def _add_types_of_instances(view: View, items: list[Event]) -> None:
-    """Looked up as they are read, which serves the events of every release, and costs a write nothing."""
+    """Looked up as they are read, which costs a write nothing."""
     untyped = [(event.instance_id, event) for event in items if event.instance_id and not event.node_type]
     rows = select_in(view.db, _TYPES, view.cluster, {key for key, _ in untyped})
     known = {key: (first_event, node_type) for key, first_event, node_type in rows}

@@ -27,8 +27,7 @@ def _head_versions(view: View) -> HeadVersions | None:
     if read_counters(view).head is None:
         return None
     head = HeadRecord.load(view)
-    ray_version = head.versions.ray_version or heartbeat.report.ray_version
-    return HeadVersions(ray_version=ray_version, client_version=head.versions.client_version, features=head.features)
+    return HeadVersions(**dict(head.versions), features=head.features)
 
 
 def summarize(view: View) -> Cluster:

@@ -110,7 +110,7 @@ def _attempt(row: Any, operation: OperationRecord) -> Attempt:
         started_at=row.started_at,
         ended_at=ending.ended_at,
         exit_code=row.exit_code,
-        # A head, or an earlier release, may have stored anything.
+        # A head may have sent anything.
         output=render(row.output.removeprefix(CUT)),
         output_cut=row.output.startswith(CUT),
         error=_failure(ending),

@@ -100,16 +100,15 @@ def _record_absence(change: Change, head: str | None, absence: Absence) -> None:
 
 def _may_hold(change: Change, head: str, greeting: Greeting) -> bool:
     """A session's name proves nothing, as any reader can see it. The secret in a head's id does, and its place."""
-    holder, health, heartbeat = HeadRecord.load(change), GcsHealth.load(change), Heartbeat.load(change)
+    holder, health = HeadRecord.load(change), GcsHealth.load(change)
     now, session = change.now, greeting.session_name
     is_holders = session == session_of(change.counters.head)
-    if holder.place == greeting.place or (change.counters.head == head and head != session):
+    if change.counters.head is None or holder.place == greeting.place:
+        return True
+    if change.counters.head == head and head != session:
         return True
     if change.config.gcs_address and not (health.error or is_holders) and health.session_name == session:
         return True
-    if change.counters.head is None:
-        # The adapter of 1.0.0 shows itself only by its lease.
-        return heartbeat.report.install_lease_until is None or not _is_heard(change)
     # A head that ran beside the holder is another cluster's, and the holder may only be restarting.
     if holder.left and session not in holder.rivals:
         return True
@@ -132,18 +131,14 @@ def _holder_lives(view: View) -> bool:
     """As a caller that has not greeted is to take it. No contest stands between that caller and the name."""
     if HeadRecord.load(view).left:
         return False
-    # Without a secret, anyone could speak for it anyway.
-    if (head := read_counters(view).head) == session_of(head):
-        return _is_heard(view)
     return view.now - max(Heartbeat.load(view).at or 0, last_outage_ended_at(view)) < _SURELY_GONE_SECONDS
 
 
 def _other_head(view: View) -> ServiceError:
     counters, heard = read_counters(view), describe_span(view.now - (Heartbeat.load(view).at or 0))
-    name = session_of(counters.head) or "with an older adapter"
     patience = _GONE_AFTER[bool(counters.agent)] + _CONTEST_SECONDS
     detail = (
-        f"cluster: {view.cluster!r} is held by another head, {name}, last heard "
+        f"cluster: {view.cluster!r} is held by another head, {session_of(counters.head)}, last heard "
         f"{heard} ago. Give this cluster a name of its own with --cluster. If that head is gone, a new one takes over "
         f"after {patience} s."
     )
@@ -158,7 +153,7 @@ def require_head(view: View, head: str | None) -> None:
 
 
 def admit(change: Change, head: str | None, *, for_all: bool = False) -> None:
-    """For an autoscaler's writes. `head` is None from a script, or from the adapter of release 1.0.0.
+    """For an autoscaler's writes. `head` is None from a caller that has not greeted, such as a script.
 
     A snapshot and a heartbeat speak `for_all` of the cluster, so that only its head may send them.
     """

@@ -87,8 +87,7 @@ def _starting_point(latest: str, after: str | None, tail: int | None, whole: boo
 def _event_line(event: types.Event) -> str:
     data, delay = event["data"], epoch(event["at"]) - epoch(event["occurred_at"])
     if "instance_type" not in data:
-        # A service of 1.0.0 does not say.
-        data = {"node_type": event.get("node_type"), **data}
+        data = {"node_type": event["node_type"], **data}
     details = [f"{name}={value['message'] if name == 'error' else value}" for name, value in data.items() if value]
     who = [f"by={event['actor']}"] if event["actor"] not in (None, "anonymous") else []
     late = [f"(reported {span(delay)} later)"] if delay >= _LATE_SECONDS else []

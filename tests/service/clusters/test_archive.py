@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from nodekeeper import Client
+from nodekeeper.base.service_calls import HEAD_HEADER
 from service.database.change import read_counters
 from tests.rigs.fleet import copy_cluster, run_a_job
 from tests.rigs.service import COMMAND, token_entry
@@ -73,7 +74,7 @@ def test_an_ended_cluster_is_archived_by_itself_and_comes_back_at_the_present_pr
     service.advance(86_500)
     eventually(is_archived)
     service.reload({"cluster_patterns": {"*": {"node_types": {"gpu": {"hourly_cost": 600}}}}})
-    service.client.report_autoscaler({})
+    service.http.put("/autoscaler", json={}, headers={HEAD_HEADER: "first"}).raise_for_status()
     assert not is_archived()
     start = service.client.get_costs()["end"]
     service.advance(60)

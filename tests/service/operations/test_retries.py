@@ -58,13 +58,6 @@ def test_retries_are_linked_name_who_asked_and_end_with_the_first_success(serve)
     assert service.client.drain_instance("a")["asked_by"] == "night-shift"
 
 
-def test_the_first_releases_adapter_loses_the_machine_too(service):
-    (install,) = service.send(installing("a"))
-    service.client.report_autoscaler({"install_lease_until": service.now() + 600})
-    assert "machine will be lost" in service.client.get_operation(install)["cancel_warning"]
-    assert "replaces the node" in obstacle(service, fail(service, "ssh_unreachable"))
-
-
 def test_with_the_adapter_ray_deals_with_what_its_autoscaler_asked_for(service):
     (install,) = service.send(installing("a"))
     assert service.client.get_operation(install)["cancel_warning"] is None

@@ -56,7 +56,6 @@ def test_a_second_head_is_refused_by_name_and_ends_nothing(service):
     second = HeadClient(service.url, "prod", retries=0)
     with pytest.raises(ApiError, match=r"held by another head, first.*--cluster"):
         second.greet(greeting("second"))
-    # The adapter of 1.0.0 does not say which head it is.
     for client in (second, service.client):
         assert refusal(client.send_snapshot, []) == "other_head"
         assert refusal(client.send_updates, [update("a", "TERMINATED")]) == "other_head"
@@ -101,7 +100,7 @@ def test_a_script_may_send_updates_beside_an_adapter_but_no_snapshot(service):
     head(service, "first", agent=False).send_updates(running("a"))
     service.send(running("b"))
     assert refusal(service.client.send_snapshot, []) == "other_head"
-    service.advance(31)
+    service.advance(181)
     service.client.send_snapshot([])
     assert live(service) == set()
 
@@ -143,23 +142,22 @@ def test_a_head_that_was_refused_does_not_slip_in_while_the_holder_restarts(serv
     head(service, "restarted")
 
 
-def test_the_adapter_of_1_0_holds_the_name_for_as_long_as_it_is_heard(service):
+def test_a_head_takes_the_name_at_once_from_a_caller_that_never_greeted(service):
     service.client.report_autoscaler({"install_lease_until": service.now() + 30})
-    assert refusal(head, service, "second") == "other_head"
-    service.advance(31)
-    head(service, "second")
+    head(service, "first")
+    assert refusal(service.client.report_autoscaler, {}) == "other_head"
 
 
 def test_a_strangers_heartbeats_do_not_keep_a_dead_holder_alive(service):
     head(service, "dead", agent=False)
-    service.advance(20)
+    service.advance(170)
     assert refusal(service.client.report_autoscaler, {}) == "other_head"
     service.advance(11)
     service.client.report_autoscaler({})
     service.client.send_snapshot([])
 
 
-def test_the_adapter_of_1_0_can_follow_an_agent_that_has_left(service):
+def test_a_script_can_follow_an_agent_that_has_left(service):
     head(service, "first").take_leave("head")
     service.client.report_autoscaler({})
     summary = service.client.get_cluster()
