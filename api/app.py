@@ -8,7 +8,6 @@ from fastapi import FastAPI
 from api import client_wheel, pages
 from api.bodies import Intake
 from api.errors import handle_errors
-from api.leftovers import PacedLeftovers
 from api.metrics.process import ProcessMetrics
 from api.middleware import Observed, ReloadableCors
 from api.openapi import build_document
@@ -65,6 +64,5 @@ def create_app(runtime: Runtime, *, any_host: bool = False) -> FastAPI:
     handle_errors(app)
     app.add_middleware(ReloadableCors, origins=lambda: runtime.store.settings.cors_origins)
     app.add_middleware(Observed, latency=app.state.metrics.latency)
-    app.add_middleware(PacedLeftovers)
     app.openapi = cache(lambda: build_document(app))  # type: ignore[method-assign]
     return app

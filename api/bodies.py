@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,7 +15,6 @@ from starlette.requests import ClientDisconnect, Request
 from api.outlines import check_outline, too_deep
 from api.validation import validate, validate_large
 from schemas import limits
-from schemas.courtesy import stand_aside
 from schemas.errors import Code
 from service.database.shares import Shares
 from service.database.threads import Threads
@@ -37,7 +37,7 @@ class Intake:
         # Apart from the other, so that a slow sender keeps nobody from being parsed.
         self._arriving = Shares("large bodies", 3 * largest, each=largest, slight=_SLIGHT_BYTES)
         self._in_use = Shares("large bodies", largest, each=largest // 2, slight=_SLIGHT_BYTES)
-        self._parsers = Threads("parse", 3, lambda: 1)
+        self._parsers = Threads("parse", 2)
 
     async def take(
         self,
@@ -67,10 +67,8 @@ class Intake:
             _check_type(request, raw)
             weight = len(raw) if vital else min(max(len(raw), _OBJECT_BYTES * raw.count(b"{")), limits.BODY_BYTES)
             await held.enter_async_context(self._in_use.take(owner, weight, patient=vital))
-            first = vital and len(raw) <= _SLIGHT_BYTES
-            parsed = await self._parsers.run(
-                lambda: _parse_apart(raw, model, fingerprint), "preemption" if first else "ordinary"
-            )
+            parse = partial(_parse_apart, raw, model, fingerprint)
+            parsed = await self._parsers.run(parse, "urgent" if vital else "ordinary")
         if isinstance(parsed, ServiceError):
             raise parsed
         return parsed
@@ -125,7 +123,6 @@ def _parse(raw: bytes, model: type[BaseModel], fingerprint: bool) -> tuple[BaseM
     digest = hashlib.sha256()
     for piece in _sorted_json(value) if large else [json.dumps(value, sort_keys=True)]:
         digest.update(piece.encode())
-        stand_aside()
     return parsed, digest.hexdigest()
 
 
@@ -172,7 +169,6 @@ class Interner:
         self._seen: dict[str, dict[str, Any]] = {}
 
     def __call__(self, value: dict[str, Any]) -> dict[str, Any]:
-        stand_aside()
         if len(value) > limits.KEYS_PER_SHAPE:
             return value
         for item in value.values():

@@ -23,9 +23,9 @@ from service.clusters.head_ids import head_id
 from service.clusters.peers import refer_to_peers
 from service.config.loading import token_digest
 from service.database.change import Change, View
+from service.database.commit import Reach
 from service.database.idempotency import once
-from service.database.lanes import Reach
-from service.database.threads import Priority
+from service.database.priorities import Priority
 from service.errors import ServiceError, invalid_field
 from service.runtime import Runtime
 from service.updates.heads import admit

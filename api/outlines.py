@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 
 from schemas import limits
-from schemas.courtesy import stand_aside
 from schemas.errors import Code
 from service.errors import ServiceError, invalid_field
 
@@ -40,7 +39,6 @@ def _past_limit(limit: str) -> ServiceError:
 
 def _pieces(text: bytes) -> Iterator[bytes]:
     for start in range(0, len(text), _PIECE_BYTES):
-        stand_aside()
         yield text[start : start + _PIECE_BYTES]
 
 

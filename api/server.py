@@ -22,7 +22,6 @@ from service.clusters.closed import open_again
 from service.config.loading import config_notes
 from service.config.model import Config
 from service.database.engine import Database
-from service.database.haste import Haste
 from service.database.migration import migrate
 from service.database.store import Store
 from service.errors import DatabaseUnavailable, SetupError
@@ -82,7 +81,6 @@ def run(settings: Settings, *, http: bool) -> None:
     runtime = Runtime(Store(database, config), workers=not (http and settings.no_workers), http=http, url=settings.url)
     server = HttpServer(runtime, settings) if http else None
     _tune_process()
-    runtime.store.haste = Haste()
     try:
         uvloop.run(_main(settings, runtime, server, listener))
     except DatabaseUnavailable as error:

@@ -24,7 +24,7 @@ PREFIX = "/v1/clusters/prod"
 class Bench:
     folder: Path
     postgres: Postgres | None
-    # Another checkout, whose service is measured in place of this one's.
+    # Another checkout, with its own .venv, whose service is measured in place of this one's.
     checkout: Path | None = None
 
     @property
@@ -36,8 +36,10 @@ class Bench:
 
     def service(self, config: dict[str, Any], url: str | None = None) -> ProcessService:
         """As shipped: a process of its own, with its workers and its request log."""
-        environment = {"PYTHONPATH": f"{self.checkout}:{self.checkout}/client"} if self.checkout else {}
-        return ProcessService(self.folder, url or self.new_database(), config, environment=environment)
+        other: dict[str, Any] = {}
+        if self.checkout:
+            other = {"command": (self.checkout / ".venv/bin/nodekeeper", "serve"), "environment": {"PYTHONPATH": ""}}
+        return ProcessService(self.folder, url or self.new_database(), config, **other)
 
     @contextmanager
     def serve(self, cluster: dict[str, Any] | None = None, url: str | None = None) -> Iterator[ProcessService]:

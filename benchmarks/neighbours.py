@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from benchmarks.measuring import PREFIX, Bench, Wire, batch, lives, peak_megabytes
+from benchmarks.measuring import PREFIX, Bench, Wire, batch, lives, peak_megabytes, seconds
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.updates import joined, node_id, running, stop_requested
 from tests.rigs.waiting import eventually
@@ -158,9 +158,9 @@ def _asking(port: int, clients: list[list[Ask]], pause: float = 0) -> Iterator[C
                 connection.sock.shutdown(socket.SHUT_RDWR)
 
 
-def _drain_seconds(port: int, gcs: FakeGcs, names: Iterator[str], duration: float) -> list[float]:
-    """From sending a notice, or an update, until its drain reaches the GCS."""
-    wire, delays, until = Wire(port), [], time.monotonic() + duration
+def _drain_seconds(port: int, gcs: FakeGcs, names: Iterator[str], duration: float) -> tuple[list[float], list[float]]:
+    """From sending a notice, or an update, until it is acknowledged, and until its drain reaches the GCS."""
+    wire, replies, drains, until = Wire(port), [], [], time.monotonic() + duration
     while time.monotonic() < until:
         time.sleep(_NOTICE_PAUSE)
         name, sent_at = next(names), time.time()
@@ -169,15 +169,15 @@ def _drain_seconds(port: int, gcs: FakeGcs, names: Iterator[str], duration: floa
             wire.send(batch(stop_requested(name)))
         else:
             wire.call("POST", f"{PREFIX}/interruptions", _json(notice))
+        replies.append(time.time() - sent_at)
         node = node_id(name)
         reached_at = eventually(lambda node=node: [call[3] for call in gcs.calls if call[1] == node], 300)[0]
-        delays.append(reached_at - sent_at)
-    return delays
+        drains.append(reached_at - sent_at)
+    return replies, drains
 
 
 def _spread(delays: list[float]) -> str:
-    p99 = sorted(delays)[int(0.99 * len(delays))]
-    return f"p50 {statistics.median(delays) * 1e3:,.0f} ms, p99 {p99 * 1e3:,.0f} ms of {len(delays)}"
+    return f"p50 {statistics.median(delays) * 1e3:,.0f} ms, worst {max(delays) * 1e3:,.0f} ms of {len(delays)}"
 
 
 def neighbours(bench: Bench) -> None:
@@ -199,9 +199,26 @@ def _beside(bench: Bench, name: str, load: Load) -> None:
         eventually(lambda: service.client.get_resources()["total"])
         Wire(service.port).call("POST", f"{_NOISY}/instance-updates", batch(running("first")))
         port, unused = service.port, iter(names)
-        calm = _drain_seconds(port, gcs, unused, _SECONDS / 5)
+        _, calm = _drain_seconds(port, gcs, unused, _SECONDS / 5)
         with _asking(port, load(port)) as replies, _asking(port, [[Ask("GET", "/readyz")]], pause=0.25) as probes:
-            loaded = _drain_seconds(port, gcs, unused, _SECONDS)
+            answered, loaded = _drain_seconds(port, gcs, unused, _SECONDS)
         memory = peak_megabytes(service.process.pid)
-    ours = f"{_spread(loaded)}; {memory:,.0f} MB; replies {dict(replies)}; /readyz {dict(probes)}"
+    ours = f"{_spread(loaded)}; acknowledged: {_spread(answered)}; {memory:,.0f} MB"
+    ours += f"; replies {dict(replies)}; /readyz {dict(probes)}"
     bench.report(f"another cluster's drain, beside {name}", ours, f"with no load: {_spread(calm)}")
+
+
+def heartbeats(bench: Bench) -> None:
+    """Heartbeats are urgent, and updates are not."""
+    senders = [[Ask("PUT", f"{_NOISY}-{number}/autoscaler", b"{}")] for number in range(128)]
+    with bench.serve() as service:
+        wire, names = Wire(service.port), map(str, itertools.count())
+
+        def updates() -> list[float]:
+            return [seconds(lambda: wire.send(batch(running(next(names))))) for _ in range(40)]
+
+        calm = updates()
+        with _asking(service.port, senders) as replies:
+            eventually(lambda: replies.total() > len(senders))
+            ours = f"{_spread(updates())}; replies {dict(replies)}"
+    bench.report("a quiet cluster's update, beside 128 senders of heartbeats", ours, f"with no load: {_spread(calm)}")

@@ -28,6 +28,7 @@ ROWS = {
         scale.snapshots,
         scale.bodies,
         neighbours.neighbours,
+        neighbours.heartbeats,
         clusters.idle,
         clusters.attached,
         clusters.watches,

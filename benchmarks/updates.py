@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import uvloop
@@ -21,7 +22,22 @@ _CLIENTS = 32
 _LIVES_EACH = 8
 
 
+def _batches_against_checkout(other: Bench) -> None:
+    """The two services take turns at each batch, so that a change in the machine's speed hits both."""
+    with replace(other, checkout=None).serve() as ours, other.serve() as theirs:
+        wires = Wire(ours.port), Wire(theirs.port)
+        rounds = []
+        for number in range(3 * _ROUNDS + 1):
+            pairs = [[seconds(partial(w.send, body)) for w in wires] for body in map(batch, lives(f"r{number}", 1_000))]
+            rounds.append([7_000 / sum(column) for column in zip(*pairs, strict=True)])
+    rate, peer = (statistics.median(column) for column in zip(*rounds[1:], strict=True))
+    other.report("updates in batches of 1,000", f"{rate:,.0f} a second", f"that checkout: {peer:,.0f}", rate / peer)
+
+
 def batches(bench: Bench) -> None:
+    if bench.checkout:
+        _batches_against_checkout(bench)
+        return
     from ray.autoscaler.v2.instance_manager.instance_manager import InstanceManager
     from ray.autoscaler.v2.instance_manager.instance_storage import InstanceStorage
     from ray.autoscaler.v2.instance_manager.storage import InMemoryStorage

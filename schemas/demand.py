@@ -15,7 +15,6 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from schemas import limits
-from schemas.courtesy import stand_aside
 from schemas.fields import NOT_BOOLEAN, Amount, Name, Number, Page, Reply, Request, Seconds, Time, example
 
 _WORD = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
@@ -52,7 +51,6 @@ def _validate_distinct(bundles: Any, validate: ValidatorFunctionWrapHandler) -> 
     seen: dict[str, Any] = {}
     checked = []
     for index, bundle in enumerate(bundles):
-        stand_aside()
         # repr tells 1 from True, which compare equal.
         spelling = repr(bundle)
         if spelling not in seen:

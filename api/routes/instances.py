@@ -10,7 +10,6 @@ from schemas.instances import (
     BatchResult,
     InstanceDetail,
     InstancePage,
-    InstanceUpdate,
     Snapshot,
     StatusInput,
     UpdateBatch,
@@ -20,8 +19,6 @@ from service.instances.queries import InstanceFilter
 from service.updates.instances import apply_snapshot, apply_updates
 
 router = router_for("instances")
-# Only an ordinary write makes way for a notice, so a batch that takes any time must stay one.
-_SMALL_BATCH = 100
 
 
 @router.post(
@@ -42,14 +39,7 @@ async def send_updates(
 
     `RAY_INSTALLING` starts an install, and `RAY_STOP_REQUESTED` a drain or a stop.
     """
-    drains = len(batch.updates) <= _SMALL_BATCH and any(map(_asks_for_a_drain, batch.updates))
-    return await call.commit_for_autoscaler(
-        lambda change: apply_updates(change, batch, partial), priority="drain" if drains else "ordinary"
-    )
-
-
-def _asks_for_a_drain(update: InstanceUpdate) -> bool:
-    return update.new_instance_status == "RAY_STOP_REQUESTED" and not update.handled
+    return await call.commit_for_autoscaler(lambda change: apply_updates(change, batch, partial))
 
 
 @router.put(

@@ -36,7 +36,7 @@ async def send_interruption(call: Call, notice: NoticeInput, machine: _Machine =
     or about someone else's machine is no error: its `outcome` says so.
     """
     try:
-        return await call.commit(lambda change: receive(change, notice.root, machine), priority="preemption")
+        return await call.commit(lambda change: receive(change, notice.root, machine), priority="urgent")
     except NoSuchCluster as ignored:
         return Response(ignored.result.model_dump_json(), call.status, media_type="application/json")
 
@@ -74,7 +74,7 @@ async def drain_instance(call: Call, instance_id: InstanceId, request: DrainInpu
     """The node takes no new work, and is stopped when its work ends or at the deadline. Its work sees a
     preemption. It waits for the drain budget. Asking again can only bring the deadline forward.
     """
-    return await call.commit(lambda change: controls.drain_instance(change, instance_id, request), priority="drain")
+    return await call.commit(lambda change: controls.drain_instance(change, instance_id, request), priority="urgent")
 
 
 @router.put(

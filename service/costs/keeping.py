@@ -92,7 +92,6 @@ def _enter_updates(change: Change, book: Book) -> bool:
     news = [row for row in rows if row[1] in ("instance.updated", "instance.superseded")]
     found = select_in(change.db, _MACHINES_OF, change.cluster, {row[2] for row in news})
     known = {instance_id: (name, node_type) for instance_id, name, node_type in found if name}
-    change.give_way()
     by_name = book.load({name for name, _ in known.values()})
     for _, kind, instance_id, committed_at, occurred_at, data in news:
         if instance_id not in known:
@@ -112,7 +111,6 @@ def _enter_updates(change: Change, book: Book) -> bool:
             if phase and machine.since < earliest:
                 earliest = machine.since
         machine.foresee_leak()
-    change.give_way()
     # Earlier days may now be open again.
     mark.settled_to = day_of(earliest)
     mark.event = rows[-1][0] if rows else mark.event

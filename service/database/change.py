@@ -2,10 +2,9 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from itertools import chain, islice
 from typing import Any, TypeVar
 
 import orjson
@@ -22,7 +21,6 @@ from service.database.tables import clusters
 from service.errors import ServiceError, unknown_cluster
 
 Result = TypeVar("Result")
-Item = TypeVar("Item")
 _COUNTERS = PerCluster(select(clusters), clusters.c.name)
 DURATION_BUCKETS = (0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
@@ -114,9 +112,6 @@ class Change(View):
 
     counters: Counters
     actor: str | None
-    # Long work calls this between its steps. Other clusters' writes may be committed meanwhile.
-    # It raises if a write that cannot wait is still held up, and the work is redone later.
-    give_way: Callable[[], None]
     # Those of the writes before this one in its commit, which are not in the table yet.
     earlier_tallies: Mapping[tuple[str, str, str], float]
     # Whether the cluster's row was made for this write.
@@ -131,17 +126,6 @@ class Change(View):
     def token_name(self) -> str | None:
         """None on a service that has no tokens."""
         return self.actor if self.settings.tokens else None
-
-    def in_steps(self, items: Iterable[Item], size: int = 1_024) -> Iterator[list[Item]]:
-        """Runs of items, with `give_way` between them."""
-        rest = iter(items)
-        while run := list(islice(rest, size)):
-            yield run
-            if len(run) == size:
-                self.give_way()
-
-    def stepwise(self, items: Iterable[Item]) -> Iterator[Item]:
-        return chain.from_iterable(self.in_steps(items))
 
     def emit(
         self,

@@ -68,8 +68,6 @@ class Database:
     def __init__(self, url: str) -> None:
         self.url = parse_url(url)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
-        # The shortest that was seen, which is the network's own, as load only ever adds to it.
-        self.round_trip_seconds: float | None = None
         self._server_clock = DatabaseClock()
         self.clock: Callable[[], float] = self._server_clock if self.is_postgres else time.time
         self.lineage = Lineage(None if self.is_postgres else self.url.database, self.clock)
@@ -145,7 +143,7 @@ class Database:
             if self.is_postgres:
                 self._begin_on_postgres(connection, write, pace)
             else:
-                self._time(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
+                run_sql(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
         except Exception as error:
             was_dead = connection.invalidated
             connection.close()
@@ -168,16 +166,10 @@ class Database:
         # Nothing has been done yet, so another connection can be tried soon.
         session.patience_seconds = CALL_SECONDS["brief"]
         try:
-            self._time(connection, session.beginning(write, pace))
+            run_sql(connection, session.beginning(write, pace))
         except psycopg.errors.FeatureNotSupported:
             _leave_standby(connection)
         session.patience_seconds = CALL_SECONDS[pace]
-
-    def _time(self, connection: Connection, begin: str) -> None:
-        started = time.perf_counter()
-        run_sql(connection, begin)
-        seconds = time.perf_counter() - started
-        self.round_trip_seconds = min(seconds, self.round_trip_seconds or seconds)
 
     def close(self) -> None:
         self.engine.dispose()

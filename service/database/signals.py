@@ -9,8 +9,7 @@ from nodekeeper.base.background import Alarm
 
 # "stirred" is any news of a cluster. The agenda also finds it by polling, whichever process wrote it.
 # "agent" is whatever a cluster's agent must hear of. Its operations, cancellations and demand go by that name too.
-# "forced" is a new drain that cannot wait. It stands for "agent" too.
-Topic = Literal["events", "operations", "cancellations", "demand", "stirred", "agent", "forced"]
+Topic = Literal["events", "operations", "cancellations", "demand", "stirred", "agent"]
 # It is given the cluster, or None if wake-ups may have been missed for any.
 Listener = Callable[[str | None], None]
 

@@ -15,8 +15,6 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from schemas.courtesy import stand_aside
-
 _FEW_KEYS = 128
 _FEW_ROWS = 256
 _CURSORS_KEPT = 200
@@ -28,7 +26,6 @@ DIALECTS = {
 
 def run_sql(db: Connection, statement: str, values: Any = (), plan_afresh: bool = False) -> list[Any]:
     """Run a statement in the driver's own dialect. Rows are plain tuples, and errors are the driver's."""
-    stand_aside()
     driver: Any = db.connection.dbapi_connection
     if db.dialect.name == "sqlite":
         return list(driver.execute(statement, values))

@@ -1,10 +1,10 @@
-"""The event loop's door to the database. Work is a plain function that runs on a thread."""
+"""How the event loop reads and writes the database. Work is a plain function that runs on a thread."""
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import structlog
 from sqlalchemy import Connection, literal_column, select
@@ -14,14 +14,13 @@ from schemas.errors import Code
 from service.config.model import Config
 from service.database.batches import Batch
 from service.database.change import Change, View, read_counters
-from service.database.commit import Committer, CrowdedOut, GaveWay
+from service.database.commit import GROUP_SIZE, Committer, Reach, Write
 from service.database.engine import POOL_SIZE, Database
-from service.database.haste import Haste
-from service.database.lanes import GROUP_SIZE, Lane, Reach, Write
+from service.database.priorities import Priority, TwoQueues
 from service.database.shares import Shares
 from service.database.signals import Signals
 from service.database.tables import CURRENT, clusters
-from service.database.threads import Priority, Threads, Turn
+from service.database.threads import Threads, Turn
 from service.errors import DatabaseUnavailable, ServiceError, Unavailable, cluster_removed
 
 log = structlog.get_logger()
@@ -29,15 +28,20 @@ Result = TypeVar("Result")
 
 _NAMES = select(clusters.c.name).where(literal_column(CURRENT))
 _READERS = 4
-# About what one statement takes of the interpreter.
-_STATEMENT_SECONDS = 0.0004
 _QUEUE_LIMIT = 10_000
 _BATCH_SIZE = 1_000
-_CROWDED_OUT = "This write is too large to fit between other clusters' drains on SQLite; send it again later."
+
+
+@dataclass
+class _WriteQueue:
+    writes: TwoQueues[Write] = field(default_factory=TwoQueues)
+    # Its place in the queue for a thread.
+    turn: Turn | None = None
+    task: asyncio.Task[None] | None = None
 
 
 class Store:
-    """Writes queue in a lane: one for each cluster on PostgreSQL, one in all on SQLite."""
+    """Writes wait in a queue for each cluster on PostgreSQL, and in a single one on SQLite."""
 
     def __init__(
         self,
@@ -51,21 +55,13 @@ class Store:
         self.clock = clock or database.clock
         self.timers = timers or Timers()
         self.signals = Signals()
-        # It acts on the whole process, so it is for whoever owns that to set.
-        self.haste: Haste | None = None
-        self._readers = Threads("read", _READERS, lambda: 1 + self._waiting_threads(), spare_for="urgent")
-        # Callers' reads take this first. They then leave a thread for the service's own, besides the spare one.
+        self._readers = Threads("read", _READERS)
+        # Callers' reads take this first, which leaves threads for the service's own.
         self.callers = Shares("reads", _READERS - 2, each=1)
-        self._writers = Threads(
-            "write", POOL_SIZE - _READERS - 1 if database.is_postgres else 1, lambda: 2 + self._waiting_threads()
-        )
+        self._writers = Threads("write", POOL_SIZE - _READERS - 1 if database.is_postgres else 1)
         # A replica's lease must not wait behind reads, or behind writers that wait for some cluster's lock.
-        self._shared = Threads("shared", 1, lambda: 1) if database.is_postgres else self._writers
-        self._lanes: dict[str, Lane] = {}
-
-    def _waiting_threads(self) -> int:
-        """How many more it takes to keep the interpreter busy while statements cross the network."""
-        return int((self.database.round_trip_seconds or 0) / _STATEMENT_SECONDS)
+        self._shared = Threads("shared", 1) if database.is_postgres else self._writers
+        self._queues: dict[str, _WriteQueue] = {}
 
     async def query(self, work: Callable[[Connection], Result], priority: Priority = "ordinary") -> Result:
         def run() -> Result:
@@ -119,15 +115,16 @@ class Store:
         reach: Reach = "present",
     ) -> Result:
         """Return once the work is committed."""
-        key = self._lane_key(cluster)
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(self.signals))
-        if len(lane.queues[priority]) >= _QUEUE_LIMIT:
+        key = cluster if self.database.is_postgres else ""
+        if (queue := self._queues.get(key)) is None:
+            queue = self._queues[key] = _WriteQueue()
+            queue.task = asyncio.create_task(self._commit_all(key, queue))
+        if queue.writes.length(priority) >= _QUEUE_LIMIT:
             raise DatabaseUnavailable("too many writes are waiting")
-        done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        lane.queues[priority][Write(cluster, work, actor, priority, reach)] = done
-        if lane.task is None:
-            lane.task = asyncio.create_task(self._drain(key, lane))
-        self._make_way(lane, priority, done)
+        done: asyncio.Future[Result] = asyncio.Future()
+        queue.writes.add(Write(cluster, work, actor, reach, done), priority)
+        if queue.turn:
+            self._writers.queue(queue.turn, priority)
         return await done
 
     async def write_each(self, names: list[str], work: Callable[[Change], object], reach: Reach = "stored") -> None:
@@ -147,45 +144,27 @@ class Store:
                 if outcome is not None:
                     log.error("cluster_unwritable", cluster=name, exc_info=outcome)
 
-    def hurry(self, cluster: str) -> None:
-        """A preemption now depends on the urgent writes that this cluster has queued."""
-        if lane := self._lanes.get(self._lane_key(cluster)):
-            for done in lane.promote(cluster):
-                self._make_way(lane, "preemption", done)
+    async def _commit_all(self, key: str, queue: _WriteQueue) -> None:
+        while queue.writes:
+            queue.turn = Turn()
+            async with self._writers.reserve(queue.turn, "urgent" if queue.writes.length("urgent") else "ordinary"):
+                await self._commit_some(queue.writes)
+        del self._queues[key]
 
-    def _lane_key(self, cluster: str) -> str:
-        return cluster if self.database.is_postgres else ""
-
-    def _make_way(self, lane: Lane, priority: Priority, done: asyncio.Future[Any]) -> None:
-        if lane.turn is not None and priority != "ordinary":
-            self._writers.move_up(lane.turn, priority)
-        if priority in ("preemption", "drain") and self.haste:
-            self.haste.until(done)
-
-    async def _drain(self, key: str, lane: Lane) -> None:
-        while any(lane.queues.values()):
-            lane.turn = Turn()
-            async with self._writers.turn(lane.priority, lane.turn):
-                await self._commit_some(lane)
-        del self._lanes[key]
-
-    async def _commit_some(self, lane: Lane) -> None:
-        writes = list(islice(lane.queues[lane.priority], GROUP_SIZE))
-        committer = Committer(self.database, lane, self.settings, self.clock, self.timers)
+    async def _commit_some(self, queued: TwoQueues[Write]) -> None:
+        writes = queued.choose(GROUP_SIZE)
+        committer = Committer(self.database, self.settings, self.clock, self.timers)
         try:
             taken, wakes = await self._writers.call(partial(committer.commit, writes))
-        except GaveWay as undone:
-            for write in writes:
-                write.error = None
-            if not isinstance(undone, CrowdedOut):
-                return
-            undone.write.error = ServiceError(Code.BUSY, _CROWDED_OUT)
-            taken, wakes = [undone.write], []
         except Exception as error:
-            taken, wakes = [write for write in writes if not write.passed], []
-            for write in taken:
+            taken, wakes = writes, []
+            for write in writes:
                 write.error = error
-        lane.settle(taken, wakes)
+        for write in taken:
+            queued.discard(write)
+            write.answer_caller()
+        for topic, cluster in wakes:
+            self.signals.publish(topic, cluster)
 
     async def cluster_names(self) -> list[str]:
         """The clusters that are not archived, of those that the config lists, matches or is open to."""
@@ -193,7 +172,7 @@ class Store:
         return sorted(name for name in stored if self.settings.serves(name))
 
     async def close(self) -> None:
-        if tasks := [lane.task for lane in self._lanes.values() if lane.task]:
+        if tasks := [queue.task for queue in self._queues.values() if queue.task]:
             await asyncio.wait(tasks, timeout=5)
         for threads in (self._readers, self._writers, self._shared):
             threads.close()

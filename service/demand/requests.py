@@ -10,7 +10,6 @@ from sqlalchemy import ClauseElement, Connection, bindparam, select
 
 from nodekeeper.seam.shapes import Shape
 from schemas import limits
-from schemas.courtesy import stand_aside
 from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceRequestPage
 from schemas.demand import Shape as ShapeReply
 from schemas.errors import Code
@@ -62,7 +61,6 @@ def shapes_of(row: StoredRequest) -> Counter[Shape]:
 
 
 def shape_reply(shape: Shape, count: int) -> dict[str, Any]:
-    stand_aside()
     return {"resources": shape.amounts, "count": count, "label_selector": dict(shape.selector)}
 
 
@@ -203,9 +201,7 @@ def _require_live(view: View, execution_id: str) -> StoredRequest:
 
 
 def _remove(change: Change, rows: Sequence[StoredRequest], event: EventType) -> None:
-    # First, as others can pass only a write that has stored nothing yet.
-    removed = ((orjson.loads(row.shapes), row.pad) for some in change.in_steps(rows, 16) for row in some)
-    _adjust_sums(change, added=[], removed=removed)
+    _adjust_sums(change, added=[], removed=((orjson.loads(row.shapes), row.pad) for row in rows))
     ids = [row.execution_id for row in rows]
     change.db.execute(requests.delete().where(requests.c.cluster == change.cluster, requests.c.execution_id.in_(ids)))
     change.counters.stored_requests -= len(rows)

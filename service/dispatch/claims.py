@@ -13,7 +13,6 @@ from service.clusters.facts import Heartbeat
 from service.clusters.moved_head import MovedHead
 from service.database.change import Change, View
 from service.database.store import Store
-from service.database.threads import Priority
 from service.instances.rules import InstanceRecord
 from service.operations.claiming import Leaves, end_overdue, lease_due, survey
 from service.operations.rules import OperationRecord
@@ -42,17 +41,17 @@ class Claimer:
             lambda db: survey(db, View(db, "", store.settings, store.clock()), self._leaves), "urgent"
         )
         pause, now = store.timers.poll, store.clock()
-        for key, next_time in next_times.items():
+        for cluster, next_time in next_times.items():
             if next_time > now:
                 pause = min(pause, next_time - now)
-            elif key not in self._claims:
-                self._claims.start(self._claim(*key), key=key)
+            elif cluster not in self._claims:
+                self._claims.start(self._claim(cluster), key=cluster)
         return pause
 
-    async def _claim(self, cluster: str, priority: Priority) -> None:
+    async def _claim(self, cluster: str) -> None:
         asked_at = time.monotonic()
         work = partial(_claim_for_service, seconds=self._store.timers.operation_lease, leaves=self._leaves)
-        for claim in await self._store.write(cluster, work, priority=priority):
+        for claim in await self._store.write(cluster, work, priority="urgent"):
             self._hand_over(claim, asked_at)
         self._due.set()
 

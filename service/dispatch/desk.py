@@ -10,8 +10,8 @@ from nodekeeper.seam.claims import Begun, Progress, Report, Ticket
 from nodekeeper.seam.exchange import Orders, Sighting
 from schemas.errors import Code
 from service.database.change import Change, View
+from service.database.priorities import Priority
 from service.database.store import Store
-from service.database.threads import Priority
 from service.demand.pusher import Pusher
 from service.dispatch.exchange import exchange
 from service.dispatch.referrals import Referrals
@@ -41,7 +41,7 @@ class ServiceDesk:
 
     async def begin(self, ticket: Ticket, calling_ray: bool) -> Begun:
         work = partial(progress.begin, ticket=ticket, calling_ray=calling_ray)
-        return await self._write(ticket, work, "drain" if calling_ray else "ordinary")
+        return await self._write(ticket, work, "urgent" if calling_ray else "ordinary")
 
     async def note(self, ticket: Ticket, step: Progress) -> None:
         await self._write(ticket, lambda change: note_progress(change, progress.require_claim(change, ticket), step))
@@ -77,7 +77,7 @@ class ServiceDesk:
 
     async def _write(self, ticket: Ticket, work: Callable[[Change], Result], usual: Priority = "ordinary") -> Result:
         # In a cluster that was removed it finds its claim gone.
-        priority: Priority = "preemption" if ticket.urgent else usual
+        priority: Priority = "urgent" if ticket.urgent else usual
         return await self._store.write(ticket.cluster, self._guarded(work), priority=priority, reach="stored")
 
     def _guarded(self, work: Callable[[Seen], Result]) -> Callable[[Seen], Result]:

@@ -43,7 +43,7 @@ async def exchange(
     cluster, taken = sighting.cluster, []
     news, groups, uid, rules = await store.read(cluster, look)
     if sighting.notices:
-        taken = await store.write(cluster, partial(take_left_notices, notices=sighting.notices), priority="preemption")
+        taken = await store.write(cluster, partial(take_left_notices, notices=sighting.notices), priority="urgent")
     if news:
         await store.write(cluster, lambda change: _take_in(change, sighting))
     orders = await _orders(store, pusher, sighting, groups, owners_had_time)

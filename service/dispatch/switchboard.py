@@ -18,7 +18,6 @@ from service.database.change import Change
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.database.tables import clusters
-from service.database.threads import Priority
 from service.dispatch.claims import claim_due
 from service.errors import DatabaseUnavailable
 from service.operations.claiming import clusters_with_work_due, match_leases
@@ -27,8 +26,6 @@ from service.updates.heads import require_head
 from service.updates.heartbeats import record_poll
 
 _DEAF_SECONDS = 4
-# Long enough for an agent that is between two polls to begin the next.
-_HURRY_SECONDS = 2
 # Any news puts a cluster near the head of the queue of upkeep.
 _WITH_NEWS = select(clusters.c.name, clusters.c.nudges).where(clusters.c.agent, clusters.c.due_at <= bindparam("until"))
 
@@ -55,8 +52,6 @@ class Switchboard:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lines: set[_Line] = set()
-        # By cluster, when a drain that cannot wait was created, if that was just now.
-        self._warned_at: dict[str, float] = {}
         self._closing = False
         # Whether the database has failed the latest look for news.
         self._deaf = False
@@ -69,18 +64,10 @@ class Switchboard:
             line.alarm.set()
 
     async def run(self) -> None:
-        with self._store.signals.subscribe(self._hurry, "forced"):
-            await repeat("switchboard", self._find_missed_news)
-
-    def _hurry(self, cluster: str | None) -> None:
-        """Its agent's poll may be asleep, in the queue for a look, or yet to come."""
-        if cluster is not None:
-            self._warned_at[cluster] = time.monotonic()
-            self._store.hurry(cluster)
+        await repeat("switchboard", self._find_missed_news)
 
     async def _queue_look(self, line: _Line) -> tuple[Parcel, int]:
-        priority: Priority = "preemption" if line.cluster in self._warned_at else "urgent"
-        return await self._store.write(line.cluster, partial(self._look, line), priority=priority)
+        return await self._store.write(line.cluster, partial(self._look, line), priority="urgent")
 
     async def answer(self, cluster: str, session: str | None, poll: Poll) -> AsyncGenerator[Parcel | None, None]:
         """Yields None as a sign of life, at once if it has to wait, and last the reply."""
@@ -88,10 +75,7 @@ class Switchboard:
             raise DatabaseUnavailable("no answer")
         store, line, settings = self._store, _Line(cluster, session, poll), self._store.settings
         until = time.monotonic() + LONGEST_POLL_SECONDS
-        with (
-            store.signals.subscribe(lambda _: line.alarm.set(), "agent", cluster),
-            store.signals.subscribe(lambda _: line.alarm.set(), "forced", cluster),
-        ):
+        with store.signals.subscribe(lambda _: line.alarm.set(), "agent", cluster):
             parcel, line.number = await self._queue_look(line)
             self._lines.add(line)
             try:
@@ -140,8 +124,7 @@ class Switchboard:
 
     async def _find_missed_news(self) -> float:
         """Work falls due with no write, and SQLite tells no other process of one."""
-        store, since = self._store, time.monotonic() - _HURRY_SECONDS
-        self._warned_at = {cluster: at for cluster, at in self._warned_at.items() if at > since}
+        store = self._store
 
         def look(db: Connection) -> tuple[set[str], dict[str, int]]:
             now = store.clock()

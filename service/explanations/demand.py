@@ -5,7 +5,6 @@ from collections import defaultdict
 import orjson
 
 from schemas import limits
-from schemas.courtesy import stand_aside
 from schemas.demand import Demand, DemandShape
 from schemas.errors import Code
 from service.database.change import View
@@ -43,7 +42,6 @@ def read_owners(view: View) -> list[bytearray]:
     members: defaultdict[str, bytearray] = defaultdict(bytearray)
     size = 0
     for row in live_requests(view):
-        stand_aside()
         name, counts = orjson.dumps(row.execution_id), orjson.loads(row.shapes)
         if (size := size + len(counts) * (len(name) + len(":1,"))) > limits.OWNERS_BYTES:
             message = f"the limit is {limits.OWNERS_BYTES // 2**20} MiB of them; page through `resource-requests`"

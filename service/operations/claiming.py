@@ -11,7 +11,6 @@ from service.clusters.facts import cluster_limits
 from service.database.change import Change, View
 from service.database.statements import select_rows
 from service.database.tables import clusters
-from service.database.threads import Priority
 from service.instances.queries import load_instances
 from service.instances.rules import InstanceRecord
 from service.operations.gate import Gate
@@ -42,7 +41,6 @@ _CLUSTER_LANES = _LANES.where(operations.c.cluster == bindparam("cluster"))
 _ALL_LANES = (
     _LANES.add_columns(
         func.min(case((operations.c.due_at <= _now, operations.c.give_up_at))).label("abandoned_at"),
-        func.count(case((operations.c.due_at <= operations.c.created_at, 1))).label("new"),
         clusters.c.agent,
     )
     .join(clusters, clusters.c.name == operations.c.cluster)
@@ -79,30 +77,23 @@ def lane_cap(view: View, lane: Lane) -> int:
     return cap - int(select_rows(view.db, _LINGERING, cluster=view.cluster, now=view.now)[0][0])
 
 
-def survey(db: Connection, like: View, leaves: Leaves) -> dict[tuple[str, Priority], float]:
-    """For each cluster, with its drains apart, when a claim by the service could next do something."""
-    next_times: dict[tuple[str, Priority], float] = {}
+def survey(db: Connection, like: View, leaves: Leaves) -> dict[str, float]:
+    """For each cluster, when a claim by the service could next do something."""
+    next_times: dict[str, float] = {}
     for row in select_rows(db, _ALL_LANES, now=like.now):
-        cluster, lane, running, due_at, give_up_at, abandoned_at, new, agent = row
+        cluster, lane, running, due_at, give_up_at, abandoned_at, agent = row
         # Another replica may have a newer config. Here its operations would only fail as not configured.
         if not like.settings.serves(cluster):
             continue
-        key, times = (cluster, _priority(lane, new)), [give_up_at]
+        times = [give_up_at]
         if agent and not is_direct(like.settings.cluster(cluster)):
             # An agent that went while it held a claim leaves it running.
             times.append(abandoned_at)
         elif not leaves(cluster, lane) and running < lane_cap(View(db, cluster, like.settings, like.now), lane):
             times.append(due_at)
-        if known := [time for time in (*times, next_times.get(key)) if time is not None]:
-            next_times[key] = min(known)
+        if known := [time for time in (*times, next_times.get(cluster)) if time is not None]:
+            next_times[cluster] = min(known)
     return next_times
-
-
-def _priority(lane: Lane, new: int) -> Priority:
-    if lane == "forced":
-        return "preemption"
-    # One that waits or is under way is looked at every second or two, which would leave no time for a large write.
-    return "drain" if new and lane in ("drain", "stop") else "urgent"
 
 
 def clusters_with_work_due(db: Connection, now: float) -> set[str]:

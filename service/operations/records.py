@@ -83,8 +83,6 @@ class OperationSet:
         self.created.append(operation.id)
         self.announce("operation.created", operation, reason=reason)
         change.wake("operations")
-        if lane == "forced":
-            change.wake("forced")
         return operation
 
     def move(self, operation: OperationRecord, instance_id: str) -> None:

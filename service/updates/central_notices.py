@@ -42,7 +42,7 @@ async def route_notice(
             unserved.add(cluster)
         return may_reach(cluster) and cluster not in unserved
 
-    found = await store.query(lambda db: [_clusters_meant(db, message, allowed) for message in messages], "preemption")
+    found = await store.query(lambda db: [_clusters_meant(db, message, allowed) for message in messages], "urgent")
     by_cluster, ignored = defaultdict(list), []
     for message, clusters in zip(messages, found, strict=True):
         for cluster in clusters:
@@ -52,7 +52,7 @@ async def route_notice(
             ignored.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=reason))
     results = await asyncio.gather(
         *(
-            store.write(cluster, partial(take_in, messages=own), actor=actor, priority="preemption")
+            store.write(cluster, partial(take_in, messages=own), actor=actor, priority="urgent")
             for cluster, own in by_cluster.items()
         )
     )

@@ -14,7 +14,7 @@ def apply_updates(change: Change, batch: UpdateBatch, partial: bool) -> BatchRes
     _check_version(change, batch.expected_version)
     steps = Steps(change, batch.updates)
     rejected = []
-    for index, update in enumerate(change.stepwise(batch.updates)):
+    for index, update in enumerate(batch.updates):
         current = steps.records.get(update.instance_id)
         refusal = refuse_step(current, update, change.now)
         if refusal is None:
@@ -38,7 +38,7 @@ def apply_updates(change: Change, batch: UpdateBatch, partial: bool) -> BatchRes
 def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
     _check_version(change, snapshot.expected_version)
     present: set[str] = set()
-    for index, entry in enumerate(change.stepwise(snapshot.instances)):
+    for index, entry in enumerate(snapshot.instances):
         if entry.instance_id in present:
             raise invalid_field(f"instances[{index}].instance_id", "appears twice; give each instance once")
         if refusal := refuse_time(entry.occurred_at, change.now):
@@ -53,13 +53,13 @@ def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
     }
     absent = [
         InstanceUpdate(instance_id=instance_id, **gone)
-        for instance_id in change.stepwise(live_ids(change))
+        for instance_id in live_ids(change)
         if instance_id not in present
     ]
     steps = Steps(change, snapshot.instances + absent)
-    applied = sum(steps.jump(entry) for entry in change.stepwise(snapshot.instances))
+    applied = sum(steps.jump(entry) for entry in snapshot.instances)
     # Only now is it known which of the absent were superseded by a new entry.
-    applied += sum(steps.jump(entry) for entry in change.stepwise(absent) if steps.records[entry.instance_id].live)
+    applied += sum(steps.jump(entry) for entry in absent if steps.records[entry.instance_id].live)
     return _finish(change, steps, applied, [])
 
 

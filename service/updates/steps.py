@@ -19,7 +19,6 @@ from service.updates.evidence import Evidence
 
 # Updates with no time of their own are spaced by this, so that their order can be told from their times.
 _TICK = 1e-6
-_AT_ONCE = 2_048
 _LAUNCH_ENDS: tuple[Status, ...] = ("RAY_RUNNING", "ALLOCATION_FAILED", "ALLOCATION_TIMEOUT")
 
 
@@ -33,27 +32,26 @@ class Steps:
         self._stored: dict[str, Values] = {}
         self.records: dict[str, InstanceRecord] = {}
         self._load({update.instance_id for update in updates})
-        for machines in change.in_steps(self._contested_machines(updates), _AT_ONCE):
-            self._load({key for key in ids_on_machines(change, machines) if key not in self.records})
+        self._load(
+            {key for key in ids_on_machines(change, self._contested_machines(updates)) if key not in self.records}
+        )
         self._by_machine: defaultdict[str, dict[str, InstanceRecord]] = defaultdict(dict)
-        for record in change.stepwise(self.records.values()):
+        for record in self.records.values():
             if record.cloud_instance_id:
                 self._by_machine[record.cloud_instance_id][record.instance_id] = record
         self._operations = OperationSet(change)
         with_machine = [key for key, record in self.records.items() if record.status not in WITHOUT_MACHINE]
-        for ids in change.in_steps(with_machine, _AT_ONCE):
-            self._operations.load_live(ids)
+        self._operations.load_live(with_machine)
 
     def _load(self, ids: set[str]) -> None:
-        for some in self._change.in_steps(ids, _AT_ONCE):
-            for row in instance_rows(self._change, some):
-                record = InstanceRecord(*row)
-                self._stored[record.instance_id], self.records[record.instance_id] = row, record
+        for row in instance_rows(self._change, ids):
+            record = InstanceRecord(*row)
+            self._stored[record.instance_id], self.records[record.instance_id] = row, record
 
     def _contested_machines(self, updates: list[InstanceUpdate]) -> set[str]:
         """The cloud instances for which one of these updates could supersede an older record."""
         machines = set()
-        for update in self._change.stepwise(updates):
+        for update in updates:
             stored = self.records.get(update.instance_id)
             known = stored.cloud_instance_id if stored else None
             machine = update.cloud_instance_id or known
@@ -91,10 +89,8 @@ class Steps:
         if self._evidence.save():
             announce_changes(self._change)
         mark_stand_ins(self._change, self._launches)
-        changed = self._change.stepwise(self._changed.items())
-        rows = [(self._stored.get(key), values_of(record)) for key, record in changed]
-        for some in self._change.in_steps(rows, _AT_ONCE):
-            save_differences(self._change.db, instances, some)
+        rows = ((self._stored.get(key), values_of(record)) for key, record in self._changed.items())
+        save_differences(self._change.db, instances, rows)
         return self._operations.created
 
     def _move(self, update: InstanceUpdate, jump: bool) -> None:

@@ -13,15 +13,12 @@ from http.client import HTTPResponse
 import httpx
 import pytest
 
-from api import leftovers
 from api.routes import demand
 from nodekeeper import ApiError
 from nodekeeper.base.service_calls import HEAD_HEADER
 from schemas import limits
 from schemas.instances import UpdateBatch
 from service.database.shares import Shares
-from service.dispatch.claims import claim_due
-from service.operations.claiming import survey
 from tests.rigs.updates import allocated, running, stop_requested
 from tests.rigs.waiting import eventually
 
@@ -133,55 +130,16 @@ def test_a_body_that_stands_still_gives_up_its_share(service, monkeypatch):
         assert connection.recv(12) == b"HTTP/1.1 400"
 
 
-def test_a_refused_body_is_answered_at_once_and_its_rest_is_dropped_piece_by_piece(service, monkeypatch):
-    monkeypatch.setattr(leftovers, "_PAUSE_SECONDS", 3)
+def test_a_body_that_is_too_large_is_refused_before_it_is_sent(service):
     with raw_request(service, "PUT ~/instances", f"Content-Length: {2**30}") as connection:
         (reply := HTTPResponse(connection)).begin()
         assert json.load(reply)["code"] == "body_too_large"
-        connection.settimeout(1)
-        with pytest.raises(TimeoutError):
-            for _ in range(256):
-                connection.sendall(b" " * 2**20)
 
 
-@pytest.mark.parametrize("stalls", [False, True])
-def test_a_connection_is_closed_after_a_refused_body_but_not_before_the_reply_is_read(service, monkeypatch, stalls):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 1 if stalls else 20)
-    length = f"Content-Length: {2**23 + stalls}"
-    with raw_request(service, "PUT ~/nothing", length, body=b" " * 2**23) as connection:
+def test_a_client_that_sends_all_of_a_refused_body_first_still_gets_the_reply(service):
+    with raw_request(service, "PUT ~/nothing", f"Content-Length: {2**23}", body=b" " * 2**23) as connection:
         (reply := HTTPResponse(connection)).begin()
-        assert (reply.headers["connection"], json.load(reply)["code"], connection.recv(1)) == (
-            "close",
-            "not_found",
-            b"",
-        )
-
-
-def test_a_connection_stays_open_after_a_large_body_that_was_read(service):
-    reply = service.http.post("/instance-updates", json={"updates": [], "x": " " * 2**20})
-    assert (reply.status_code, reply.headers.get("connection")) == (200, None)
-
-
-def test_only_a_small_batch_that_starts_a_drain_goes_ahead_of_other_writes(service, monkeypatch):
-    service.send(*map(running, "abc"))
-    priorities, write = [], service.store.write
-    monkeypatch.setattr(service.store, "write", lambda *a, **k: priorities.append(k["priority"]) or write(*a, **k))
-    service.send(stop_requested("a"))
-    service.send(stop_requested("b", handled=True))
-    service.send(stop_requested("c"), *(allocated(f"n{number}") for number in range(100)))
-    assert priorities == ["drain", "ordinary", "ordinary"]
-
-
-def test_only_the_first_claim_of_a_drain_goes_ahead_of_other_writes(serve):
-    service = serve({"gcs_address": "127.0.0.1:1"}, workers=False)
-    service.send(running("a"), stop_requested("a"))
-
-    def priorities(change):
-        return [priority for _, priority in survey(change.db, change, lambda *_: False)]
-
-    assert service.write(priorities) == ["drain"]
-    assert service.write(claim_due)
-    assert service.write(priorities) == ["urgent"]
+        assert json.load(reply)["code"] == "not_found"
 
 
 def test_refused_batches_that_share_a_commit_are_freed_without_a_collection(service, sqlite_url, request):
@@ -192,7 +150,7 @@ def test_refused_batches_that_share_a_commit_are_freed_without_a_collection(serv
         lock.execute("BEGIN IMMEDIATE")
         body = {"updates": stop_requested("never-seen", handled=True)}
         replies = [pool.submit(service.http.post, "/instance-updates", json=body) for _ in range(3)]
-        eventually(lambda: sum(len(lane.queues["ordinary"]) for lane in list(service.store._lanes.values())) == 3)
+        eventually(lambda: sum(each.writes.length("ordinary") for each in list(service.store._queues.values())) == 3)
     assert [reply.result().status_code for reply in replies] == [409] * 3
     eventually(lambda: not any(type(each) is UpdateBatch for each in gc.get_objects()), 5)
 

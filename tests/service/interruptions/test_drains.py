@@ -1,7 +1,5 @@
 import base64
 import json
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from email.utils import formatdate
 
@@ -279,22 +277,3 @@ def test_a_node_that_is_already_draining_cannot_be_protected(busy, gcs):
     drain = service.client.drain_instance("a")
     eventually(lambda: gcs.status(node_id("a")) == "DRAINING")
     assert drain["id"] in service.http.put("/instances/a/protection").json()["detail"]
-
-
-def test_a_preemption_cuts_in_on_a_large_batch_which_is_then_applied_whole(service):
-    order, started = [], threading.Event()
-
-    def long_work(change):
-        change.emit("demand.overwritten", {})
-        started.set()
-        while not order:
-            change.give_way()
-        order.append("batch")
-
-    service.send(running("a"))
-    with ThreadPoolExecutor() as pool:
-        batch = pool.submit(service.write, long_work)
-        started.wait(20)
-        service.run(service.store.write("prod", lambda _: order.append("preemption"), priority="preemption"))
-        batch.result()
-    assert (order, len(service.events("demand"))) == (["preemption", "batch"], 1)
