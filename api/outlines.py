@@ -43,8 +43,8 @@ def _pieces(text: bytes) -> Iterator[bytes]:
 
 
 def _outside_strings(raw: bytes, dropped: bytes) -> Iterator[bytes]:
-    in_string = 0
-    for piece in _pieces(raw.replace(b"\\\\", b"").replace(b'\\"', b"")):
+    in_string, unescaped = 0, raw.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in raw else raw
+    for piece in _pieces(unescaped):
         parts = piece.translate(_ONE_KIND_OF_BRACKET, dropped).replace(b'""', b"").split(b'"')
         yield b"".join(parts[in_string::2])
         in_string = (in_string + len(parts) - 1) % 2

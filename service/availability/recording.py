@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection
 from functools import lru_cache
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, select
 
 from service.availability.rules import Observation, PoolState, TypeState
@@ -27,11 +28,10 @@ _COUNTED = select(failed_launches.c.digest).where(
     failed_launches.c.cluster == bindparam("cluster"),
     among_keys(failed_launches.c.digest),
 )
-
-
+_POOL_JSON, _TYPE_JSON = TypeAdapter(PoolState), TypeAdapter(TypeState)
 # For reading only. Most states are the same at each scrape as at the last.
-_pool_state = lru_cache(maxsize=8_192)(PoolState.model_validate_json)
-_type_state = lru_cache(maxsize=8_192)(TypeState.model_validate_json)
+_pool_state = lru_cache(maxsize=8_192)(_POOL_JSON.validate_json)
+_type_state = lru_cache(maxsize=8_192)(_TYPE_JSON.validate_json)
 
 
 def pool_key(view: View, node_type: str) -> PoolKey:
@@ -41,7 +41,7 @@ def pool_key(view: View, node_type: str) -> PoolKey:
 
 def load_pools(view: View, keys: Collection[PoolKey]) -> dict[PoolKey, PoolState]:
     stored = {
-        (owner, pool): PoolState.model_validate_json(state)
+        (owner, pool): _POOL_JSON.validate_json(state)
         for owner in ("", view.cluster)
         for _, pool, state in select_in(view.db, _POOLS, owner, [name for cluster, name in keys if cluster == owner])
     }
@@ -50,7 +50,7 @@ def load_pools(view: View, keys: Collection[PoolKey]) -> dict[PoolKey, PoolState
 
 def load_types(view: View, names: Collection[str]) -> dict[str, TypeState]:
     rows = select_in(view.db, _TYPES, view.cluster, names)
-    stored = {name: TypeState.model_validate_json(state) for _, name, state in rows}
+    stored = {name: _TYPE_JSON.validate_json(state) for _, name, state in rows}
     return {name: stored.get(name) or TypeState() for name in names}
 
 
@@ -74,11 +74,12 @@ def lock_pools(change: Change, keys: Collection[PoolKey]) -> None:
 
 
 def save_pools(change: Change, states: dict[PoolKey, PoolState]) -> None:
-    upsert_rows(change.db, pools, [(*key, state.model_dump_json()) for key, state in states.items()])
+    upsert_rows(change.db, pools, [(*key, _POOL_JSON.dump_json(state).decode()) for key, state in states.items()])
 
 
 def save_types(change: Change, states: dict[str, TypeState]) -> None:
-    upsert_rows(change.db, node_types, [(change.cluster, name, s.model_dump_json()) for name, s in states.items()])
+    rows = [(change.cluster, name, _TYPE_JSON.dump_json(state).decode()) for name, state in states.items()]
+    upsert_rows(change.db, node_types, rows)
 
 
 def record_observations(change: Change, observations: list[Observation]) -> None:

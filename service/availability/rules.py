@@ -1,10 +1,8 @@
 """What outcomes do to a node type's figures. The state of a pool or a type has a constant size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
-
-from pydantic import BaseModel, Field
 
 from schemas.availability import Counts, FailureKind, LaunchFailure, Score, ScoreCause
 from schemas.fields import format_time
@@ -64,10 +62,11 @@ def _recovery(failures_in_a_row: int, failed_at: float | None, at: float) -> flo
     return float(min(1.0, (at - failed_at) / min(window, _LONGEST_RECOVERY_WINDOW_SECONDS)))
 
 
-class PoolState(BaseModel):
+@dataclass(slots=True)
+class PoolState:
     """What is known of a source of machines. Clusters that name the same pool share it."""
 
-    estimate: Estimate = Field(default_factory=Estimate)
+    estimate: Estimate = field(default_factory=Estimate)
     successes: int = 0
     failures: int = 0
     preemptions: int = 0
@@ -111,7 +110,8 @@ class PoolState(BaseModel):
         return _recovery(self.failures_in_a_row, self.last_failure_at, at)
 
 
-class TypeState(BaseModel):
+@dataclass(slots=True)
+class TypeState:
     """What holds for a node type in one cluster only."""
 
     timed_out_at: float | None = None

@@ -70,7 +70,8 @@ class OperationSet:
             self._by_instance[operation.instance_id].append(operation)
 
     def live(self, instance_id: str) -> list[OperationRecord]:
-        return [operation for operation in self._by_instance.get(instance_id, ()) if operation.live]
+        known = self._by_instance.get(instance_id)
+        return [operation for operation in known if operation.live] if known else []
 
     def create(self, kind: Kind, origin: Origin, lane: Lane, reason: str, **more: Any) -> OperationRecord:
         change = self.change
