@@ -9,7 +9,6 @@ from nodekeeper_server.attach.kuberay_refusals import V2_VARIABLE, denies_egress
 from nodekeeper_server.attach.kuberay_scripts import MARK, hook_command, sidecar_script, standby_script
 from nodekeeper_server.attach.kuberay_sidecar import equip_sidecar
 from nodekeeper_server.attach.wishes import NO_CLOUD, Wishes
-from service.config.yaml_text import read_text
 from service.errors import SetupError
 
 
@@ -152,7 +151,7 @@ def _gcs_port(manifest: Manifest) -> str | None:
 def _give_certificate(container: Any, changes: Changes, wishes: Wishes, who: str) -> bool:
     """Returns whether it has one."""
     if wishes.ca_file:
-        value = {"value": read_text(wishes.ca_file.expanduser()).replace("\r\n", "\n")}
+        value = {"value": wishes.ca_file.expanduser().read_text("utf-8-sig", "replace")}
         _set_variable(container, "NODEKEEPER_CA", value, changes, f"{who} trusts {wishes.ca_file}")
     return "NODEKEEPER_CA" in variables_of(container)
 

@@ -140,7 +140,7 @@ def _read(file: Path, write: bool) -> str:
 
     if file == _PIPE and write:
         fail("--write needs a file; the result for `-` is printed", 2)
-    return read_text(Path("/dev/stdin") if file == _PIPE else file, keep_bom=True)
+    return read_text(Path("/dev/stdin") if file == _PIPE else file)
 
 
 def _from_home(path: Path) -> Path:

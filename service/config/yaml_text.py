@@ -1,12 +1,11 @@
-"""Read YAML as people save it: any line ending, a BOM, UTF-16, or tabs for indentation."""
+"""Read a YAML file, with errors that name the line and show none of its text."""
 
-import codecs
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.reader import Reader, ReaderError
 
 from service.config.scalars import RaysLoader
 from service.errors import SetupError
@@ -15,43 +14,28 @@ _MERGE_TAG = "tag:yaml.org,2002:merge"
 _NO_BREAK_SPACE = re.compile(r" *(?:-? ?[^\s#]+:|-)?\xa0")
 
 
-def read_text(path: Path, keep_bom: bool = False) -> str:
-    """`keep_bom` is for a file that is written back, which is always done in UTF-8."""
+def read_text(path: Path) -> str:
+    """Decoded as PyYAML would. A BOM and the line endings stay, for a file that is written back."""
     try:
         raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if wide else "utf-8" if keep_bom else "utf-8-sig")
+        return raw.decode(Reader(raw).encoding)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+    except ReaderError as error:
+        if error.encoding == "unicode":
+            raise SetupError(f"{path}: not valid YAML: it contains a control character") from None
+        line = raw.count(b"\n", 0, error.position) + 1
         raise SetupError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
 def read_yaml(path: Path, loader: type[RaysLoader]) -> Any:
-    text = read_text(path)
-    # Text pasted from a web page is often indented with no-break spaces.
-    text = re.sub(r"(?m)^[ \xa0]+", lambda found: " " * len(found[0]), re.sub(r"\r\n?", "\n", text))
+    # Text pasted from a web page is often indented with no-break spaces, which YAML would read as part of a key.
+    text = re.sub(r"(?m)^[ \xa0]+", lambda found: " " * len(found[0]), read_text(path))
     try:
-        return _parse(text, loader)
+        refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader), set())
+        return yaml.load(text, loader)
     except yaml.YAMLError as error:
-        first_error = error
-    # YAML forbids tabs between tokens. They are replaced only now, as a script may need its own.
-    # Among spaces, too wide a guess at a tab's width fails to parse, where too narrow a one may misread.
-    for width in (8, 4, 2) if "\t" in text else ():
-        with suppress(yaml.YAMLError):
-            return _parse(_without_tabs(text, width), loader)
-    raise SetupError(describe_error(path, first_error))
-
-
-def _parse(text: str, loader: type[RaysLoader]) -> Any:
-    refuse_repeated_keys(yaml.compose(text, yaml.SafeLoader), set())
-    return yaml.load(text, loader)
-
-
-def _without_tabs(text: str, width: int) -> str:
-    text = re.sub(r"(?m)^[ \t]+", lambda found: found[0].expandtabs(width), text)
-    return re.sub(r"(?m)(?<=[:,-])[ ]*\t[ \t]*|[ \t]+(?=#|$)", " ", text)
+        raise SetupError(describe_error(path, error)) from None
 
 
 def refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
@@ -75,10 +59,12 @@ def refuse_repeated_keys(node: yaml.Node | None, visited: set[int]) -> None:
 
 def describe_error(path: Path | str, error: yaml.YAMLError) -> str:
     # PyYAML's own message quotes the line, which may hold a secret.
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        lines = (error.problem_mark.buffer or "").splitlines()[: error.problem_mark.line + 1]
-        # It looks like a space, and PyYAML stumbles only further on.
-        odd = next((number for number, line in enumerate(lines, 1) if _NO_BREAK_SPACE.match(line)), None)
-        cause = f"; line {odd} has a no-break space in place of a space" if odd else ""
-        return f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}{cause}"
-    return f"{path}: not valid YAML: it contains a control character"
+    if not (isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark)):
+        return f"{path}: not valid YAML"
+    text = mark.buffer or ""
+    problem = "it has a tab; use spaces" if text.startswith("\t", mark.pointer) else error.problem
+    # It looks like a space, and PyYAML stumbles only further on.
+    lines = enumerate(text.splitlines()[: mark.line + 1], 1)
+    odd = next((number for number, line in lines if _NO_BREAK_SPACE.match(line)), None)
+    cause = f"; line {odd} has a no-break space in place of a space" if odd else ""
+    return f"{path}, line {mark.line + 1}: not valid YAML: {problem}{cause}"

@@ -201,7 +201,7 @@ def test_without_write_it_prints_the_result_and_leaves_the_file(attach):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_gives_the_same_result_with_its_own_line_endings(attach, encoding):
-    expected = "\ufeff" * (encoding == "utf-8-sig") + attach(RAY_UP)[0].replace("\n", "\r\n")
+    expected = "\ufeff" + attach(RAY_UP)[0].replace("\n", "\r\n")
     assert attach(RAY_UP.replace("\n", "\r\n").encode(encoding))[0] == expected
 
 

@@ -147,7 +147,7 @@ def test_each_line_keeps_its_own_ending(tmp_path, original, endings):
     saved = "\ufeff" + "".join(line + endings[number % len(endings)] for number, line in enumerate(lines))
     for text in (saved, saved.rstrip()):
         (tmp_path / "c.yaml").write_bytes(text.encode())
-        attached = attach(read_text(tmp_path / "c.yaml", keep_bom=True))
+        attached = attach(read_text(tmp_path / "c.yaml"))
         assert yaml.safe_load(attached.rstrip() + "\n") == yaml.safe_load(attach(original))
         assert detach(attached) == text
     if len(endings) == 1:

@@ -29,9 +29,7 @@ AS_SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "tabs": lambda text: re.sub(r"(?m)^( {2})+", lambda found: "\t" * (len(found[0]) // 2), text).encode(),
-    "tabs among spaces": lambda text: re.sub(r"(?m)^( {4})+", lambda found: "\t" * (len(found[0]) // 4), text).encode(),
-    "tab after colon": lambda text: text.replace(": ", ":\t").replace("  #", "\t#").encode(),
+    "utf-16, big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "no-break spaces": lambda text: re.sub(r"(?m)^ +", lambda found: "\xa0" * len(found[0]), text).encode(),
 }
 
@@ -47,6 +45,11 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, form):
     prod = clean.clusters["prod"]
     assert (prod.ssh.user, prod.head_address, prod.install.commands) == ("ubuntu", "10.0.0.5", ["echo é", "a\nb\n"])
     assert load(tmp_path, AS_SAVED[form](CLEAN)) == clean
+
+
+def test_a_tab_within_a_script_stays(tmp_path):
+    config = load(tmp_path, CLEAN.replace("          b", "          \tb"))
+    assert config.clusters["prod"].install.commands[1] == "a\n\tb\n"
 
 
 @pytest.mark.parametrize(
@@ -70,6 +73,10 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, form):
         ("clusters:\n  a: {}\n  a: {}", "line 3: not valid YAML: the key 'a' appears twice"),
         ("clusters: [hunter2-secret", "not valid YAML"),
         ("clusters: {prod: {max_workers: yes}}", "max_workers: must be a valid integer"),
+        ("clusters:\n  a: {}\n\tb: {}", "line 3: not valid YAML: it has a tab; use spaces"),
+        ("clusters:\r\n  a:\t{}", "line 2: not valid YAML: it has a tab; use spaces"),
+        ("clusters:\n  café: {}".encode("latin-1"), "line 2: not UTF-8 text"),
+        ("clusters: \x07", "it contains a control character"),
         ("- a list", "must be an object"),
     ],
 )

@@ -131,8 +131,8 @@ def test_rays_default_file_for_each_cloud_loads_however_it_was_saved(tmp_path, m
     node_type = list(clean.clusters["prod"].ray_file.limits.node_types)[-1]
     expected = issued_by_us(clean, node_type)
     assert "ray start" in expected[-1]
-    for saved in (text.replace("\n", "\r\n").encode("utf-8-sig"), text.replace("\n  ", "\n\t").encode()):
-        assert issued_by_us(configure(tmp_path, saved), node_type) == expected
+    saved = text.replace("\n", "\r\n").encode("utf-8-sig")
+    assert issued_by_us(configure(tmp_path, saved), node_type) == expected
 
 
 def test_a_key_that_is_not_honoured_is_reported_and_one_that_ray_refuses_is_named(tmp_path):
