@@ -13,8 +13,32 @@ URL = "http://127.0.0.1:8611"
 CONFIG = "clusters: {prod: {runner: local, install: {commands: ['echo installed $RAY_CLOUD_INSTANCE_ID']}}}"
 
 
+def nodekeeper(*words: str) -> str:
+    done = subprocess.run([Path(sys.executable).with_name("nodekeeper"), *words], capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def try_the_command() -> None:
+    for words, said in (
+        (["status"], "prod"),
+        (["instances"], "vm-a"),
+        (["logs", "a"], "installed vm-a"),
+        (["events"], "operation.succeeded"),
+        (["costs"], "UTC"),
+        (["doctor"], "can write to its database"),
+        (["serve"], "comes with the server"),
+    ):
+        assert said in (output := nodekeeper(*words, "--url", URL)), output
+
+
+def try_the_served_wheel() -> None:
+    source = ["--no-index", "--find-links", f"{URL}/client/", "--force-reinstall", "--no-deps"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *source, "nodekeeper-client"], check=True)
+    assert "+g" in nodekeeper("--version") and "vm-a" in nodekeeper("instances", "--url", URL)
+
+
 def main(server_command: str) -> None:
-    assert not any(map(find_spec, ("fastapi", "pydantic", "api", "service", "schemas")))
+    assert not any(map(find_spec, ("ray", "fastapi", "sqlalchemy", "pydantic", "api", "service", "schemas")))
     subprocess.run([Path(sys.executable).with_name("nodekeeper-autoscaler"), "--help"], check=True, capture_output=True)
     Path("nodekeeper.yaml").write_text(CONFIG)
     flags = ["--port", "8611", "--config", "nodekeeper.yaml", "--log-level", "error"]
@@ -33,6 +57,8 @@ def main(server_command: str) -> None:
             assert client.get_demand()["requested"] == {"GPU": 1}
             for page in ("/", "/docs", "/assets/docs.js", "/assets/swagger-ui.css"):
                 httpx.get(URL + page, trust_env=False).raise_for_status()
+        try_the_command()
+        try_the_served_wheel()
     finally:
         server.terminate()
         server.wait()

@@ -33,13 +33,14 @@ def health_check(port, **environment):
     return subprocess.run(command, env={**os.environ, **settings}, capture_output=True, text=True)
 
 
-def test_the_build_context_holds_all_that_the_wheel_is_made_of():
+def test_the_build_context_holds_all_that_the_wheels_are_made_of():
     first, *rest = (line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#"))
     admitted = {line[1:] for line in rest if line.startswith("!")}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
     assert first == "*"
     assert admitted >= {*wheel["packages"], *wheel["force-include"], project["project"]["readme"], "pyproject.toml"}
+    assert admitted >= {"client/pyproject.toml", "client/nodekeeper"}
     assert [name for name in admitted if not (ROOT / name).exists()] == []
 
 
