@@ -72,7 +72,7 @@ def _batches(_port: int) -> list[list[Ask]]:
     return [
         [
             Ask("POST", f"{_NOISY}/instance-updates", batch(step))
-            for life in range(max(1, int(_SECONDS / 10)))
+            for life in range(max(1, int(_SECONDS / 2)))
             for step in lives(f"big{client}-{life}", 10_000)
         ]
         for client in range(2)

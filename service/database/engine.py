@@ -20,7 +20,7 @@ from service.errors import DatabaseUnavailable, SetupError
 log = structlog.get_logger()
 
 POOL_SIZE = 12
-# Release 1.0.0 takes the first of these too.
+# These numbers never change, as replicas of two releases meet during an upgrade.
 _LOCKS = {"migration": 1, "replicas": 3}
 # A server that has become a standby, or whose tables are being restored. Each connection is then opened anew.
 _OTHER_SERVER = (

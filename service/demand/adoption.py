@@ -5,8 +5,7 @@ from collections import Counter
 from nodekeeper.seam.exchange import Slot
 from nodekeeper.seam.shapes import Shape
 from schemas import limits
-from service.clusters.facts import Heartbeat
-from service.database.change import Change, View, read_counters
+from service.database.change import Change, View
 from service.demand.plans import PushRecord
 from service.demand.requests import find_request, replace_request
 from service.demand.slot import COORDINATOR_REQUEST, JOB_REQUEST, FallbackNote, counts_of, digest
@@ -14,7 +13,7 @@ from service.demand.slot import COORDINATOR_REQUEST, JOB_REQUEST, FallbackNote, 
 _COORDINATOR_TTL_SECONDS = 60
 
 
-def adopt(change: Change, slot: Slot, note: FallbackNote | None, after_outage: bool) -> None:
+def adopt(change: Change, slot: Slot, note: FallbackNote | None) -> None:
     """Account for a constraint that someone else wrote."""
     record = PushRecord.load(change)
     if note is not None and counts_of(note.wrote) == slot.counts:
@@ -22,18 +21,10 @@ def adopt(change: Change, slot: Slot, note: FallbackNote | None, after_outage: b
         if note.job is not None:
             set_job_request(change, counts_of(note.job))
         record.ours, record.adopted = [digest(slot.counts)], None
-    elif after_outage and _may_be_unmarked_fallback(change):
-        record.ours, record.adopted = [digest(slot.counts)], None
     else:
         set_job_request(change, slot.counts)
         record.adopted = digest(slot.counts)
     record.save(change)
-
-
-def _may_be_unmarked_fallback(view: View) -> bool:
-    """The coordinator of a 1.0.0 adapter leaves no note. Adopted, its copy of our demand would stay for ever."""
-    report = Heartbeat.load(view).report
-    return bool(report.ray_version and not report.session_name and read_counters(view).stored_requests)
 
 
 def set_job_request(change: Change, counts: Counter[Shape]) -> None:

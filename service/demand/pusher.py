@@ -57,7 +57,7 @@ class Pusher:
                     await store.write(cluster, partial(_begin_session, session_name=head.session_name))
                 case Move.ADOPT:
                     note = read_note(sighting.fallback_note)
-                    await store.write(cluster, partial(adopt, slot=slot, note=note, after_outage=sighting.first_look))
+                    await store.write(cluster, partial(adopt, slot=slot, note=note))
                     adopted_note = note is not None
                 case Move.REWRITE:
                     # Recorded before the call, so that a restart still knows what is ours.
@@ -72,10 +72,10 @@ class Pusher:
         """In observe mode: leave the slot as it would be had we never written it."""
         record, job = await self._store.read(self._cluster, lambda view: (PushRecord.load(view), job_request(view)))
         if parting_move(job, record, slot) is Move.HAND_BACK:
-            return SlotOrders(Rewrite(bundles_of(job), signed=False), accounted_for=False)
+            return SlotOrders(Rewrite(bundles_of(job), signed=False))
         if job or record != PushRecord():
             await self._store.write(self._cluster, _forget)
-        return SlotOrders(accounted_for=False)
+        return SlotOrders()
 
     def _position(self, view: View) -> _Position:
         inputs, last_event, last = read_plan_inputs(view, read_sums(view)), read_counters(view).last_event, self._last

@@ -68,7 +68,7 @@ class Watch:
         self._orders = Orders()
         # The constraint that is in the slot, and the first version of the GCS's state in which we saw it.
         self._slot_since: tuple[Bundles, int] | None = None
-        self._first_look, self._had_moved = True, False
+        self._had_moved = False
         self._alarm, self._woken = Alarm(), False
         self._moved_at = self._whole_at = time.monotonic()
         self._asked_verdict_at = self._read_notices_at = float("-inf")
@@ -139,7 +139,7 @@ class Watch:
         if self._nodes.moved or self._backlog.moved:
             self._moved_at = time.monotonic()
         head = Head(state.session_name, slot, self._nodes.resources, self._nodes.head_resources)
-        found = (nodes, verdict, note, self._first_look, lost, swept, notices, backlog, past_uses)
+        found = (nodes, verdict, note, lost, swept, notices, backlog, past_uses)
         orders = await self._tell(Sighting(self._cluster, head, *found))
         await self._relay.publish(gcs, orders.watch_rules, steps)
         if notices:
@@ -212,5 +212,4 @@ class Watch:
         self._last = _Exchange(sighting.head, sighting.verdict, self._orders, now)
         if not self._orders.stored or record not in ("", self._orders.record):
             self._tell_all_again()
-        self._first_look &= not (self._orders.slot and self._orders.slot.accounted_for)
         return self._orders

@@ -116,8 +116,6 @@ class Sighting:
     verdict: Verdict | None = None
     # The JSON that Ray Data's coordinator leaves when it has written the slot in our absence.
     fallback_note: Annotated[str, at_most(2**22)] | None = None
-    # Whether the slot may have been written while nobody was watching.
-    first_look: bool = False
     # By group id, why each has lost a part; and the stray parts that were removed.
     lost: Annotated[dict[Name, Failed], at_most(10_000)] = field(default_factory=dict)
     swept: Annotated[list[Text], at_most(50_000)] = field(default_factory=list)
@@ -141,8 +139,6 @@ class SlotOrders:
     rewrite: Rewrite | None = None
     remove_note: bool = False
     wants_verdict: bool = False
-    # False in observe mode, where the service does not ask whose the constraint is.
-    accounted_for: bool = True
 
 
 @dataclass(frozen=True)

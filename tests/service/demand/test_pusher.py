@@ -86,16 +86,6 @@ def test_going_back_to_observe_mode_leaves_only_what_the_job_asked_for(service, 
         becomes(gcs, *expected)
 
 
-def test_the_unmarked_fallback_of_a_1_0_adapter_is_not_taken_for_a_jobs_request(service, gcs):
-    service.client.report_autoscaler({"ray_version": "2.61.0"})
-    service.client.put_resource_request("standing", [GPU], ttl_seconds=600)
-    becomes(gcs, (GPU, 1))
-    service.stop()
-    gcs.job_requests((CPU, 8), (GPU, 1))
-    service.start()
-    becomes(gcs, (GPU, 1))
-
-
 @pytest.mark.parametrize("outage", ["restart", "freeze"])
 @pytest.mark.both_modes
 def test_after_an_outage_an_owner_has_time_to_renew_before_its_demand_shrinks(serve, gcs, outage):
