@@ -8,16 +8,7 @@ import click
 from nodekeeper import ApiError, Client, types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
-from nodekeeper.cli.output import (
-    amount,
-    bundles,
-    progress,
-    relative,
-    resources,
-    say,
-    show_json,
-    table,
-)
+from nodekeeper.cli.output import amount, bundles, progress, relative, resources, say, show_json, table
 from nodekeeper.cli.waiting import show_waits
 
 _WAITS_SHOWN = 5

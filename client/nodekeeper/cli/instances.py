@@ -6,11 +6,13 @@ from itertools import islice
 import click
 
 from nodekeeper import types
+from nodekeeper.base.spans import describe_span
+from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect, find_instance
 from nodekeeper.cli.naming import FINAL_STATUSES, is_live
 from nodekeeper.cli.operations import show_operations
-from nodekeeper.cli.output import epoch, relative, say, show_json, span, table
+from nodekeeper.cli.output import relative, say, show_json, table
 
 _STEPS_SHOWN = 50
 
@@ -68,7 +70,7 @@ def _note(instance: types.Instance, now: str) -> str:
     if instance["draining"]:
         return "draining"
     until = instance["protected_until"]
-    return "protected" if is_live(instance) and until and epoch(until) > epoch(now) else ""
+    return "protected" if is_live(instance) and until and parse_time(until) > parse_time(now) else ""
 
 
 @click.command(epilog=options.INSTANCE_HELP)
@@ -106,7 +108,7 @@ def _show_timeline(detail: types.InstanceDetail, now: str) -> None:
     rows = []
     for index, step in enumerate(steps):
         is_last = index == len(steps) - 1
-        spent = span(max(0, epoch(now if is_last else steps[index + 1]["at"]) - epoch(step["at"])))
+        spent = describe_span(max(0, parse_time(now if is_last else steps[index + 1]["at"]) - parse_time(step["at"])))
         over = is_last and step["status"] in FINAL_STATUSES
         details = f"{notes.get(index, '')} {step['details']}".strip()
         rows.append((step["at"][:19] + "Z", step["status"], None if over else spent, details))

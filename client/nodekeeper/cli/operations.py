@@ -9,14 +9,7 @@ import click
 from nodekeeper import Client, NodekeeperError, types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect, find_instance, records_of_machine
-from nodekeeper.cli.output import (
-    fail,
-    progress,
-    relative,
-    say,
-    show_json,
-    table,
-)
+from nodekeeper.cli.output import fail, progress, relative, say, show_json, table
 from nodekeeper.cli.transcript import Transcript
 
 _LIVE = ("pending", "running")

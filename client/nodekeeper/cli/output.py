@@ -4,11 +4,11 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from typing import Any, NoReturn
 
 from nodekeeper import types
 from nodekeeper.base.spans import describe_span
+from nodekeeper.base.timing import parse_time
 
 
 def safe(text: object) -> str:
@@ -46,21 +46,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str,
         print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def epoch(timestamp: str) -> float:
-    # Python 3.10 does not read the Z.
-    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
-
-
-def span(seconds: float) -> str:
-    return describe_span(seconds)
-
-
 def relative(timestamp: str | None, now: str | None = None) -> str | None:
     """Give the service's time as `now`, where a reply has it: this machine's clock may be wrong."""
     if timestamp is None:
         return None
-    ahead = epoch(timestamp) - (epoch(now) if now else time.time())
-    return "just now" if abs(ahead) < 1 else f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+    ahead = parse_time(timestamp) - (parse_time(now) if now else time.time())
+    return (
+        "just now" if abs(ahead) < 1 else f"in {describe_span(ahead)}" if ahead > 0 else f"{describe_span(-ahead)} ago"
+    )
 
 
 def amount(name: str, value: float) -> str:

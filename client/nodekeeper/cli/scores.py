@@ -5,12 +5,7 @@ import click
 from nodekeeper import types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
-from nodekeeper.cli.output import (
-    relative,
-    say,
-    show_json,
-    table,
-)
+from nodekeeper.cli.output import relative, say, show_json, table
 
 
 @click.command()

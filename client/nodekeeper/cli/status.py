@@ -6,19 +6,12 @@ from itertools import islice
 import click
 
 from nodekeeper import types
+from nodekeeper.base.spans import describe_span
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
 from nodekeeper.cli.demand import show_capacity, show_waiting
 from nodekeeper.cli.operations import show_operations
-from nodekeeper.cli.output import (
-    money,
-    progress,
-    relative,
-    say,
-    show_json,
-    span,
-    table,
-)
+from nodekeeper.cli.output import money, progress, relative, say, show_json, table
 
 _PROBLEMS_SHOWN, _ENDED_SHOWN = 20, 10
 
@@ -101,7 +94,8 @@ def _show_headline(cluster: types.Cluster) -> None:
 def _show_problems(cluster: types.Cluster, problems: list[types.Problem]) -> None:
     if problems:
         rows = [
-            (p["severity"], span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}") for p in problems
+            (p["severity"], describe_span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}")
+            for p in problems
         ]
         total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""
         table(("SEVERITY", "AGE", "COST", "WHAT"), rows, "", f"Problems{total}")

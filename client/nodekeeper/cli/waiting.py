@@ -5,9 +5,11 @@ import time
 import click
 
 from nodekeeper import types
+from nodekeeper.base.spans import describe_span
+from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
-from nodekeeper.cli.output import bundles, epoch, say, show_json, span
+from nodekeeper.cli.output import bundles, say, show_json
 
 
 @click.command(epilog="WHOSE: Only those with this text in their owner or name.")
@@ -35,5 +37,6 @@ def show_waits(items: list[types.Wait], indent: str = "") -> None:
     for item in items:
         what = " ".join(filter(None, (item["source"].replace("_", " "), item["name"])))
         whose = f", owner {item['owner']}" if item["owner"] else ""
-        say(f"{indent}{bundles(item)} ({what}{whose}), waiting {span(max(0, time.time() - epoch(item['since'])))}")
+        waited = describe_span(time.time() - parse_time(item["since"]))
+        say(f"{indent}{bundles(item)} ({what}{whose}), waiting {waited}")
         say(f"{indent}  {item['reason']}: {item['detail']}")

@@ -11,9 +11,9 @@ from typing import Any
 import httpx
 
 from nodekeeper import ApiError, Client
+from nodekeeper.base.spans import describe_span
 from nodekeeper.cli.connection import Connection
 from nodekeeper.cli.doctor.findings import Finding
-from nodekeeper.cli.output import span
 from nodekeeper.discovery import discover
 from nodekeeper.transport import connection_options, refusal
 
@@ -139,9 +139,9 @@ def _check_certificate(
     ca_left = max(map(_seconds_left, issuers), default=left)
     if ca_left < min(left, _NEAR_EXPIRY_SECONDS):
         remedy = "Make a new CA and certificate, and attach each cluster again with that CA."
-        yield Finding("certificate", "advice", f"Its CA runs out in {span(ca_left)}.", remedy)
+        yield Finding("certificate", "advice", f"Its CA runs out in {describe_span(ca_left)}.", remedy)
     elif left < _NEAR_EXPIRY_SECONDS:
-        detail = f"It runs out in {span(left)}, and clusters then carry on as plain Ray."
+        detail = f"It runs out in {describe_span(left)}, and clusters then carry on as plain Ray."
         yield Finding("certificate", "advice", detail, _renewal(connection))
     else:
         yield Finding("certificate", "ok", f"It is trusted, and good for {int(min(left, ca_left) // 86_400):,} days.")
