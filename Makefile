@@ -7,6 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 3 * os.cpu_count()))')
 # These need real clusters of Ray or of replicas, or a browser, or replay days of a cluster's life.
 REAL := tests/real/ray tests/real/parity tests/proof tests/api/dashboard tests/benchmarks
+LANE := bash tests/rigs/lane.bash
+TWO_LANES := --dist=loadgroup --tx '2*popen//python=$(LANE) "$(CURDIR)/$(BIN)/python"'
 OLDEST_RAY := .venv/oldest-ray
 
 .PHONY: install wheels oldest-ray run demo test test-real check format generate lock bench proof
@@ -38,9 +40,9 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal $(addprefix --ignore=,$(REAL)) $(ARGS)
 
-# In two lanes: Ray clusters, one at a time, and all else.
+# In two lanes, which tests/conftest.py fills. Without the right to make namespaces, one test at a time.
 test-real: install oldest-ray
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup $(REAL) $(ARGS)
+	$(BIN)/pytest $(if $(shell $(LANE) echo yes 2>/dev/null),$(TWO_LANES)) $(REAL) $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

@@ -43,14 +43,18 @@ def _is_repeat(parameters):
     return parameters.get("mode") == "agent" and on_sqlite_or_ssh
 
 
+def _lane_of(path):
+    """The two lanes take about as long. Every `ray up` is in the same one, as they keep SSH's sockets in one folder."""
+    is_local_ray = path.is_relative_to(ROOT / "tests/real/ray") or path.name.startswith("test_kuberay")
+    return "local-ray" if is_local_ray else "ray-up"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Leave out what an agent would only repeat, and mark the lanes of `make test-real`."""
     items[:] = [item for item in items if not _is_repeat(getattr(getattr(item, "callspec", None), "params", {}))]
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("clusters" if item.path.is_relative_to(ROOT / "tests/real") else "beside")
-        )
+        item.add_marker(pytest.mark.xdist_group(_lane_of(item.path)))
 
 
 def pytest_generate_tests(metafunc):
