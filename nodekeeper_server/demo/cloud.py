@@ -1,28 +1,16 @@
 """A stand-in cloud for Ray's autoscaler, whose machines are this machine. Ray loads it as a node provider."""
 
 import json
-import os
-import subprocess
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
-from ray.autoscaler.command_runner import CommandRunnerInterface
 from ray.autoscaler.node_provider import NodeProvider
 
 from nodekeeper_server.demo.local_ray import end_processes, processes_of
 
 _HEAD_TAGS = {"ray-node-type": "head", "ray-user-node-type": "head", "ray-node-status": "up-to-date"}
-
-
-class _LocalCommands(CommandRunnerInterface):  # type: ignore[misc]
-    """For Ray's own installer, which takes over when the service is away."""
-
-    def run(self, cmd: str, environment_variables: dict[str, Any] | None = None, **_: Any) -> str:
-        variables = {name: json.dumps(value) for name, value in (environment_variables or {}).items()}
-        subprocess.run(["bash", "-c", cmd], env={**os.environ, **variables}, check=True)
-        return ""
 
 
 class LocalCloud(NodeProvider):  # type: ignore[misc]
@@ -83,6 +71,3 @@ class LocalCloud(NodeProvider):  # type: ignore[misc]
     def terminate_node(self, node_id: str) -> None:
         self._save(node_id, None)
         end_processes(processes_of(self._folder, node_id))
-
-    def get_command_runner(self, *_: Any, **__: Any) -> _LocalCommands:
-        return _LocalCommands()

@@ -10,7 +10,6 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -77,6 +76,7 @@ class LocalRay:
         self.switches = {
             _OWNER: str(self.folder),
             "HOME": str(self.folder),
+            "TMPDIR": str(self.folder),
             "RAY_TMPDIR": str(self.folder),
             **QUIET_RAY,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -89,10 +89,6 @@ class LocalRay:
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "NODEKEEPER_"))}
         return {**inherited, **self.switches}
-
-    @property
-    def cluster_config(self) -> dict[str, Any]:
-        return {"gcs_address": self.address, "ray_token_file": str(self.token_file), "runner": "local"}
 
     def node_command(self, *flags: str) -> str:
         """A shell command that starts a worker node, whatever environment it is run in."""

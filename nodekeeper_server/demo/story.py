@@ -123,7 +123,7 @@ class _Story:
         fall = f"from {client.get_availability()['prior']:.2f} to {spot['score']:.2f}"
         self._say(f"The best fit, `{spot['node_type']}`, is sold out. Its score falls {fall}, and it rests.")
         other = self._decision("passed_over")["node_type"]
-        self._say(f"Plain Ray would go on asking for it. Steering launches `{other}`, and Nodekeeper installs Ray.")
+        self._say(f"Plain Ray would go on asking for it. Steering launches `{other}`, and the agent installs Ray.")
         node = self._running(other)
         self._say("The node has joined the cluster.")
         return node
@@ -167,19 +167,15 @@ class _Story:
 
     def _set_up(self) -> None:
         ray = self._ray
-        cluster = {
-            **ray.cluster_config,
-            "ray_config": str(write_ray_file(ray, _NODE_TYPES, idle_seconds=10)),
-            "node_types": _MARKETS,
-        }
-        (ray.folder / "nodekeeper.yaml").write_text(yaml.safe_dump({"clusters": {"demo": cluster}}))
-        self._say("Starting a Ray head, the service and Ray's autoscaler, all on this machine.")
+        write_ray_file(ray, _NODE_TYPES, idle_seconds=10)
+        (ray.folder / "nodekeeper.yaml").write_text(yaml.safe_dump({"clusters": {"demo": {"node_types": _MARKETS}}}))
+        self._say("Starting the service, and a Ray head with Nodekeeper's agent, all on this machine.")
         ray.start_head()
         serve = ["serve", "--port", str(self._port), "--config", "nodekeeper.yaml"]
         self._daemons["service"] = ray.spawn([sys.executable, "-m", "nodekeeper.cli", *serve], "service")
-        self._see("the service", lambda: (self.client.get_cluster()["gcs"] or {"reachable": False})["reachable"])
+        self._see("the service", self.client.get_health)
         self._say(f"Watch it at {self.client.url}/")
-        self._daemons["autoscaler"] = start_adapter(ray, self.client.url, "demo", "--no-coordinator")
+        self._daemons["autoscaler"] = start_adapter(ray, self.client.url, "demo", "--agent", "--no-coordinator")
         self._see("the autoscaler", lambda: next(self.client.list_instances(status="RAY_RUNNING"), None))
 
     def _see(self, what: str, check: Callable[[], Found | None]) -> Found:

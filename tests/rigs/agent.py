@@ -12,7 +12,7 @@ from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.transport import authorization, connection_options
 from service.config.model import Config
 from service.dispatch.access import access_to
-from tests.rigs.service import CLUSTER, ThreadService
+from tests.rigs.service import CLUSTER, ProcessService, ThreadService
 from tests.rigs.timers import QUICK
 from tests.rigs.waiting import eventually
 
@@ -65,8 +65,10 @@ class PlayedAutoscaler:
         self.poll_heard, self.poll_lost, self.nudge = self.polled.set, list, list
 
 
-class AgentService(ThreadService):
+class _WithAgent:
     """In place of one that reaches `prod` directly. Its clients speak for the head, whose agent does the work."""
+
+    _workers = True
 
     def __init__(self, folder, database_url, config, **options):
         self._own = config["clusters"][CLUSTER]
@@ -87,14 +89,20 @@ class AgentService(ThreadService):
             eventually(autoscaler.polled.is_set)
         return self
 
+    def close(self):
+        if self.agent:
+            self.agent.stop()
+            self.agent.join()
+        super().close()
+
+
+class AgentService(_WithAgent, ThreadService):
     def advance(self, seconds):
         """The agent would learn the time with its next poll."""
         super().advance(seconds)
         if self._thread:
             self.write(lambda change: change.wake("agent"))
 
-    def close(self):
-        if self.agent:
-            self.agent.stop()
-            self.agent.join()
-        super().close()
+
+class AgentProcessService(_WithAgent, ProcessService):
+    pass

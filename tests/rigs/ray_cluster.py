@@ -26,9 +26,14 @@ class RayCluster(LocalRay):
         super().__init__(python)
         self.switches["PYTHONPATH"] = f"{ROOT}:{ROOT / 'client'}"
 
+    @property
+    def cluster_config(self):
+        """For direct mode, and for the agent of `rigs/agent.py`."""
+        return {"gcs_address": self.address, "ray_token_file": str(self.token_file), "runner": "local"}
+
     def ask(self, question):
         async def run():
-            gcs = Gcs(GcsAccess(self.cluster_config["gcs_address"], Path(self.cluster_config["ray_token_file"])))
+            gcs = Gcs(GcsAccess(self.address, self.token_file))
             try:
                 return await question(gcs)
             finally:
@@ -86,6 +91,11 @@ class RayCluster(LocalRay):
                 def ping(self): pass
             ray.get(Busy.options(name={resource!r}, lifetime="detached").remote().ping.remote())
         """)
+
+
+def marked(name):
+    """The flag that gives a node a resource of this name."""
+    return f"--resources={json.dumps({name: 1})}"
 
 
 def finish_job(process):

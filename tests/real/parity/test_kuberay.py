@@ -48,21 +48,25 @@ def system(kubernetes):
 
 @pytest.fixture
 def run_autoscaler(system, tmp_path):
-    """Returns the service's client, unless the autoscaler is Ray's own."""
+    """Returns the service's client, unless the autoscaler is Ray's own.
+
+    The sidecar is that of the manual's direct mode, which `--agent` turns into the agent without a `pip install`.
+    """
     with ExitStack() as stack:
         # Last of all, when no autoscaler can ask for another pod.
         stack.callback(system.operator.remove_workers)
 
-        def run(side="attached", **settings):
+        def run(side="agent", **settings):
             ray, client = system.ray, None
             command, variables = [sys.executable, "-c", _RAYS_OWN, NAME, NAMESPACE, ray.address], {}
-            if side == "attached":
-                cluster = {**ray.cluster_config, **settings}
+            if side != "plain":
+                cluster = {**ray.cluster_config, **settings} if side == "direct" else settings
                 config = {"tokens": [token_entry("secret", "admin")], "clusters": {NAME: cluster}}
                 service = ProcessService(tmp_path, f"sqlite:///{tmp_path}/n.db", config, token="secret")
                 client = stack.enter_context(closing(service)).start().client
                 options = system.manifest["spec"]["autoscalerOptions"]
                 command = [*options["command"], *options["args"], "--gcs-address", ray.address, "--no-coordinator"]
+                command += ["--agent"] * (side == "agent")
                 given = {"NODEKEEPER_URL": service.url, "NODEKEEPER_TOKEN": "secret"}
                 variables = {entry["name"]: given.get(entry["name"]) or entry["value"] for entry in options["env"]}
             (ray.folder / "autoscaler.log").unlink(missing_ok=True)
@@ -99,7 +103,7 @@ def test_our_own_manifests_apply_under_the_restricted_level(kubernetes):
     assert "PodSecurity" in kubernetes.http.post("/api/v1/namespaces/nodekeeper/pods", json=pod).text
 
 
-@pytest.mark.parametrize("side", ["plain", "attached"])
+@pytest.mark.parametrize("side", ["plain", "agent", "direct"])
 def test_a_task_gets_one_pod_which_goes_when_idle_and_the_log_and_metrics_show_it(system, run_autoscaler, side):
     client, ray = run_autoscaler(side), system.ray
     assert (
@@ -112,7 +116,8 @@ def test_a_task_gets_one_pod_which_goes_when_idle_and_the_log_and_metrics_show_i
     soon(lambda: not system.operator.pods())
     assert pod in system.operator.asked_to_delete
     if client:
-        assert [(item["kind"], item["state"]) for item in client.list_operations()] == [("drain", "succeeded")]
+        soon(lambda: [(item["kind"], item["state"]) for item in client.list_operations()] == [("drain", "succeeded")])
+        assert client.get_cluster()["agent"] == (side == "agent")
         assert "Submitting a scale request" in ray.log("autoscaler")
         assert "Submitting a scale request" in (ray.folder / "ray/session_latest/logs/monitor.log").read_text()
 

@@ -1,13 +1,12 @@
-"""Ray's real autoscaler, through the adapter. The tests share one cluster, and each leaves it with no workers."""
+"""Ray's real autoscaler, with the agent. The tests share one cluster, and each leaves it with no workers."""
 
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
-from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.autoscaled import write_ray_file
+from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import finish_job
-from tests.rigs.service import CLUSTER, ProcessService
 from tests.rigs.waiting import eventually
 
 _NODE_TYPES = {
@@ -30,21 +29,12 @@ def system(ray, tmp_path_factory):
     gate, starts = folder / "gate", folder / "starts"
     wait = f"echo waiting; until [ -e {gate} ]; do sleep 0.2; done; echo start >> {starts}"
     node_types = {**_NODE_TYPES, "gated": {**_NODE_TYPES["gated"], "worker_setup_commands": [wait]}}
-    cluster = {
-        **ray.cluster_config,
-        "python": ray.python,
-        "ray_config": str(write_ray_file(ray, node_types, idle_seconds=4)),
-        "install": {"max_attempts": 2, "retry_interval_seconds": 0.5},
-    }
-    config = {"clusters": {CLUSTER: cluster}}
-    with closing(ProcessService(folder, f"sqlite:///{folder}/n.db", config, environment=ray.switches)) as service:
-        system = SimpleNamespace(
-            service=service.start(), client=service.client, gate=gate, starts=starts, config=config
-        )
-        system.start_adapter = lambda: start_adapter(ray, service.url, CLUSTER, "--fallback-seconds", "10")
-        system.adapter = system.start_adapter()
-        soon(lambda: "Ray Data" in ray.log("autoscaler") or system.adapter.poll() is not None)
-        assert system.adapter.poll() is None, ray.log("autoscaler")
+    write_ray_file(ray, node_types, idle_seconds=4)
+    settings = {"install": {"max_attempts": 2, "retry_interval_seconds": 0.5}}
+    with closing(Attached(ray, folder, settings, ("--fallback-seconds", "10"))) as system:
+        system.gate, system.starts = gate, starts
+        system.start_agent()
+        soon(lambda: "Ray Data" in ray.log("autoscaler"))
         yield system
 
 
@@ -131,9 +121,7 @@ def test_the_better_scored_of_two_equal_types_is_launched(system, ray, worse, be
     client.reset_node_type(better)
     client.block_node_type(worse)
     before = len(list(client.list_instances()))
-    for _ in range(2):
-        seen_at = client.get_cluster()["autoscaler_seen_at"]
-        soon(lambda seen_at=seen_at: client.get_cluster()["autoscaler_seen_at"] != seen_at)
+    system.wait_until_heard()
     with client.reserve([{"twin": 1}]):
         soon(lambda: running(system, better) or running(system, worse))
     assert [item["instance_type"] for item in client.list_instances()][before:] == [better]
@@ -144,9 +132,8 @@ def test_a_restarted_autoscaler_takes_over_a_running_node_and_an_install(system,
     with client.reserve([{"CPU": 2}, {"gate": 1}]):
         old = soon(lambda: running(system, "plain"))
         install = soon(lambda: waits_at_the_gate(system))
-        system.adapter.kill()
-        system.adapter.wait()
-        system.adapter = system.start_adapter()
+        system.kill_agent()
+        system.start_agent()
         heir = soon(lambda: client.get_instance(old["instance_id"])["superseded_by"])
         soon(lambda: client.get_operation(install["id"])["instance_id"] != install["instance_id"])
         system.gate.touch()
@@ -261,10 +248,8 @@ def test_a_pending_worker_group_scales_the_cluster_up_by_what_it_needs(system):
 
 
 def test_in_observe_mode_rays_own_parts_do_everything(system, ray):
-    client, service = system.client, system.service
-    service.stop()
-    service.write_config({"clusters": {CLUSTER: {**system.config["clusters"][CLUSTER], "mode": "observe"}}})
-    service.start()
+    client = system.client
+    system.configure(mode="observe")
     soon(lambda: "observe mode" in ray.log("autoscaler"))
     operations = len(list(client.list_operations()))
     client.put_resource_request("ignored", [{"twin": 1}])

@@ -1,16 +1,15 @@
-"""What a job is told and charged, on Ray's real autoscaler: why it waits, what it costs, and that a node will go."""
+"""What a job is told and charged, with the agent: why it waits, what it costs, and that a node will go."""
 
 import json
 import re
 import time
 from contextlib import closing
-from functools import cache
 
 import pytest
 
-from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.autoscaled import write_ray_file
+from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import ROOT, finish_job
-from tests.rigs.service import CLUSTER, ProcessService
 from tests.rigs.waiting import eventually
 
 _TYPES = {
@@ -34,31 +33,18 @@ def until(ray, name):
 
 
 @pytest.fixture(scope="module")
-def service(ray, tmp_path_factory):
+def system(ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("jobs")
     wait = f"while [ -e {ray.folder}/gate ]; do sleep 0.2; done"
     types = {name: {**kind, "worker_setup_commands": [wait]} for name, kind in _TYPES.items()}
-    ray_file = write_ray_file(ray, types, idle_seconds=3_600, max_workers=8)
-    cluster = {**ray.cluster_config, "ray_config": str(ray_file), "node_types": _PRICES}
-    config = {"clusters": {CLUSTER: cluster}}
-    with closing(ProcessService(folder, f"sqlite:///{folder}/n.db", config, environment=ray.switches)) as service:
-        yield service.start()
+    write_ray_file(ray, types, idle_seconds=3_600, max_workers=8)
+    with closing(Attached(ray, folder, {"node_types": _PRICES})) as system:
+        system.start_agent()
+        yield system
 
 
-@pytest.fixture(scope="module")
-def autoscaler(ray, service):
-    """Start it by calling this."""
-
-    @cache
-    def start():
-        start_adapter(ray, service.url, CLUSTER, "--no-coordinator")
-        soon(lambda: next(service.client.list_instances(status="RAY_RUNNING"), None))
-
-    return start
-
-
-def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, service, autoscaler, request):
-    client = service.client
+def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, system, request):
+    client = system.client
 
     def waiting():
         items = client.get_waiting()["items"]
@@ -77,6 +63,7 @@ def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, servi
     (ray.folder / "gate").touch()
     (ray.folder / "gpu.slow").touch()
     client.block_node_type("barred")
+    system.wait_until_heard()
     job = ray.start_job(
         f"""
         def task(**needs): return ray.remote(**{{"num_cpus": 0, **needs}})(lambda: time.sleep(600)).remote()
@@ -87,23 +74,17 @@ def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, servi
         held += [ray.util.placement_group([{{"GPU": 4}}])]
         held += [ray.util.placement_group([{{"CPU": 2}}] * 2, "STRICT_SPREAD")]
         held += [held[-1].ready()]
-        {until(ray, "steered")}
         held += [Actor.options(num_cpus=0, resources={{"barred": 1}}).remote()]
         {until(ray, "explained")}
         """,
         owner="vision",
     )
     request.addfinalizer(job.kill)
-    shows([({"CPU": 3}, ("task", "vision", 3, "autoscaler_silent"))])
-    autoscaler()
     shows(
         [({"CPU": 3}, ("task", "vision", 3, "installing")), ({"GPU": 4}, ("placement_group", "vision", 1, "launching"))]
     )
     for name in ("gate", "gpu.slow"):
         (ray.folder / name).unlink()
-    # A new autoscaler has its first round before it has read the advice.
-    soon(lambda: list(client.list_instances(status="RAY_RUNNING", instance_type="cpu")))
-    (ray.folder / "steered").touch()
     lasting = [
         ({"CPU": 3}, ("task", "vision", 2, "max_workers")),
         ({"CPU": 2}, ("placement_group", "vision", 2, "max_workers")),
@@ -121,10 +102,9 @@ def test_each_reason_for_waiting_and_each_kind_of_work_with_its_owner(ray, servi
     soon(lambda: waiting() == {})
 
 
-def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked_figure(ray, service, autoscaler):
+def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked_figure(ray, system):
     """The CPU machine costs 1 a second, and the GPU machine 2."""
-    autoscaler()
-    client, start = service.client, time.time()
+    client, start = system.client, time.time()
     with client.reserve([{"CPU": 4}, {"GPU": 4}]):
         soon(lambda: client.get_resources()["total"].items() >= {"CPU": 4, "GPU": 4}.items())
     source = """
@@ -154,11 +134,10 @@ def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked
     assert {owner: charged[owner] for owner in worked} == pytest.approx(worked, rel=0.1)
 
 
-def test_the_example_saves_on_a_warning_and_loses_no_step_on_the_replacement(ray, service, autoscaler):
-    autoscaler()
-    client, checkpoint, output = service.client, ray.folder / "checkpoint.json", ray.folder / "example.log"
+def test_the_example_saves_on_a_warning_and_loses_no_step_on_the_replacement(ray, system):
+    client, checkpoint, output = system.client, ray.folder / "checkpoint.json", ray.folder / "example.log"
     example = [ray.python, str(ROOT / "examples" / "resume_after_warning.py"), str(checkpoint), "--steps", "24"]
-    job = ray.spawn(example, "example", {"RAY_ADDRESS": ray.address, "NODEKEEPER_URL": service.url})
+    job = ray.spawn(example, "example", {"RAY_ADDRESS": ray.address, "NODEKEEPER_URL": system.service.url})
     soon(lambda: "finished step 2" in output.read_text())
     (warned,) = client.list_instances(status="RAY_RUNNING", instance_type="cpu")
     client.send_interruption(

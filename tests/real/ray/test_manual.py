@@ -82,6 +82,7 @@ def test_the_tutorial_shows_what_its_commands_print_and_the_demo_leaves_nothing_
     assert [demo] == code_blocks("README.md", "See it work")
     before, log, activate = ray_processes(), tmp_path / "demo.log", steps[0][1].splitlines()[0]
     with first_terminal(demo, log, until=last_line):
+        assert '"agent":true' in type_in("curl --fail --silent localhost:8600/v1/clusters/demo")
         for (kind, block), (next_kind, shown) in zip(steps, [*steps[1:], ("sh", "")], strict=True):
             if kind == "sh":
                 assert follow(f"{activate}\n{block}", shown if next_kind == "text" else "") == []

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.autoscaled import write_ray_file
+from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import finish_job
-from tests.rigs.service import CLUSTER, ProcessService
 from tests.rigs.waiting import eventually
 
 _TYPES = {"steady": {"resources": {"CPU": 4}, "min_workers": 1}, "passing": {"resources": {"CPU": 0, "GPU": 4}}}
@@ -29,9 +29,9 @@ def test_each_owner_is_billed_within_a_tenth(ray, tmp_path):
         return {item["key"]: item["cost"] for item in service.client.get_costs("owner")["items"]}
 
     write_ray_file(ray, _TYPES, idle_seconds=5)
-    config = {"clusters": {CLUSTER: {"node_types": _PRICES}}}
-    with closing(ProcessService(tmp_path, f"sqlite:///{tmp_path}/n.db", config)) as service:
-        start_adapter(ray, service.start().url, CLUSTER, "--agent", "--no-coordinator")
+    with closing(Attached(ray, tmp_path, {"node_types": _PRICES})) as system:
+        service = system.service
+        system.start_agent()
         eventually(lambda: list(service.client.list_instances(status="RAY_RUNNING", instance_type="steady")), 150)
         vision = start("vision", 80, num_cpus=1)
         eventually(lambda: "vision" in charged(), 60)

@@ -1,4 +1,4 @@
-"""Steering on Ray's real autoscaler. The tests share one cluster, and each leaves it with no workers."""
+"""Steering on Ray's real autoscaler, with the agent. The tests share a cluster, and each leaves no workers."""
 
 import time
 from contextlib import closing
@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import pytest
 
-from nodekeeper_server.demo.autoscaled import start_adapter, write_ray_file
+from nodekeeper_server.demo.autoscaled import write_ray_file
+from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import finish_job
-from tests.rigs.service import CLUSTER, ProcessService
 from tests.rigs.waiting import eventually
 
 _RESOURCES = {"small": {"slot": 1}, "medium": {"slot": 2}, "steady": {"slot": 1}, "only": {"rare": 1}}
@@ -37,23 +37,14 @@ def soon(check):
     return eventually(check, 150, pause=0.25)
 
 
-class System:
-    def __init__(self, ray, service, cluster):
-        self.ray, self.service, self.client, self._cluster = ray, service, service.client, cluster
+class System(Attached):
+    def __init__(self, ray, folder):
+        super().__init__(ray, folder, {"node_types": _MARKETS}, ("--fallback-seconds", "10", "--no-coordinator"))
         self.gate, self.changed, self._before = ray.folder / "gate", False, 0
 
     def configure(self, **changes):
-        self.service.stop()
-        self.service.write_config({"clusters": {CLUSTER: {**self._cluster, **changes}}})
-        self.service.start()
+        super().configure(**changes)
         self.changed = bool(changes)
-        self.wait_until_heard()
-
-    def wait_until_heard(self):
-        """The adapter reads the advice with each heartbeat."""
-        for _ in range(2):
-            seen_at = self.client.get_cluster()["autoscaler_seen_at"]
-            soon(lambda seen_at=seen_at: self.client.get_cluster()["autoscaler_seen_at"] != seen_at)
 
     def start_afresh(self):
         for path in (self.gate, self.ray.folder / "working", *self.ray.folder.glob("*.sold-out")):
@@ -97,13 +88,10 @@ def shared(ray, tmp_path_factory):
     types = {
         name: {"resources": {"CPU": 0, **own}, "worker_setup_commands": [wait]} for name, own in _RESOURCES.items()
     }
-    ray_file = write_ray_file(ray, types, idle_seconds=3)
-    cluster = {**ray.cluster_config, "ray_config": str(ray_file), "node_types": _MARKETS}
-    config = {"clusters": {CLUSTER: cluster}}
-    with closing(ProcessService(folder, f"sqlite:///{folder}/n.db", config, environment=ray.switches)) as service:
-        start_adapter(ray, service.start().url, CLUSTER, "--fallback-seconds", "6", "--no-coordinator")
-        soon(lambda: next(service.client.list_instances(status="RAY_RUNNING"), None))
-        yield System(ray, service, cluster)
+    write_ray_file(ray, types, idle_seconds=3)
+    with closing(System(ray, folder)) as system:
+        system.start_agent()
+        yield system
 
 
 @pytest.fixture

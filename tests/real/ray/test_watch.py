@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from nodekeeper_server.demo.local_ray import processes_of
+from tests.rigs import agent
 from tests.rigs.metadata import Metadata
 from tests.rigs.ray_cluster import finish_job
 from tests.rigs.timers import QUICK
@@ -26,8 +27,14 @@ main()
 
 
 @pytest.fixture
-def timers():
-    return replace(QUICK, sweep=0.3, idle_sweep=0.3)
+def mode():
+    return "agent"
+
+
+@pytest.fixture
+def timers(monkeypatch):
+    monkeypatch.setattr(agent, "TIMERS", replace(agent.TIMERS, sweep=0.3, idle_sweep=0.3))
+    return QUICK
 
 
 @pytest.fixture
@@ -78,11 +85,11 @@ def test_a_watch_says_that_it_is_blind_obeys_observe_mode_and_wins_the_race_with
     cloud.says(aws_warning(time.time() + 120))
     watch = start_watch("aws", "vm-a")
     eventually(lambda: [notice["source"] for notice in service.client.list_interruptions()] == ["watch"], 60)
-    service.stop()
+    service.close()
     time.sleep(1)
     assert ray.status(node) != "DRAINING"
 
-    # As the service would say in active mode, in which it would also drain the node itself.
+    # As the agent would say in active mode, in which it would also drain the node itself.
     watch.kill()
     active = replace(rules(ray), active=True)
     ray.ask(lambda gcs: gcs.watches.put_rules(active))

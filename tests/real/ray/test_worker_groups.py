@@ -1,21 +1,17 @@
-"""Worker groups on real Ray. After every test, Ray holds no actor or placement group of ours."""
+"""Worker groups on real Ray, with the agent. After every test, Ray holds no actor or placement group of ours."""
 
-import json
-import os
 import re
-import shutil
 import subprocess
-import sys
 import textwrap
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 
-from nodekeeper import Client
+from nodekeeper_server.demo.autoscaled import write_ray_file
+from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import ROOT, finish_job
-from tests.rigs.service import COMMAND, ProcessService, token_entry
-from tests.rigs.sshd import Sshd
 from tests.rigs.waiting import eventually
 
 FORWARDS_OUTPUT = True
@@ -27,21 +23,33 @@ client = Client(cluster="prod")
 
 
 @pytest.fixture(scope="module")
-def two_nodes(ray):
-    for name in "ab":
-        ray.start_node(f"vm-{name}", "--num-cpus=4", f"--labels=zone={name}")
-    return ray
+def system(ray, tmp_path_factory):
+    one = {"resources": {"CPU": 4}, "min_workers": 1, "max_workers": 1}
+    write_ray_file(ray, {zone: {**one, "labels": {"zone": zone}} for zone in "ab"}, idle_seconds=3_600)
+    with closing(Attached(ray, tmp_path_factory.mktemp("groups"))) as system:
+        system.start_agent()
+        yield system
 
 
 @pytest.fixture
-def cluster(two_nodes):
-    yield two_nodes
-    eventually(lambda: two_nodes.held() == [], 40, pause=0.2)
+def cluster(system, ray):
+    """It has one node in each zone. The autoscaler replaces one that a test has ended."""
+    for zone in "ab":
+        system.client.reset_node_type(zone)
+    eventually(lambda: node_in(ray, "a") and node_in(ray, "b"), 150, pause=0.25)
+    yield ray
+    print(ray.log("autoscaler")[-5000:])
+    eventually(lambda: ray.held() == [], 40, pause=0.2)
 
 
 @pytest.fixture
-def service(cluster, spawn):
-    return spawn({**cluster.cluster_config, "python": cluster.python}, environment=cluster.switches)
+def service(cluster, system):
+    return system.service
+
+
+def node_in(cluster, zone):
+    nodes = cluster.state().live_nodes()
+    return next((node for node in nodes if node.labels.get("zone") == zone and node.status != "DRAINING"), None)
 
 
 def job(cluster, service, source):
@@ -136,28 +144,30 @@ def test_an_infeasible_group_is_demand_for_ray_once_and_fails_naming_what_is_mis
 
 
 @pytest.mark.parametrize(
-    ("settings", "machines"),
+    ("settings", "zones"),
     [
         ({"label_selector": {"zone": "a"}}, ["a"]),
         ({"label_selector": {"zone": "!a"}}, ["b"]),
         ({"strategy": "STRICT_PACK"}, ["a", "b"]),
     ],
 )
-def test_a_selector_or_a_strategy_places_the_workers_and_no_patience_kills_them(cluster, service, settings, machines):
+def test_a_selector_or_a_strategy_places_the_workers_and_no_patience_kills_them(cluster, service, settings, zones):
     client = service.client
     client.put_worker_group("packed", 2, ttl_seconds=300, **settings)
     (node,) = {worker["node_id"] for worker in reaches(client, "packed", "running")["workers"]}
     client.delete_worker_group("packed", patience_seconds=0)
     assert reaches(client, "packed", "stopped")["killed_ranks"] == [0, 1]
-    assert node in [cluster.node_id(f"vm-{name}") for name in machines]
+    assert node in [node_in(cluster, zone).node_id for zone in zones]
 
 
-def test_a_group_survives_a_kill_of_the_service_during_its_start_and_its_shutdown(cluster, service, tmp_path):
+@pytest.mark.parametrize("victim", ["service", "agent"])
+def test_a_group_survives_a_kill_during_its_start_and_its_shutdown(cluster, system, service, tmp_path, victim):
     client = service.client
+    kill, start = (service.kill, service.start) if victim == "service" else (system.kill_agent, system.start_agent)
     client.put_worker_group("tough", 4, ttl_seconds=600)
     eventually(cluster.held, 60)
-    service.kill()
-    service.start()
+    kill()
+    start()
     group = reaches(client, "tough", "running")
     assert len(cluster.held()) == 4 + 2
     assert [worker["rank"] for worker in group["workers"]] == [0, 1, 2, 3]
@@ -168,20 +178,20 @@ def test_a_group_survives_a_kill_of_the_service_during_its_start_and_its_shutdow
     """)  # fmt: skip
     client.delete_worker_group("tough", patience_seconds=4)
     eventually((tmp_path / "in-hook").exists, 60)
-    service.kill()
+    kill()
     assert cluster.held()
-    service.start()
+    start()
     assert reaches(client, "tough", "stopped")["killed_ranks"] == [0, 1, 2, 3]
     assert cluster.held() == []
 
 
-def test_the_driver_is_replaced_when_it_dies_and_the_sweep_takes_only_strays(cluster, service):
+def test_the_driver_is_replaced_when_it_dies_and_the_sweep_takes_only_strays(cluster, system, service):
     client = service.client
     client.put_worker_group("kept", 1, ttl_seconds=600)
     reaches(client, "kept", "running")
     owned = cluster.held()
-    for driver in psutil.Process(service.process.pid).children(recursive=True):
-        driver.kill()
+    (driver,) = [child for child in psutil.Process(system.agent.pid).children() if "-u" in child.cmdline()]
+    driver.kill()
     job(cluster, service, """
         Actor = ray.remote(num_cpus=0)(type("Actor", (), {"ping": lambda self: 1}))
         ray.get(Actor.options(name="theirs", lifetime="detached").remote().ping.remote())
@@ -194,7 +204,7 @@ def test_the_driver_is_replaced_when_it_dies_and_the_sweep_takes_only_strays(clu
         RunningGroup(client, client.get_worker_group("kept")).run(litter)
     """)  # fmt: skip
     swept = lambda: {name for event in service.events("worker_group.swept") for name in event["data"]["names"]}  # noqa: E731
-    eventually(lambda: {name.partition("/")[2] for name in swept()} == {"sync", "placement-group"}, 40, pause=0.2)
+    eventually(lambda: {name.partition("/")[2] for name in swept()} == {"sync", "placement-group"}, 60, pause=0.2)
     eventually(lambda: cluster.held() == sorted([*owned, "helper", "store"]))
     assert cluster.job("""
         ray.kill(ray.get_actor("store", namespace="nodekeeper.prod"))
@@ -238,7 +248,7 @@ def test_workers_get_their_jobs_runtime_env_and_the_job_their_output(cluster, se
     assert result.returncode == 0, result.stderr[-3000:]
     assert re.search(f"rank 0.*says {folder} 7", result.stdout), result.stdout
     assert re.search(f"rank 1.*says {folder} 7", result.stderr), result.stderr
-    assert "hunter2" not in service.log() + str(list(service.client.list_worker_groups()))
+    assert "hunter2" not in service.log() + cluster.log("autoscaler") + str(list(service.client.list_worker_groups()))
 
 
 def test_a_group_of_a_job_that_ray_does_not_know_fails(service):
@@ -246,81 +256,8 @@ def test_a_group_of_a_job_that_ray_does_not_know_fails(service):
     assert "no job with the job_id ffff0000" in reaches(service.client, "orphan", "failed")["error"]["message"]
 
 
-@pytest.fixture
-def far_side(needs_sshd):
-    """A network namespace that is joined to ours by one cable, and cannot see our loopback."""
-    if os.geteuid() != 0 or not shutil.which("ip") or subprocess.run(["unshare", "--net", "true"]).returncode:
-        pytest.skip("a network namespace needs root and iproute2")
-    holder = subprocess.Popen(["unshare", "--net", "sleep", "600"])
-    eventually(lambda: psutil.Process(holder.pid).name() == "sleep")
-    inside, cable = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"], f"nk{holder.pid}"
-    try:
-        for prefix, command in (
-            ([], f"link add {cable} type veth peer name far netns {holder.pid}"),
-            ([], f"addr add 10.251.77.1/30 dev {cable}"),
-            ([], f"link set {cable} up"),
-            (inside, "addr add 10.251.77.2/30 dev far"),
-            (inside, "link set far up"),
-            (inside, "link set lo up"),
-        ):
-            subprocess.run([*prefix, "ip", *command.split()], check=True)
-        yield inside
-    finally:
-        subprocess.run(["ip", "link", "del", cable])
-        holder.kill()
-        holder.wait()
-
-
-# Ray listens on loopback alone here, so the cable's near end passes the GCS's port on.
-_RELAY = """
-import asyncio, sys
-async def pipe(reader, writer):
-    while data := await reader.read(65536): writer.write(data)
-    writer.close()
-async def join(reader, writer):
-    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(sys.argv[1]))
-    await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer), return_exceptions=True)
-async def main():
-    await (await asyncio.start_server(join, "10.251.77.1", int(sys.argv[1]))).serve_forever()
-asyncio.run(main())
-"""
-
-
-def test_a_service_that_is_on_no_ray_node_runs_groups_through_ssh(cluster, far_side, tmp_path, sqlite_url, request):
-    port = cluster.address.rpartition(":")[2]
-    relay = subprocess.Popen([sys.executable, "-c", _RELAY, port], stderr=subprocess.DEVNULL)
-    request.addfinalizer(lambda: (relay.kill(), relay.wait()))
-    # The token reaches the driver from the service alone, and the cluster's Python has no path to our code.
-    switches = {
-        name: value for name, value in cluster.switches.items() if name not in ("RAY_AUTH_TOKEN_PATH", "PYTHONPATH")
-    }
-    sshd = Sshd(tmp_path / "sshd", switches, hosts=("127.0.0.1", "10.251.77.1")).start()
-    request.addfinalizer(sshd.stop)
-    far_cluster = {**cluster.cluster_config, "gcs_address": f"10.251.77.1:{port}", "runner": "ssh"}
-    config = {
-        "tokens": [token_entry("writer", "write")],
-        "clusters": {"prod": {**far_cluster, "ssh": sshd.config, "python": cluster.python}},
-    }
-    command = (*far_side, COMMAND, "serve", "--host", "10.251.77.2")
-    service = ProcessService(tmp_path, sqlite_url, config, command=command)
-    request.addfinalizer(service.close)
-    service.url = f"http://10.251.77.2:{service.port}"
-    service.start()
-
-    source = "with client.worker_group(2) as group: ranks = group.run(lambda: current_worker().rank)\nanswer(ranks)"
-    assert cluster.job(_IN_GROUP + source, NODEKEEPER_URL=service.url, NODEKEEPER_TOKEN="writer", no_proxy="*") == [
-        0,
-        1,
-    ]
-    with Client(service.url, "prod", "writer") as client:
-        (group,) = client.list_worker_groups()
-    assert (group["state"], group["killed_ranks"]) == ("stopped", []), json.dumps(group)
-    assert psutil.Process(service.process.pid).children() == []
-
-
 def test_every_worker_hears_of_a_warning_while_the_service_is_down_and_hooks_run_in_time(cluster, service):
-    cluster.start_node("vm-c", "--num-cpus=1", "--labels=zone=c")
-    doomed = cluster.node_id("vm-c")
+    doomed = node_in(cluster, "b").node_id
     running = cluster.start_job(_IN_GROUP + textwrap.dedent("""
         from nodekeeper import node_warning
         def work():
@@ -332,8 +269,7 @@ def test_every_worker_hears_of_a_warning_while_the_service_is_down_and_hooks_run
             open(f"{os.environ['HOME']}/listening", "w").close()
             while not hooked: time.sleep(0.05)
             return {"calm": calm, "heard": heard, "hooked": hooked, "now": me.warning, "own": node_warning()}
-        where = {"strategy": "STRICT_SPREAD", "label_selector": {"zone": "!b"}}
-        with client.worker_group(2, **where, hook_lead_seconds=115, ttl_seconds=600) as group:
+        with client.worker_group(2, strategy="STRICT_SPREAD", hook_lead_seconds=115, ttl_seconds=600) as group:
             results = group.run(work)
             open("warned", "w").close()
         answer([results, group.info])
@@ -359,9 +295,10 @@ def test_every_worker_hears_of_a_warning_while_the_service_is_down_and_hooks_run
 def test_a_group_fails_with_the_rank_and_the_cause_when_its_node_is_killed(cluster, service):
     client = service.client
     client.put_worker_group("spread", 2, strategy="STRICT_SPREAD", ttl_seconds=600)
-    doomed = cluster.node_id("vm-b")
+    node = node_in(cluster, "b")
+    doomed = node.node_id
     (rank,) = [w["rank"] for w in reaches(client, "spread", "running")["workers"] if w["node_id"] == doomed]
-    cluster.kill_node("vm-b")
+    cluster.kill_node(node.cloud_instance_id)
     error = reaches(client, "spread", "failed")["error"]
     assert error["code"] == "worker_died"
     assert f"rank {rank}" in error["message"] and doomed in error["message"] and "no cause" not in error["message"]
