@@ -18,5 +18,5 @@ if (given := context.config.attributes.get("connection")) is not None:
     run(given)
 else:
     database = Database(os.environ.get("NODEKEEPER_DATABASE_URL", "sqlite:///nodekeeper.db"))
-    with database.transaction(write=True, pace="long") as own:
+    with database.transaction(write=True, timeouts="long") as own:
         run(own)

@@ -75,7 +75,7 @@ def authorize(caller: Caller, role: Role, cluster: str | None, also: Role | None
 
 
 def _refuse_web_pages(headers: Headers, settings: Config, any_host: bool) -> None:
-    """With no tokens, any page in the operator's browser could call us: directly, or by rebinding its name."""
+    """With no tokens, any page in the operator's browser could call us, directly or by DNS rebinding."""
     host = headers.get("host", "").lower()
     name = host if host.endswith("]") else host.rsplit(":", 1)[0]
     if not (any_host or is_loopback(name) or name in map(str.lower, settings.allowed_hosts)):

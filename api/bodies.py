@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, Request
 
-from api.outlines import check_outline, too_deep
+from api.json_limits import check_json_limits, too_deep
 from api.validation import validate, validate_large
 from schemas import limits
 from schemas.errors import Code
@@ -148,7 +148,7 @@ def _decode(raw: bytes) -> Any:
         # Windows tools write a BOM, or UTF-16.
         encoding = json.detect_encoding(raw)
         text = raw.decode(encoding)
-        check_outline(raw if encoding.startswith("utf-8") else text.encode())
+        check_json_limits(raw if encoding.startswith("utf-8") else text.encode())
         # This parser lets NaN and lone surrogates through, so that validation can name their field.
         return json.loads(text, object_hook=Interner() if len(raw) > _LARGE_BYTES else None)
     except json.JSONDecodeError as error:

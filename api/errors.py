@@ -12,7 +12,7 @@ from schemas.errors import Code
 from service.errors import ServiceError, invalid
 
 MEDIA_TYPE = "application/problem+json"
-# A balancer of connections would otherwise bring the caller back to this replica.
+# Close the connection, so that a load balancer can send the retry to another replica.
 _ASK_ANOTHER = {"Retry-After": "2", "Connection": "close"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: _ASK_ANOTHER}
 
@@ -36,7 +36,7 @@ def error_response(error: ServiceError, scope: Scope, headers: dict[str, str] | 
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(ServiceError)
     async def refused(request: Request, error: ServiceError) -> Response:
-        # Its frames are in a cycle with it, and would keep a large body until the next full collection.
+        # Break the traceback's reference cycle, which would keep a large body until the next full collection.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         return error_response(error, request.scope)
 

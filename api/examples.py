@@ -1,4 +1,4 @@
-"""The story that the examples of `/docs` tell, and what a reader must do to follow it."""
+"""The walk-through in `/docs`: its guide, and the notes on its examples."""
 
 from typing import Any
 
@@ -37,8 +37,8 @@ _NOTES = {
 _PARAMETERS = {("retry_operation", "operation_id"): "op-2"}
 
 
-def tell_story(operation: dict[str, Any]) -> None:
-    """Add to a route's own examples what follows from their place among the others."""
+def annotate_example(operation: dict[str, Any]) -> None:
+    """Add the notes and parameter values that a route's example needs as a step of the walk-through."""
     route = operation["operationId"]
     if note := _NOTES.get(route):
         operation["description"] = f"{operation.get('description', '')}\n\n{note}".strip()

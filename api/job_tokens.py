@@ -1,4 +1,4 @@
-"""The token that each head is given for its jobs. It names its cluster, which keeps its digest."""
+"""The token that each head gets for its jobs. It includes the cluster's name; only its digest is stored."""
 
 import base64
 import hmac
@@ -20,7 +20,7 @@ def issue(head_token: str, cluster: str, session_name: str) -> str:
 
 
 async def look_up(store: Store, token: str) -> tuple[Caller, Token] | None:
-    """The caller, and the head's token for which this one was issued, if the config still has that."""
+    """The job's caller, and the head's token that it was derived from. None if that has left the config."""
     try:
         cluster = base64.urlsafe_b64decode(token.removeprefix(PREFIX).partition("_")[2] + "==").decode()
         head = await store.read(cluster.replace("\0", ""), HeadRecord.load)

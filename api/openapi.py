@@ -68,7 +68,7 @@ def build_document(app: FastAPI) -> dict[str, Any]:
     }
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
-            examples.tell_story(operation)
+            examples.annotate_example(operation)
             _complete(path, method.upper(), operation)
     return document
 

@@ -25,7 +25,7 @@ class Unsent:
 
 
 class LargeReply(Response):
-    """The server copies all that it is given, so it gets a piece at a time."""
+    """Sends the body in pieces, since the server copies whatever it is given at once."""
 
     def __init__(self, reply: Response, size: int, unsent: Unsent, owner: Hashable) -> None:
         self._reply, self._unsent, self._share = reply, unsent, Counter({owner: size})

@@ -18,14 +18,14 @@ from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
 from nodekeeper.base.background import Tasks
-from service.clusters.closed import open_again
+from service.clusters.token_required import allow_anonymous
 from service.config.loading import config_notes
 from service.config.model import Config
 from service.database.engine import Database
 from service.database.migration import migrate
 from service.database.store import Store
 from service.errors import DatabaseUnavailable, SetupError
-from service.events.embargoes import forget_gone
+from service.events.webhook_pauses import forget_gone
 from service.runtime import Runtime
 
 log = structlog.get_logger()
@@ -89,7 +89,7 @@ def run(settings: Settings, *, http: bool) -> None:
 
 async def reconfigure(runtime: Runtime, config: Config) -> None:
     """What a reload does, and a start does not."""
-    # First, so that a reload that fails has changed no settings.
+    # Write first, so that a reload that fails here leaves the settings unchanged.
     if config.webhooks:
         await runtime.store.write_shared(lambda db: forget_gone(db, config.webhooks))
     await runtime.configure(config)
@@ -152,7 +152,7 @@ async def _main(
         loop.add_signal_handler(number, stop)
     loop.add_signal_handler(signal.SIGHUP, lambda: reloads.start(reload()))
     if settings.allow_unauthenticated and not runtime.store.settings.tokens:
-        await runtime.store.write_shared(open_again)
+        await runtime.store.write_shared(allow_anonymous)
     async with runtime.running():
         _log_notes(runtime.store.settings)
         if server and listener:

@@ -36,7 +36,7 @@ def _details(error: ValidationError) -> list[ErrorDetails]:
 
 @cache
 def _stopping_early(model: type[BaseModel]) -> SchemaValidator:
-    # Or pydantic would take each model's own validator in place of this schema.
+    # Without `_use_prebuilt=False`, pydantic would use each model's own validator in place of this schema.
     return SchemaValidator(_failing_fast(model.__pydantic_core_schema__), _use_prebuilt=False)
 
 
@@ -50,7 +50,7 @@ def _failing_fast(schema: Any) -> Any:
 
 
 def _with_later_items(validator: SchemaValidator, value: Any, errors: list[ErrorDetails]) -> list[ErrorDetails]:
-    """An adapter leaves out the entries that a refusal names, and sends the rest again. So it names several."""
+    """Find more bad items of the same list, since an adapter drops only those that the error names and resends."""
     match errors[0]["loc"]:
         case (str(field), int(index), *_) if isinstance(value.get(field), list):
             pass

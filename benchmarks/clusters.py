@@ -92,7 +92,7 @@ def attached(bench: Bench) -> None:
 
 
 def watches(bench: Bench) -> None:
-    """Each replica has its own token for each cluster, by which the GCS can tell who is watching which."""
+    """Each replica has its own token for each cluster, by which the GCS can tell who is polling which."""
     names, url = [f"c{number}" for number in range(300)], bench.new_database()
 
     def start(replica: str) -> ProcessService:
@@ -130,7 +130,7 @@ def watches(bench: Bench) -> None:
         time.sleep(_MINUTE)
         report_calls("with no work", callers_since(since))
 
-        # Sent to the replica that does not watch the cluster.
+        # Sent to the replica that does not poll the cluster.
         wire, (asking, draining, *_) = (
             Wire(second.port),
             sorted({name for replica, name in calls if replica == "first"}),

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 
 from benchmarks.measuring import PREFIX, Bench, Wire, batch, lives, median_seconds, seconds
-from service.costs.book import Book
+from service.costs.ledger_writer import LedgerWriter
 from service.costs.rules import DAY, HOUR
 from service.database.change import Change
 from service.database.engine import Database
@@ -20,17 +20,17 @@ _PRICES = {"node_types": {f"type-{n}": {"hourly_cost": n + 1, "resources": {"GPU
 
 def _enter_hour(change: Change, began: float, last: bool) -> None:
     """Each machine starts, works for two owners, idles and ends."""
-    book = Book(change)
-    for number, machine in enumerate(book.load([f"i-{began:.0f}-{n}" for n in range(_MACHINES)]).values()):
+    writer = LedgerWriter(change)
+    for number, machine in enumerate(writer.load([f"i-{began:.0f}-{n}" for n in range(_MACHINES)]).values()):
         at, machine.node_type = began + number / _MACHINES * 60, f"type-{number % _TYPES}"
         owners = {f"team-{(number // _TYPES + step) % _OWNERS}": 0.5 for step in (0, 1)}
-        book.change_phase(machine, "starting", at)
-        book.change_activity(machine, "busy", owners, at + 120)
-        book.change_phase(machine, "running", at + 120)
+        writer.change_phase(machine, "starting", at)
+        writer.change_activity(machine, "busy", owners, at + 120)
+        writer.change_phase(machine, "running", at + 120)
         if not last:
-            book.change_activity(machine, "idle", {}, at + 3_300)
-            book.change_phase(machine, None, at + HOUR)
-    book.save()
+            writer.change_activity(machine, "idle", {}, at + 3_300)
+            writer.change_phase(machine, None, at + HOUR)
+    writer.save()
 
 
 def reports(bench: Bench) -> None:

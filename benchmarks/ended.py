@@ -33,7 +33,7 @@ def _service(bench: Bench, ended: int) -> ProcessService:
             maker.advance(60)
             maker.write(partial(visit, review_seconds=10, caught_up=True), how)
             copy_cluster(maker, how, [f"{how}-{number}" for number in range(1, ended // 2)])
-        with maker.store.database.transaction(write=True, pace="long") as db:
+        with maker.store.database.transaction(write=True, timeouts="long") as db:
             # As PostgreSQL would have done by itself over the days.
             db.exec_driver_sql("ANALYZE" if bench.postgres else "SELECT 1")
     hook = {"name": "pager", "url": f"http://127.0.0.1:{free_port()}"}

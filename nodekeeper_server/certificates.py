@@ -1,7 +1,4 @@
-"""A private CA, and the certificate that it gives the service.
-
-Python 3.13 verifies by RFC 5280 to the letter, and refuses a chain that lacks a key usage or a key identifier.
-"""
+"""A private CA and the service's certificate. Python 3.13 refuses a chain without key usages and identifiers."""
 
 import ipaddress
 import secrets

@@ -19,7 +19,7 @@ from schemas import limits
 
 NO_NUL = r"^[^\x00]*$"
 _YEAR_2200 = 7_258_118_400
-# In 1973. Every span of time that a caller may give is below it, and so is every date written like 20270304.
+# A smaller number (before 1973) is taken for a mistake: a duration, or a date written like 20270304.
 _LEAST_UNIX_TIME = 100_000_000
 _TIME_FORMS = "a time like 2026-01-31T12:00:00Z, or Unix seconds like 1769860800"
 # A "+" typed into a query string arrives as a space.

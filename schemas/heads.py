@@ -1,4 +1,4 @@
-"""A head's hold on its cluster's name."""
+"""The messages by which a head claims its cluster's name, and gives it up."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from schemas.demand import Shape
 from schemas.fields import Name, Reason, Reply
 
-# What every head can do, so that it goes without saying. This list never grows.
+# The features assumed for a head that names none. Never add to this list.
 BASIC_FEATURES = ["install", "drain", "stop", "start_group", "stop_group"]
 
 
@@ -21,7 +21,7 @@ class Versions(BaseModel):
 class Greeting(Versions):
     # Ray's name for this life of the head.
     session_name: Name
-    # A digest of where its GCS listens. Two lives of a head in one place cannot both be running.
+    # A digest of where its GCS listens. Two sessions with the same place cannot both be running.
     place: Name
     agent: bool = False
     # Whether that agent can install nodes.
@@ -44,10 +44,10 @@ class Absence(Versions):
 class Farewell(BaseModel):
     # What has stopped along with the autoscaler.
     ended: Literal["nothing", "head", "all"]
-    # By `ray stop`, with which `ray down` begins. If the head's machine then stays up, it says farewell again without.
+    # True for `ray stop`, the first step of `ray down`. If the machine stays up, a second farewell has false.
     by_ray_stop: bool = False
 
 
 class Detached(Reply):
-    # What a job has asked of Ray itself. It is all that is to stay of Ray's resource constraint.
+    # What a job has asked of Ray directly. Only this is to stay in Ray's resource constraint.
     job_request: list[Shape]

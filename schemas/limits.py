@@ -3,7 +3,7 @@
 BODY_BYTES = 16 * 1024 * 1024
 JSON_DEPTH = 32
 JSON_KEYS = 100_000
-# Each has room for the largest list of bundles.
+# Both are large enough for a request with the most bundles allowed.
 JSON_CONTAINERS = 1_100_000
 JSON_ITEMS = 1_500_000
 NAME_LENGTH = 255
@@ -30,13 +30,13 @@ PAGE_BYTES = 4 * 1024 * 1024
 # Each shape of a request becomes several objects, so these pages take far more memory than their text.
 REQUEST_PAGE_BYTES = 512 * 1024
 OWNERS_BYTES = 48 * 1024 * 1024
-# Of stored shapes, about 30 bytes each, that are read to rank the owners of requests.
+# The most stored shape text, about 30 bytes a shape, that is read to rank the owners of requests.
 RANKED_REQUEST_BYTES = 4 * 1024 * 1024
 RANKED_OWNERS = 100
 
-# Just short of the 30 s after which our client gives a request up, so that no more is refused than would have failed.
+# Just below our client's 30 s timeout, so that only requests that would have timed out are refused.
 QUEUE_SECONDS = 25
-# For which a large body or reply may stand still.
+# How long the transfer of a large body or reply may stall.
 STALL_SECONDS = 30
-# Of one cluster's large replies, which their readers have yet to take.
+# The most that one cluster may have in large replies that its callers have not read yet.
 UNSENT_BYTES = 48 * 1024 * 1024

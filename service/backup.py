@@ -10,8 +10,8 @@ from sqlalchemy import func, select, tuple_
 
 from service.database.bulk import insert_rows, upsert_rows
 from service.database.engine import Database
-from service.database.lineage import BACKUP, MOVED
 from service.database.migration import migrate
+from service.database.restores import BACKUP, MOVED
 from service.database.tables import lineage
 from service.errors import SetupError
 from service.tables import metadata
@@ -52,8 +52,8 @@ def copy_database(source: Database, target: Database) -> dict[str, int]:
     revision = migrate(target)
     copied = {}
     with (
-        source.transaction(write=False, pace="long") as reader,
-        target.transaction(write=True, pace="long") as writer,
+        source.transaction(write=False, timeouts="long") as reader,
+        target.transaction(write=True, timeouts="long") as writer,
     ):
         for db in (reader, writer):
             if db.dialect.name == "postgresql":

@@ -1,10 +1,10 @@
 """Lengths of time: when one ends, and how to say one to a person."""
 
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from schemas.fields import Period, format_time
 from service.errors import invalid_field
 
-__all__ = ["describe_span", "end_of"]
+__all__ = ["end_of", "format_duration"]
 
 
 def end_of(period: Period, now: float) -> float:

@@ -63,7 +63,7 @@ class _Bounded:
         return name in self._kept
 
     def fold(self, values: dict[Any, float]) -> dict[Any, float]:
-        """For cells whose first label this is."""
+        """Sum the cells whose first label is not an allowed value under "other"."""
         if all(cell[0] in self._kept for cell in values):
             return values
         folded: defaultdict[Any, float] = defaultdict(float)
@@ -78,7 +78,7 @@ def cluster_lines(view: View) -> ClusterLines:
     lines.add_grid(_PROBLEMS, _cells(problems.counts))
     lines.add("problem_cost", {(): problems.cost})
     if ended_since(view) is not None:
-        # Its last demand and its last queue would go on setting off alerts.
+        # An ended cluster has no other metrics, as its last demand and queue would keep setting off alerts.
         return lines
     _add_node_types(lines, view)
     _add_costs(lines, view)

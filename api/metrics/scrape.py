@@ -1,7 +1,4 @@
-"""Prometheus's text format, from templates that clusters share.
-
-A scrape of 2,000 clusters has half a million lines, for which prometheus_client's own writer takes seconds.
-"""
+"""Prometheus's text format, from shared templates: prometheus_client takes seconds for 2,000 clusters."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -14,7 +11,7 @@ from service.database.change import DURATION_BUCKETS
 # The values of a family's labels, in its order.
 Cell = tuple[str, ...]
 _BOUNDS = (*map(str, DURATION_BUCKETS), "+Inf")
-# No name holds this character, so in a template it can stand for the cluster's.
+# The placeholder for the cluster's name in a template. No name can contain it.
 _CLUSTER = "\0"
 _CLUSTER_BYTES = _CLUSTER.encode()
 

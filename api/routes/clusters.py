@@ -14,7 +14,7 @@ from service.controls.clusters import remove_cluster
 from service.database.change import Change
 from service.explanations.history import read_history
 from service.explanations.summary import by_cost, summarize
-from service.updates.heads import release_to_stranger
+from service.updates.heads import release_for_unnamed_head
 from service.updates.heartbeats import record_report
 
 log = structlog.get_logger()
@@ -38,7 +38,7 @@ async def list_clusters(
 
     def further(db: Connection) -> list[str]:
         scope, count = call.scope(but_for=set(names)), max(1, end + 1 - len(names))
-        # Before their own pages, it only matters how many there are, and by name they are read fastest.
+        # On earlier pages only their number matters, so read them by name, which is fastest.
         return archived_clusters(db, scope, count, by_name=order == "name" or start < len(names))
 
     rest = await call.runtime.store.query(further) if all_ended else []
@@ -83,7 +83,7 @@ async def report_autoscaler(call: Call, report: AutoscalerReport) -> Response:
 
     def record(change: Change) -> None:
         if call.head is None:
-            release_to_stranger(change)
+            release_for_unnamed_head(change)
         record_report(change, report)
 
     return await call.commit_for_autoscaler(record, priority="urgent", for_all=True)

@@ -14,9 +14,9 @@ from api.calls import CLUSTER_PATH, Call, CallContext, router_for, rules
 from api.parameters import LOWER_CASE, Moment, Ranked
 from schemas.costs import Corrected, Costs, FleetGrouping, Grouping, PriceCorrection, Uncertain, Waste
 from service.costs import repricing
-from service.costs.keeping import keep_books
-from service.costs.records import Bookmark
-from service.costs.reports import Question, report
+from service.costs.ledger_updates import update_ledger
+from service.costs.records import LedgerCursor
+from service.costs.reports import CostQuery, report
 from service.costs.waste import wasted_machines
 from service.database.change import View
 from service.database.store import Store
@@ -37,11 +37,11 @@ async def _question(
     end: Annotated[Moment | None, Query(alias="to", description="Not included. Default: now.")] = None,
     daily: Annotated[bool, Query(description="Add each item's cost on each day.")] = False,
     limit: Annotated[int | None, Query(ge=1, le=10**9, description="The rest become one item, `(others)`.")] = None,
-) -> Question:
-    return Question("node_type", start, end, daily, limit)
+) -> CostQuery:
+    return CostQuery("node_type", start, end, daily, limit)
 
 
-Asked = Annotated[Question, Depends(_question)]
+Asked = Annotated[CostQuery, Depends(_question)]
 Accept = Annotated[str, Header(include_in_schema=False)]
 
 
@@ -98,7 +98,7 @@ async def get_waste(call: Call, paging: Ranked) -> Response:
 
 
 async def _caught_up_clusters(call: CallContext, wanted: Callable[[str], bool]) -> list[str]:
-    """Those that are not archived. The ledger has all of the others' time."""
+    """Update the ledgers of the clusters that are not archived, and return their names. The others' are complete."""
     store = call.runtime.store
     names = list(filter(wanted, await store.cluster_names()))
     for name in filter(None, await call.read_each(names, lambda view: view.cluster if _is_behind(view) else None)):
@@ -107,15 +107,15 @@ async def _caught_up_clusters(call: CallContext, wanted: Callable[[str], bool]) 
 
 
 def _is_behind(view: View) -> bool:
-    return Bookmark.load(view).is_behind(view)
+    return LedgerCursor.load(view).is_behind(view)
 
 
 async def _catch_up(store: Store, cluster: str, behind: bool) -> None:
-    """Workers enter updates within seconds. A reader need not wait for them."""
-    # The reply says so if this has not been enough, as when the disk is full.
+    """Enter the latest updates now, so that the reader need not wait for a worker to do so."""
+    # If this fails, as on a full disk, the reply says `catching_up`.
     with suppress(ServiceError):
         for _ in range(_CATCH_UP_STEPS * behind):
-            if not await store.write(cluster, keep_books):
+            if not await store.write(cluster, update_ledger):
                 return
 
 

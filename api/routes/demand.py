@@ -89,7 +89,7 @@ async def get_demand(
     """Expiry is exact at every read, and sums are exact to Ray's 0.0001."""
     if expand:
         start, repeats = await call.read(lambda view: _to_expand(view, owners))
-        # The repeats take about as much again.
+        # `repeats` takes about as much memory as `start`.
         return call.paced(StreamingResponse(_expanded(start, repeats), media_type="application/json"), 2 * len(start))
     if owners:
         return Response(

@@ -76,7 +76,7 @@ class _EventStream(StreamingResponse):
     call: CallContext
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self.call.runtime.feed.seat(self.call.cluster):
+        with self.call.runtime.feed.count_reader(self.call.cluster):
             await super().__call__(scope, receive, send)
 
 

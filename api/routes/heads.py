@@ -15,22 +15,22 @@ from api import job_tokens
 from api.access import bearer_token
 from api.calls import Call, CallContext, router_for
 from nodekeeper.base.service_calls import HEAD_HEADER
-from nodekeeper.seam.claims import ClaimLost, Ticket
-from nodekeeper.seam.exchange import Orders, Sighting
-from nodekeeper.seam.wire import Beginning, Finishing, Noting, Parcel, Poll, Renewal
+from nodekeeper.protocol.claims import ClaimLost, Ticket
+from nodekeeper.protocol.exchange import ClusterReport, DesiredState
+from nodekeeper.protocol.wire import BeginRequest, FinishRequest, NoteRequest, Poll, PollReply, RenewRequest
 from schemas.errors import Code
 from schemas.heads import Absence, Farewell, Greeting, Welcome
 from service.clusters.head_ids import session_of
 from service.config.loading import token_digest
-from service.dispatch.desk import ServiceDesk
+from service.dispatch.work_api import ServiceWorkApi
 from service.errors import ServiceError, invalid_field
-from service.updates.heads import detach, greet, note_absence, part
+from service.updates.heads import detach, greet, note_absence, record_farewell
 
 router = router_for("heads")
 router.include_in_schema = False
 
 Body = TypeVar("Body")
-_PARCEL, _ORDERS = TypeAdapter(Parcel), TypeAdapter(Orders)
+_POLL_REPLY, _DESIRED_STATE = TypeAdapter(PollReply), TypeAdapter(DesiredState)
 _LONGEST_LEASE_SECONDS = 60
 _SHORTEST_BEAT_SECONDS = 0.1
 
@@ -46,7 +46,7 @@ class Message(RootModel[Body], Generic[Body]):
         text = pydantic_core.to_json(value)
         if b"\\u0000" not in text:
             return value
-        # An escaped backslash gets another spelling first, as it may stand before the letters u0000.
+        # Respell escaped backslashes first, so that one followed by the letters u0000 is not taken for a NUL.
         return pydantic_core.from_json(text.replace(b"\\\\", b"\\u005c").replace(b"\\u0000", b"\\ufffd"))
 
 
@@ -54,11 +54,11 @@ def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
 
 
-def _desk(call: CallContext) -> ServiceDesk:
-    return call.runtime.desk.for_head(call.head)
+def _work_api(call: CallContext) -> ServiceWorkApi:
+    return call.runtime.work_api.for_head(call.head)
 
 
-def _require_own(call: CallContext, *messages: Ticket | Sighting) -> None:
+def _require_own(call: CallContext, *messages: Ticket | ClusterReport) -> None:
     if any(message.cluster != call.cluster for message in messages):
         raise invalid_field("cluster", "must be the one in the path")
 
@@ -92,8 +92,8 @@ async def detach_head(call: Call) -> Response:
 
 
 @router.post("/head/farewell", status_code=204)
-async def take_leave(call: Call, farewell: Farewell) -> Response:
-    return await call.commit(lambda change: part(change, call.head, farewell), priority="urgent")
+async def say_farewell(call: Call, farewell: Farewell) -> Response:
+    return await call.commit(lambda change: record_farewell(change, call.head, farewell), priority="urgent")
 
 
 @router.post("/agent/poll")
@@ -104,34 +104,34 @@ async def poll(call: Call, body: Message[Poll]) -> Response:
         beat_seconds=max(body.root.beat_seconds, _SHORTEST_BEAT_SECONDS),
         loop_age_seconds=round(body.root.loop_age_seconds),
     )
-    answers = call.runtime.switchboard.answer(call.cluster, call.head, asked)
-    if (parcel := await anext(answers)) is not None:
-        return _json(_PARCEL.dump_json(parcel))
+    answers = call.runtime.agent_polls.answer(call.cluster, call.head, asked)
+    if (reply := await anext(answers)) is not None:
+        return _json(_POLL_REPLY.dump_json(reply))
     return StreamingResponse(_trickle(answers), media_type="application/json", headers={"X-Accel-Buffering": "no"})
 
 
-async def _trickle(answers: AsyncGenerator[Parcel | None, None]) -> AsyncIterator[bytes]:
+async def _trickle(answers: AsyncGenerator[PollReply | None, None]) -> AsyncIterator[bytes]:
     # Too late for an error reply. The agent polls again, and gets one then.
     with suppress(ServiceError):
         async with aclosing(answers):
-            async for parcel in answers:
-                yield b" " if parcel is None else _PARCEL.dump_json(parcel)
+            async for reply in answers:
+                yield b" " if reply is None else _POLL_REPLY.dump_json(reply)
 
 
 @router.post("/agent/begin")
-async def begin(call: Call, body: Message[Beginning]) -> Response:
+async def begin(call: Call, body: Message[BeginRequest]) -> Response:
     _require_own(call, body.root.ticket)
     try:
-        return _json(orjson.dumps(await _desk(call).begin(body.root.ticket, body.root.calling_ray)))
+        return _json(orjson.dumps(await _work_api(call).begin(body.root.ticket, body.root.calling_ray)))
     except ClaimLost:
         raise _claim_lost() from None
 
 
 @router.post("/agent/note")
-async def note(call: Call, body: Message[Noting]) -> Response:
+async def note(call: Call, body: Message[NoteRequest]) -> Response:
     _require_own(call, body.root.ticket)
     try:
-        await _desk(call).note(body.root.ticket, body.root.step)
+        await _work_api(call).note(body.root.ticket, body.root.step)
     except ClaimLost:
         raise _claim_lost() from None
     return _json(b"null")
@@ -144,23 +144,23 @@ def _claim_lost() -> ServiceError:
 @router.post("/agent/joined")
 async def has_joined(call: Call, body: Message[Ticket]) -> Response:
     _require_own(call, body.root)
-    return _json(orjson.dumps(await _desk(call).has_joined(body.root)))
+    return _json(orjson.dumps(await _work_api(call).has_joined(body.root)))
 
 
 @router.post("/agent/renew")
-async def renew(call: Call, body: Message[Renewal]) -> Response:
+async def renew(call: Call, body: Message[RenewRequest]) -> Response:
     tickets, seconds = body.root.tickets, min(body.root.lease_seconds, _LONGEST_LEASE_SECONDS)
     _require_own(call, *tickets)
-    return _json(orjson.dumps(tickets and await _desk(call).renew(tickets, body.root.outputs, seconds)))
+    return _json(orjson.dumps(tickets and await _work_api(call).renew(tickets, body.root.outputs, seconds)))
 
 
 @router.post("/agent/finish")
-async def finish(call: Call, body: Message[Finishing]) -> Response:
+async def finish(call: Call, body: Message[FinishRequest]) -> Response:
     _require_own(call, body.root.ticket)
-    return _json(orjson.dumps(await _desk(call).finish(body.root.ticket, body.root.report)))
+    return _json(orjson.dumps(await _work_api(call).finish(body.root.ticket, body.root.report)))
 
 
 @router.post("/agent/exchange")
-async def exchange(call: Call, body: Message[Sighting]) -> Response:
+async def exchange(call: Call, body: Message[ClusterReport]) -> Response:
     _require_own(call, body.root)
-    return _json(_ORDERS.dump_json(await _desk(call).exchange(body.root)))
+    return _json(_DESIRED_STATE.dump_json(await _work_api(call).exchange(body.root)))

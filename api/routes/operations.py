@@ -7,7 +7,7 @@ from api.parameters import LOWER_CASE, AnyOf, Paged, Search, path_name
 from schemas.errors import Code
 from schemas.fields import Name
 from schemas.operations import Kind, Operation, OperationDetail, OperationPage, Origin, State
-from service.controls import offers
+from service.controls import available_actions
 from service.controls import operations as controls
 from service.instances import host_keys
 from service.operations.queries import OperationFilter
@@ -29,13 +29,13 @@ async def list_operations(
 ) -> Response:
     """`search` looks at the operation's id, its worker group's name, and its instance's ids and address."""
     wanted = OperationFilter(instance_id, kind, state, origin, live, search)
-    return await call.reply(lambda view: offers.list_operations(view, wanted, paging))
+    return await call.reply(lambda view: available_actions.list_operations(view, wanted, paging))
 
 
 @router.get("/operations/{operation_id}", response_model=OperationDetail, summary="Get an operation and its attempts")
 async def get_operation(call: Call, operation_id: OperationId) -> Response:
     """The latest 100 attempts. The output of one that is running is a few seconds old."""
-    return await call.reply(lambda view: offers.describe_operation(view, operation_id))
+    return await call.reply(lambda view: available_actions.describe_operation(view, operation_id))
 
 
 @router.post(

@@ -22,7 +22,7 @@ async def get_health() -> Probe:
 
 @router.get("/readyz", summary="Check that this replica can write", openapi_extra=rules(Code.DATABASE_UNAVAILABLE))
 async def get_readiness(request: Request) -> Probe:
-    await request.app.state.runtime.pulse.require_ready()
+    await request.app.state.runtime.heartbeat.require_ready()
     return Probe()
 
 

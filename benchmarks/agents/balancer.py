@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from nodekeeper.seam.claims import ClaimLost
+from nodekeeper.protocol.claims import ClaimLost
 
 _HEADERS = "Host: localhost\r\nAuthorization: Bearer heads\r\nContent-Type: application/json"
 

@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.agents.balancer import Balancer
 from nodekeeper.agent.agent import agent_timers
 from nodekeeper.base.timing import parse_time
-from nodekeeper.seam.claims import ClaimLost
+from nodekeeper.protocol.claims import ClaimLost
 from tests.rigs.agent import Head, greeting
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.updates import allocated, joined, node_id, requested, update
@@ -146,11 +146,11 @@ class Played(Cluster):
         )
         while True:
             body = {"mark": mark, "holding": list(self._held.values()), **paces}
-            parcel = await self._call("POST", "/agent/poll", body, accepted=self._note_poll)
-            for claim in parcel["claims"]:
+            reply = await self._call("POST", "/agent/poll", body, accepted=self._note_poll)
+            for claim in reply["claims"]:
                 self._held[claim["ticket"]["operation_id"]] = claim["ticket"]
                 self.start(self._work(claim["ticket"], claim["work"]))
-            if mark != (mark := parcel["mark"]):
+            if mark != (mark := reply["mark"]):
                 self.start(self._refresh())
                 self.start(self._exchange())
 

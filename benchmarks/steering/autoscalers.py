@@ -12,16 +12,16 @@ from benchmarks.steering.scenarios import Scenario
 from benchmarks.steering.world import News, Node, Orders
 from nodekeeper import types
 from nodekeeper.adapter.scores import Scores
-from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.adapter.steering.advice import AdviceCache
 from nodekeeper.adapter.steering.messages import launches_of
-from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
 from service.availability.estimator import PRIOR
-from service.availability.failures import Cause
+from service.availability.failures import FailureCause
 from service.availability.rules import Observation, PoolState, TypeState, assess
 from service.config.model import SteeringSettings
 from service.steering.rules import MOST_RETURNS_AT_ONCE, Candidate, advise, plan_settings, stands_in
 
-SOLD_OUT = Cause("capacity", "")
+SOLD_OUT = FailureCause("capacity", "")
 
 
 def _orders(reply: Any, drain: dict[str, float]) -> Orders:
@@ -114,11 +114,11 @@ class SteeredRay:
         self._now = self._last_loop = 0.0
         self._nodes: list[Node] = []
         self._counted: set[str] = set()
-        self._advice = Advice(60, self._clock)
+        self._advice = AdviceCache(60, self._clock)
         self._scores = Scores(self._advice.setbacks, self._clock)
         self.decisions: Counter[str] = Counter()
-        around = Surroundings(self._note, self._seconds_left, self._unschedulable, self._catch_up, self._clock)
-        self._steerer = Steerer(Remembering(steered=True), Remembering(steered=True), self._advice, around)
+        context = SteererContext(self._note, self._seconds_left, self._unschedulable, self._catch_up, self._clock)
+        self._steerer = Steerer(Remembering(steered=True), Remembering(steered=True), self._advice, context)
 
     def decide(self, now: float, news: list[tuple[News, Node]], nodes: list[Node], pending: int) -> Orders:
         self._now, self._nodes = now, nodes
@@ -148,7 +148,7 @@ class SteeredRay:
             elif request not in self._counted:
                 self._counted.add(request)
                 self._service.observe(Observation("launch_failed", name, at, cause=SOLD_OUT))
-                self._advice.set_back(name)
+                self._advice.note_setback(name)
 
     def _catch_up(self) -> None:
         availability = self._service.availability(self._now, self._nodes)

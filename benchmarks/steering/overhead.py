@@ -13,8 +13,8 @@ from benchmarks.steering.autoscalers import SOLD_OUT, Service
 from benchmarks.steering.requests import Requests, rays
 from benchmarks.steering.scenarios import DAY, Offer, Scenario
 from benchmarks.steering.world import Node
-from nodekeeper.adapter.steering.advice import Advice
-from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+from nodekeeper.adapter.steering.advice import AdviceCache
+from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
 from service.availability.rules import Observation
 from service.config.model import SteeringSettings
 
@@ -53,7 +53,7 @@ def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
     ]
     for node in nodes[:: len(spot)][: case.warned]:
         node.ends_at = _NOW + 120
-    service, advice = Service(scenario, SteeringSettings()), Advice(DAY)
+    service, advice = Service(scenario, SteeringSettings()), AdviceCache(DAY)
     for offer in spot[: case.sold_out]:
         service.observe(Observation("launch_failed", offer.name, START + _NOW, cause=SOLD_OUT))
     availability = service.availability(_NOW, nodes)
@@ -63,7 +63,7 @@ def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
     request = Requests(scenario, most_workers=2 * size).make(_NOW, nodes, case.pending, {}, {})
     scheduler, plain, steered = rays("scheduler").ResourceDemandScheduler, [], []
     for _ in range(rounds):
-        steerer = Steerer(scheduler(), scheduler(), advice, Surroundings(lambda _decision: None))
+        steerer = Steerer(scheduler(), scheduler(), advice, SteererContext(lambda _decision: None))
         plain.append(_seconds(scheduler().schedule, request))
         steered.append(_seconds(steerer.schedule, request))
     # Other work on the machine only ever adds time.

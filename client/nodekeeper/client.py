@@ -31,10 +31,10 @@ class Client(Routes):
     ) -> None:
         setting = os.environ.get
         url, token = url or setting("NODEKEEPER_URL"), token or setting("NODEKEEPER_TOKEN")
-        # A name that is passed stays exact, so that every cluster that the service lists can be reached.
+        # Only the variable is stripped. An argument is kept exact, so that any listed cluster can be named.
         cluster = cluster or setting("NODEKEEPER_CLUSTER", "").strip() or None
         ca_file = ca_file or setting("NODEKEEPER_CA_FILE")
-        # A token that was given is never sent to an address that was only found.
+        # Discover the service only if no token was given, so that a given token never goes to a discovered address.
         found = None if url or token else discover()
         if found is None or cluster not in (None, found["cluster"]):
             super().__init__(Transport(url or DEFAULT_URL, token, timeout, retries, ca_file), cluster)
@@ -116,5 +116,5 @@ class Client(Routes):
 
 
 def _present_job_token() -> str | None:
-    """It changes when the head's own does."""
+    """Read again after a 401, since the job token changes whenever the head's token does."""
     return found["token"] if (found := discover()) else None

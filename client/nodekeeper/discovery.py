@@ -15,12 +15,12 @@ class ForJobs(TypedDict):
     url: str
     cluster: str
     token: str
-    # Those of a private CA, as PEM.
+    # A private CA's certificates, as PEM.
     certificates: str
 
 
 def present_job_id() -> str | None:
-    # Never imported here: a program that has not done so is no Ray job.
+    # Ray is not imported here: a program that has not imported it is no Ray job.
     ray = sys.modules.get("ray")
     return str(ray.get_runtime_context().get_job_id()) if ray is not None and ray.is_initialized() else None
 

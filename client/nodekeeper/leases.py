@@ -34,7 +34,7 @@ def renewing(what: str, ttl_seconds: float, renew: Callable[[], object]) -> Iter
         yield
     finally:
         done.set()
-        # A renewal still on its way would bring a released request back.
+        # Wait for the thread, as a renewal still in flight would recreate a released request.
         thread.join()
 
 

@@ -14,7 +14,7 @@ import httpx
 
 from nodekeeper.errors import ApiError, NodekeeperError, Unreachable
 
-_PASSING_STATUSES = (502, 503, 504)
+_TRANSIENT_STATUSES = (502, 503, 504)
 _LOOPBACK = ("localhost", "127.", "::1")
 
 
@@ -68,9 +68,9 @@ def refusal(response: httpx.Response, url: str) -> ApiError:
         return ApiError("unexpected_reply", detail, response.status_code)
 
 
-def _will_pass(response: httpx.Response) -> bool:
-    """The other 429 is for a cap, which waiting does not lift."""
-    return response.status_code in _PASSING_STATUSES or (
+def _is_transient(response: httpx.Response) -> bool:
+    """Only a 429 with the code `busy` is transient. The other is for a cap, which waiting does not lift."""
+    return response.status_code in _TRANSIENT_STATUSES or (
         response.status_code == 429 and refusal(response, "").code == "busy"
     )
 
@@ -156,7 +156,7 @@ class Transport:
                     cause = str(error) if isinstance(error, httpx.NetworkError) else type(error).__name__
                     raise Unreachable("unreachable", f"Nodekeeper at {self.url} does not answer: {cause}") from error
             else:
-                if not _will_pass(response) or tries > self._retries:
+                if not _is_transient(response) or tries > self._retries:
                     return response
                 asked = response.headers.get("retry-after", "")
                 pause = max(pause, min(float(asked), 30) if asked.isdecimal() else 0)

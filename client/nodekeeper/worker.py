@@ -1,7 +1,4 @@
-"""What running work sees: its node's warning, and inside `group.run` its worker.
-
-This module travels to the workers by value, so it imports nothing else of this package.
-"""
+"""What running work sees of its node and worker. It travels by value, so it imports nothing of this package."""
 
 import sys
 import time

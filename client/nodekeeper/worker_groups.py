@@ -102,7 +102,7 @@ class RunningGroup:
                     self.info = self._routes.get_worker_group(self.name, group_id=self.info["id"])
             except ApiError as error:
                 if error.code == "not_found":
-                    # It has stopped, and its name is in use again.
+                    # The group has stopped, and another now has its name.
                     return
                 if error.status < 500:
                     raise

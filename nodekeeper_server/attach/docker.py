@@ -8,12 +8,12 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from nodekeeper_server.attach.options import WHEELS
 from nodekeeper_server.attach.start_command import OURS
-from nodekeeper_server.attach.wishes import WHEELS
 
 # Not the home folder: Ray takes that for /root unless the image sets HOME, whoever the image's user is.
 MOUNT_FOLDER = "/etc/nodekeeper"
-# Holds a folder for each cluster. `ray up --cluster-name` can change that name, so no command has it.
+# Ray's folder of mount copies, with one for each cluster. Commands glob that name, as --cluster-name can change it.
 _COPIES = "/tmp/ray_tmp_mount"
 _HEADS_WHEELS = f"{MOUNT_FOLDER}/client"
 # Ray copies cluster_synced_files to a worker's machine, and no further. With no such copy, this option is empty.
@@ -30,7 +30,7 @@ class Container:
     program: str
 
     def share_token(self, mount: str, kept: str) -> str:
-        """A new container takes the token from its mount. One that runs already is handed it, at `kept`."""
+        """A command that gives the container the token: by its mount if it is new, or at `kept` if it is running."""
         hand_over = self._feed(f"umask 077; cat > {kept}.draft && mv {kept}.draft {kept}")
         # A `ray up` that failed half way may have left an older token there, which would be taken next.
         empty = f'[ ! -e {mount} ] || {{ [ "$(cat)" = "$(cat {mount})" ] || : > {mount}; chmod 666 {mount}; }}'
@@ -38,12 +38,12 @@ class Container:
         return self._share(mount, "666", f'[ -s "$f" ] && {hand_over} && {forget_older}')
 
     def share_certificate(self, mount: str) -> str:
-        # All is read before any is written, since the two may be one file.
+        # The script reads all input before it writes, since source and target may be the same file.
         write = f'text=$(cat); umask 022; mkdir -p {mount.rpartition("/")[0]}; printf "%s\\n" "$text" > {mount}'
         return self._share(mount, "644", self._feed(write, as_root=True))
 
     def _share(self, mount: str, mode: str, if_running: str) -> str:
-        """Closing the cluster's folder keeps the machine's other users out. A mount does not pass through it."""
+        """The cluster's folder gets mode 700 to keep other users out. That does not affect the bind mount."""
         path = f"/{mount.lstrip('/')}"
         # Ray has just set the owner of this cluster's copy, so that one changed last.
         find = f'f=$(ls -tc {_COPIES}/*{path} 2> /dev/null | head -n 1); [ -n "$f" ]'

@@ -18,7 +18,7 @@ _BOM = "\ufeff"
 
 
 class Changes:
-    """Makes changes to parsed YAML, and says which were any."""
+    """Edits parsed YAML, and records a description of each edit that changed something."""
 
     def __init__(self) -> None:
         self.made: list[str] = []

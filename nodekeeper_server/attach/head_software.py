@@ -7,7 +7,7 @@ from typing import Any
 Version = tuple[int, int]
 
 _OLDEST_RAY, _NEWEST_RAY, _OLDEST_PYTHON = (2, 50), (2, 61), (3, 10)
-# Before this release, Ray's images have Python 3.9 or older unless the tag names another.
+# Ray's images before this release have Python 3.9 or older, unless the tag names another.
 _IMAGES_LEFT_PYTHON_39 = (2, 52)
 _RAYS_IMAGE = re.compile(r"(?:^|/)(?:rayproject|anyscale)/ray(?:-ml|-llm)?(?::(\d+)\.(\d+)|:|@|$)")
 _IMAGE_PYTHON = re.compile(r"(?:-py|(?:^|/)python:)(3)\.?(\d+)")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from nodekeeper_server.attach.editing import Changes, section
-from nodekeeper_server.attach.kuberay_manifest import PATHS, Group, Manifest, name_of, read_manifest, variables_of
+from nodekeeper_server.attach.kuberay_manifest import PATHS, Manifest, PodGroup, name_of, read_manifest, variables_of
 from nodekeeper_server.attach.kuberay_refusals import V2_VARIABLE, denies_egress, refusals
 from nodekeeper_server.attach.kuberay_scripts import MARK, hook_command, sidecar_script, standby_script
 from nodekeeper_server.attach.kuberay_sidecar import equip_sidecar
-from nodekeeper_server.attach.wishes import NO_CLOUD, Wishes
+from nodekeeper_server.attach.options import NO_CLOUD, AttachOptions
 from service.errors import SetupError
 
 
@@ -16,24 +16,24 @@ def is_manifest(document: Any) -> bool:
     return str(document.get("kind")) in PATHS and str(document.get("apiVersion")).startswith("ray.io/")
 
 
-def attach_manifest(document: Any, changes: Changes, wishes: Wishes) -> None:
+def attach_manifest(document: Any, changes: Changes, options: AttachOptions) -> None:
     name = str(document["kind"])
     try:
         name = name_of(document)
         manifest = read_manifest(document)
         # All at once, so that one round of edits is enough.
-        if causes := list(dict.fromkeys(refusals(manifest, wishes))):
+        if causes := list(dict.fromkeys(refusals(manifest, options))):
             raise SetupError(". Also, ".join(causes))
-        wishes = wishes.keeping([word for group in manifest.workers for word in _hook_of(group)])
+        options = options.keeping([word for group in manifest.workers for word in _hook_of(group)])
         _turn_on_autoscaling(manifest, changes)
-        _start_agent(manifest, changes, wishes)
+        _start_agent(manifest, changes, options)
         equip_sidecar(manifest, changes)
-        _hook_head(manifest, changes, wishes)
-        cloud = None if wishes.cloud == NO_CLOUD else wishes.cloud
+        _hook_head(manifest, changes, options)
+        cloud = None if options.cloud == NO_CLOUD else options.cloud
         for group in manifest.workers:
             who = f"{name}: each pod of {group.spec['groupName']}"
-            _hook_pods(group, changes, wishes, who, cloud=cloud)
-        changes.notes.extend(_notes(manifest, wishes))
+            _hook_pods(group, changes, options, who, cloud=cloud)
+        changes.notes.extend(_notes(manifest, options))
     except SetupError as error:
         raise SetupError(f"{name}: {error}") from None
     except (KeyError, IndexError, TypeError, AttributeError) as error:
@@ -53,8 +53,8 @@ def _turn_on_autoscaling(manifest: Manifest, changes: Changes) -> None:
         _keep_size(group, changes, name)
 
 
-def _keep_size(group: Group, changes: Changes, name: str) -> None:
-    """A job on a fixed cluster may count on all of its workers, and its owner on a bill that has a bound."""
+def _keep_size(group: PodGroup, changes: Changes, name: str) -> None:
+    """Pin the group's size: jobs on a fixed cluster may need all of its workers, and its bill must stay bounded."""
     spec = group.spec
     least, most = spec.get("minReplicas") or 0, spec.get("maxReplicas")
     size = max(spec.get("replicas") or 0, least)
@@ -67,41 +67,46 @@ def _keep_size(group: Group, changes: Changes, name: str) -> None:
         changes.set(spec, "minReplicas", size, words)
 
 
-def _start_agent(manifest: Manifest, changes: Changes, wishes: Wishes) -> None:
-    name, options = manifest.name, section(manifest.cluster, "autoscalerOptions", dict)
-    earlier = variables_of(options).get("NODEKEEPER_TOKEN", {}).get("valueFrom", {}).get("secretKeyRef", {})
-    secret = wishes.secret or earlier.get("name", "nodekeeper")
+def _start_agent(manifest: Manifest, changes: Changes, options: AttachOptions) -> None:
+    name, sidecar = manifest.name, section(manifest.cluster, "autoscalerOptions", dict)
+    earlier = variables_of(sidecar).get("NODEKEEPER_TOKEN", {}).get("valueFrom", {}).get("secretKeyRef", {})
+    secret = options.secret or earlier.get("name", "nodekeeper")
     # Optional, so that a missing Secret does not keep the head from starting.
     token = {"valueFrom": {"secretKeyRef": {"name": secret, "key": "token", "optional": True}}}
-    url = {"value": _literal(wishes.url)}
-    _set_variable(options, "NODEKEEPER_URL", url, changes, f"{name}: the service is {wishes.url}")
+    url = {"value": _literal(options.url)}
+    _set_variable(sidecar, "NODEKEEPER_URL", url, changes, f"{name}: the service is {options.url}")
     _set_variable(
-        options, "NODEKEEPER_TOKEN", token, changes, f"{name}: the token is in the Secret {secret}, as `token`"
+        sidecar, "NODEKEEPER_TOKEN", token, changes, f"{name}: the token is in the Secret {secret}, as `token`"
     )
-    if wishes.cluster:
-        words = f"{name}: is called {wishes.cluster}"
-        _set_variable(options, "NODEKEEPER_CLUSTER", {"value": _literal(wishes.cluster)}, changes, words)
-    has_ca = _give_certificate(options, changes, wishes, f"{name}: the autoscaler")
-    script = sidecar_script(wishes, has_ca, _gcs_port(manifest))
-    changes.set(options, "command", ["/bin/bash", "-c"], f"{name}: replaces the autoscaler's command")
-    changes.set(options, "args", [_literal(script)], f"{name}: starts the agent")
+    if options.cluster:
+        words = f"{name}: is called {options.cluster}"
+        _set_variable(sidecar, "NODEKEEPER_CLUSTER", {"value": _literal(options.cluster)}, changes, words)
+    has_ca = _give_certificate(sidecar, changes, options, f"{name}: the autoscaler")
+    script = sidecar_script(options, has_ca, _gcs_port(manifest))
+    changes.set(sidecar, "command", ["/bin/bash", "-c"], f"{name}: replaces the autoscaler's command")
+    changes.set(sidecar, "args", [_literal(script)], f"{name}: starts the agent")
 
 
-def _hook_head(manifest: Manifest, changes: Changes, wishes: Wishes) -> None:
-    # Otherwise Kubernetes restarts the sidecar, and a standby would be a second autoscaler.
+def _hook_head(manifest: Manifest, changes: Changes, options: AttachOptions) -> None:
+    # Add a standby only if the sidecar is never restarted, or there would be two autoscalers.
     never_restarts = manifest.options.get("version") or manifest.head.pod.get("restartPolicy")
     standby = standby_script(_gcs_port(manifest)) if never_restarts else None
-    _hook_pods(manifest.head, changes, wishes, f"{manifest.name}: the head", standby=standby)
+    _hook_pods(manifest.head, changes, options, f"{manifest.name}: the head", standby=standby)
 
 
 def _hook_pods(
-    group: Group, changes: Changes, wishes: Wishes, who: str, cloud: str | None = None, standby: str | None = None
+    group: PodGroup,
+    changes: Changes,
+    options: AttachOptions,
+    who: str,
+    cloud: str | None = None,
+    standby: str | None = None,
 ) -> None:
-    has_ca = _give_certificate(group.container, changes, wishes, who)
+    has_ca = _give_certificate(group.container, changes, options, who)
     hook = section(section(group.container, "lifecycle", dict), "postStart", dict)
     if others := sorted(hook.keys() - {"exec"}):
         raise SetupError(f"lifecycle.postStart.{others[0]}: a container has one such hook, and ours needs `exec`")
-    ours, own = hook_command(wishes, has_ca, cloud, standby), _hook_of(group)
+    ours, own = hook_command(options, has_ca, cloud, standby), _hook_of(group)
     if len(own) > 2 and str(own[2]).startswith(MARK):
         own = own[len(ours) :]
     words = f"{who} installs the client"
@@ -110,7 +115,7 @@ def _hook_pods(
     changes.set(section(hook, "exec", dict), "command", [*ours, *own], words)
 
 
-def _notes(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
+def _notes(manifest: Manifest, options: AttachOptions) -> Iterator[str]:
     name = manifest.name
     if manifest.was_fixed:
         for group in manifest.workers:
@@ -134,11 +139,11 @@ def _notes(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
         yield f"{name}: pip cannot write to a read-only file system; build the client into the image"
     if manifest.kind == "RayCluster" and (manifest.cluster.get("upgradeStrategy") or {}).get("type") == "Recreate":
         yield f"{name}: with upgradeStrategy Recreate, applying this to a running cluster ends its jobs"
-    if not wishes.cloud:
+    if not options.cloud:
         yield "pods do not watch for spot warnings; name the --cloud, or send its notices to the service"
 
 
-def _hook_of(group: Group) -> list[Any]:
+def _hook_of(group: PodGroup) -> list[Any]:
     hook = (group.container.get("lifecycle") or {}).get("postStart") or {}
     return list((hook.get("exec") or {}).get("command") or [])
 
@@ -148,11 +153,11 @@ def _gcs_port(manifest: Manifest) -> str | None:
     return str(port) if port else None
 
 
-def _give_certificate(container: Any, changes: Changes, wishes: Wishes, who: str) -> bool:
-    """Returns whether it has one."""
-    if wishes.ca_file:
-        value = {"value": wishes.ca_file.expanduser().read_text("utf-8-sig", "replace")}
-        _set_variable(container, "NODEKEEPER_CA", value, changes, f"{who} trusts {wishes.ca_file}")
+def _give_certificate(container: Any, changes: Changes, options: AttachOptions, who: str) -> bool:
+    """Returns whether the container has a CA certificate."""
+    if options.ca_file:
+        value = {"value": options.ca_file.expanduser().read_text("utf-8-sig", "replace")}
+        _set_variable(container, "NODEKEEPER_CA", value, changes, f"{who} trusts {options.ca_file}")
     return "NODEKEEPER_CA" in variables_of(container)
 
 

@@ -15,7 +15,7 @@ PATHS = {
 
 
 @dataclass(frozen=True)
-class Group:
+class PodGroup:
     """The head, or a worker group."""
 
     title: str
@@ -54,19 +54,19 @@ class Manifest:
     kind: str
     name: str
     metadata: Any
-    # What holds the cluster's spec: that of the job or the service, or the cluster's itself.
+    # The spec that contains the cluster's: that of the RayJob or RayService, or the cluster's own.
     owner: Any
     cluster: Any
     # Whether it did not autoscale before this `attach`, and so had no sidecar.
     was_fixed: bool
 
     @property
-    def head(self) -> Group:
-        return Group("the head", self.cluster["headGroupSpec"])
+    def head(self) -> PodGroup:
+        return PodGroup("the head", self.cluster["headGroupSpec"])
 
     @property
-    def workers(self) -> list[Group]:
-        return [Group(f"the group {spec['groupName']}", spec) for spec in self.cluster.get("workerGroupSpecs") or []]
+    def workers(self) -> list[PodGroup]:
+        return [PodGroup(f"the group {spec['groupName']}", spec) for spec in self.cluster.get("workerGroupSpecs") or []]
 
     @property
     def options(self) -> Any:
@@ -74,7 +74,7 @@ class Manifest:
 
     @property
     def labels(self) -> Any:
-        """A RayCronJob gives none of its own to its jobs."""
+        """A RayCronJob does not pass its labels on to its jobs."""
         return {} if self.kind == "RayCronJob" else self.metadata.get("labels") or {}
 
     @property

@@ -6,37 +6,37 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from nodekeeper_server.attach.kuberay_manifest import Group, Manifest, is_true
+from nodekeeper_server.attach.kuberay_manifest import Manifest, PodGroup, is_true
 from nodekeeper_server.attach.kuberay_scripts import MARK
-from nodekeeper_server.attach.wishes import Wishes
+from nodekeeper_server.attach.options import AttachOptions
 
 V2_VARIABLE = "RAY_enable_autoscaler_v2"
 _OLDEST_RAY, _OLDEST_PYTHON = (2, 50), (3, 10)
 # Before this version, Ray's images have Python 3.9 unless their tag names another.
 _FIRST_RAY_ON_PYTHON_310 = (2, 52)
 _API_SERVER_PORTS = (443, 6443)
-# A network policy sees the port of the service's pod, whatever that of its address.
+# A network policy matches the port of the service's pod, which may differ from that in its URL.
 _SERVICE_POD_PORT = 8600
-# Their images need no pull secret, or are pulled with the machine's own identity.
+# Images from these registries need no pull secret, or are pulled with the machine's own identity.
 _OPEN_REGISTRIES = ("docker.io", "amazonaws.com", "ecr.aws", "gcr.io", "pkg.dev", "azurecr.io")
 _BY_HAND = "set enableInTreeAutoscaling: true yourself"
 
 
-def refusals(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
-    yield from _flags(manifest, wishes)
+def refusals(manifest: Manifest, options: AttachOptions) -> Iterator[str]:
+    yield from _flags(manifest, options)
     yield from _old_versions(manifest)
     yield from _other_autoscaler(manifest)
     yield from _refused_by_kuberay(manifest)
     yield from _unreadable_to_ray(manifest)
     yield from _schedulers(manifest)
-    yield from _network_policy(manifest, wishes)
+    yield from _network_policy(manifest, options)
     yield from _service_account(manifest)
 
 
-def _flags(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
-    if wishes.token_file:
+def _flags(manifest: Manifest, options: AttachOptions) -> Iterator[str]:
+    if options.token_file:
         yield "--token-file is for `ray up`; put the token in a Secret, and name that with --secret"
-    if manifest.kind != "RayCluster" and wishes.cluster:
+    if manifest.kind != "RayCluster" and options.cluster:
         yield "--cluster: each of its clusters has a random name, and two may run at once; use a pattern"
 
 
@@ -92,7 +92,7 @@ def _other_autoscaler(manifest: Manifest) -> Iterator[str]:
 
 
 def _refused_by_kuberay(manifest: Manifest) -> Iterator[str]:
-    """What the operator takes only from a cluster that does not autoscale."""
+    """Settings that KubeRay accepts only in a cluster that does not autoscale."""
     for group in (manifest.head, *manifest.workers):
         if (policy := group.pod.get("restartPolicy") or "Never") != "Never":
             yield f"restartPolicy: autoscaler v2 needs Never, and {group.title} has {policy}; take it out"
@@ -108,7 +108,7 @@ def _refused_by_kuberay(manifest: Manifest) -> Iterator[str]:
 
 
 def _unreadable_to_ray(manifest: Manifest) -> Iterator[str]:
-    """Ray's autoscaler ends on these, and a head whose sidecar has ended is never ready."""
+    """Settings on which Ray's autoscaler exits. A head whose sidecar has exited never becomes ready."""
     if not manifest.workers:
         yield "workerGroupSpecs: there is none, and Ray's autoscaler fails without one; add a group"
     for group in (manifest.head, *manifest.workers):
@@ -150,7 +150,7 @@ def denies_egress(manifest: Manifest) -> bool:
     return policy is not None and policy.get("mode") != "DenyAllIngress"
 
 
-def _network_policy(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
+def _network_policy(manifest: Manifest, options: AttachOptions) -> Iterator[str]:
     """The file does not show the addresses of the API server and the service, so this goes by ports."""
     if not denies_egress(manifest):
         return
@@ -162,7 +162,7 @@ def _network_policy(manifest: Manifest, wishes: Wishes) -> Iterator[str]:
             "networkPolicy: the autoscaler could not reach the Kubernetes API server; "
             "add its ipBlock, with port 443 or 6443, to networkPolicy.head.egressRules"
         )
-    url = urlsplit(wishes.url)
+    url = urlsplit(options.url)
     port = url.port or (443 if url.scheme == "https" else 80)
     if not any(_allows(rule, (port, _SERVICE_POD_PORT)) for rule in rules):
         yield f"networkPolicy: the head could not reach Nodekeeper; allow port {port} in networkPolicy.head.egressRules"
@@ -215,5 +215,5 @@ def _signs_of_identity(manifest: Manifest) -> Iterator[str]:
         yield bucket[0]
 
 
-def _pod_metadata(group: Group, key: str) -> Any:
+def _pod_metadata(group: PodGroup, key: str) -> Any:
     return (group.spec["template"].get("metadata") or {}).get(key) or {}

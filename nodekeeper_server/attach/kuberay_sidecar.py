@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from nodekeeper_server.attach.editing import Changes, section
-from nodekeeper_server.attach.kuberay_manifest import Group, Manifest, variables_of
+from nodekeeper_server.attach.kuberay_manifest import Manifest, PodGroup, variables_of
 from service.errors import SetupError
 
 # How to reach the GCS, where Ray keeps its files, and where pip finds the client's dependencies.
@@ -90,7 +90,7 @@ def _copy_variables(manifest: Manifest, options: Any, changes: Changes) -> None:
                 _copy_mount(manifest, options, mount, changes)
 
 
-def _with_references(head: Group, names: set[str]) -> list[str]:
+def _with_references(head: PodGroup, names: set[str]) -> list[str]:
     """With the variables that these name as $(NAME), which Kubernetes expands only if they come first."""
     wanted = set(names)
     for name, variable in reversed(head.variables.items()):
@@ -105,7 +105,7 @@ def _copy_variable(manifest: Manifest, options: Any, name: str, changes: Changes
 
 
 def _copy_sources(manifest: Manifest, options: Any, changes: Changes) -> None:
-    """The file does not show what they set, so it may be Ray's token, or the path of a certificate."""
+    """Copy all of `envFrom`: the file does not show what it sets, which may be Ray's token or a TLS path."""
     for source in manifest.head.container.get("envFrom") or []:
         if source not in (sources := section(options, "envFrom", list)):
             words = f"{manifest.name}: the autoscaler gets the head's envFrom"
@@ -114,7 +114,7 @@ def _copy_sources(manifest: Manifest, options: Any, changes: Changes) -> None:
 
 
 def _copy_security_context(manifest: Manifest, options: Any, changes: Changes) -> None:
-    """Pod Security judges every container, and Ray's sockets belong to the head's user. No privilege is copied."""
+    """Copy the head's user and restrictions, but no privilege: Pod Security and Ray's sockets need them."""
     own = copy.deepcopy(manifest.head.container.get("securityContext") or {})
     context = {key: own[key] for key in ("runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions") if key in own}
     if own.get("allowPrivilegeEscalation") is False:
@@ -154,7 +154,7 @@ def _copy_mount(manifest: Manifest, options: Any, mount: Any, changes: Changes) 
     if PurePosixPath(mount["mountPath"]) in map(PurePosixPath, taken):
         return
     mounts = section(options, "volumeMounts", list)
-    # Only a privileged container may have that.
+    # Only a privileged container may have Bidirectional propagation.
     copied = {key: value for key, value in mount.items() if (key, value) != ("mountPropagation", "Bidirectional")}
     changes.insert(mounts, len(mounts), copied, f"{manifest.name}: the autoscaler shares {mount['mountPath']}")
     for name in _with_references(manifest.head, set(re.findall(r"\$\((\w+)\)", mount.get("subPathExpr", "")))):
@@ -162,7 +162,7 @@ def _copy_mount(manifest: Manifest, options: Any, mount: Any, changes: Changes) 
             _copy_variable(manifest, options, name, changes)
 
 
-def _mounts(head: Group) -> list[Any]:
+def _mounts(head: PodGroup) -> list[Any]:
     return list(head.container.get("volumeMounts") or [])
 
 

@@ -24,7 +24,7 @@ def is_marked(value: Any) -> bool:
 
 
 def without_ours(value: Any, key: str = "") -> Any:
-    """A copy. A key that held only what is ours goes too. `key` is the one that the value stands under."""
+    """A copy without what `attach` wrote, and without keys left empty by that. `key` is the value's own key."""
     if isinstance(value, list):
         return [without_ours(item) for item in _own_items(value, key)]
     if not isinstance(value, dict):

@@ -9,8 +9,8 @@ from typing import Any
 from nodekeeper_server.attach import docker
 from nodekeeper_server.attach.editing import Changes, section
 from nodekeeper_server.attach.head_software import software_notes
+from nodekeeper_server.attach.options import WHEELS, AttachOptions, fetch_dependencies, install_client, run_autoscaler
 from nodekeeper_server.attach.start_command import OURS, StartCommand, find_start
-from nodekeeper_server.attach.wishes import WHEELS, Wishes, fetch_dependencies, install_client, run_autoscaler
 from service.errors import SetupError
 
 _HEAD, _WORKER = "head_start_ray_commands", "worker_start_ray_commands"
@@ -20,7 +20,7 @@ TOKEN = "~/nodekeeper.token"
 TOKEN_MOUNTS = ["~/nodekeeper.token.new", f"{docker.MOUNT_FOLDER}/nodekeeper.token.new"]
 CA_MOUNTS = ["~/nodekeeper-ca.crt", f"{docker.MOUNT_FOLDER}/nodekeeper-ca.crt"]
 _NO_MONITOR = " $(nodekeeper-autoscaler --check --agent > /dev/null 2>&1 && echo --no-monitor)"
-# As any release has written it.
+# Matches this flag as any release has written it.
 NO_MONITOR = re.compile(r" \$\([^()]*nodekeeper-[^()]* && echo --no-monitor\)")
 _RECEIVES, _INSTALLS, STARTS = f"{OURS}mounts;", f"{OURS}install;", f"{OURS}start;"
 _HOLDS_HOME = re.compile(r"(?:~|/root|/home(?:/[^/]+)?)?[/.]*")
@@ -39,12 +39,12 @@ def is_ray_up_file(document: Any) -> bool:
     return isinstance(document.get("provider"), dict)
 
 
-def attach_ray_up(document: Any, changes: Changes, wishes: Wishes) -> None:
-    if wishes.secret:
+def attach_ray_up(document: Any, changes: Changes, options: AttachOptions) -> None:
+    if options.secret:
         raise SetupError("--secret is for Kubernetes; give a `ray up` file --token-file")
     container = docker.find_container(document.get("docker"))
-    mounts = _mount(document, changes, wishes, in_container=container is not None)
-    wishes = wishes.keeping([*(document.get(_HEAD) or []), *(document.get(_WORKER) or [])])
+    mounts = _mount(document, changes, options, in_container=container is not None)
+    options = options.keeping([*(document.get(_HEAD) or []), *(document.get(_WORKER) or [])])
     if not mounts.token:
         changes.notes.append("there is no --token-file, so this works only with a service that has no tokens")
     changes.notes += software_notes(document)
@@ -56,23 +56,23 @@ def attach_ray_up(document: Any, changes: Changes, wishes: Wishes) -> None:
         # `ray up --no-restart` runs no start command, and Ray's own autoscaler may be launching workers meanwhile.
         takes, words = f"{_RECEIVES} {_take_token(mounts.token)}; true", "keeps the token from the workers"
         _place(_commands(document, _INITIALIZATION, changes), takes, 0, changes, f"{_INITIALIZATION}: {words}")
-    fetch = wishes.fetch_client(mounts.ca)
-    _attach_head(_commands(document, _HEAD, changes), changes, wishes, fetch, mounts)
+    fetch = options.fetch_client(mounts.ca)
+    _attach_head(_commands(document, _HEAD, changes), changes, options, fetch, mounts)
     # A file that was attached with no watch stays so.
     fresh = not any(str(command).startswith(OURS) for command in document.get(_WORKER) or [])
-    cloud = wishes.cloud or (document["provider"].get("type") if fresh else None)
-    if wishes.cloud is None and cloud not in _CLOUDS:
+    cloud = options.cloud or (document["provider"].get("type") if fresh else None)
+    if options.cloud is None and cloud not in _CLOUDS:
         changes.notes.append(
             "workers do not watch for spot warnings; name the --cloud, or send its notices to the service"
         )
     from_head = docker.COPY_WHEELS if container else f"ls {WHEELS}/nodekeeper* > /dev/null"
-    watch = wishes.watch(cloud) if cloud in _CLOUDS else None
+    watch = options.watch(cloud) if cloud in _CLOUDS else None
     _attach_workers(_commands(document, _WORKER, changes), changes, f"{from_head} || {fetch}", watch)
 
 
-def _mount(document: Any, changes: Changes, wishes: Wishes, in_container: bool) -> _Mounts:
+def _mount(document: Any, changes: Changes, options: AttachOptions, in_container: bool) -> _Mounts:
     def place(targets: list[str], source: Path | None, what: str) -> str | None:
-        # One that is mounted stays where it is: moving it would restart a container.
+        # An existing mount keeps its path, as moving it would restart a container.
         earlier = next((target for target in targets if target in (document.get("file_mounts") or {})), None)
         if source is None:
             return earlier
@@ -87,12 +87,12 @@ def _mount(document: Any, changes: Changes, wishes: Wishes, in_container: bool) 
 
     if document.get("file_mounts"):
         section(document, "file_mounts", dict)
-    mounts = _Mounts(place(TOKEN_MOUNTS, wishes.token_file, "token"), place(CA_MOUNTS, wishes.ca_file, "certificate"))
+    mounts = _Mounts(place(TOKEN_MOUNTS, options.token_file, "token"), place(CA_MOUNTS, options.ca_file, "certificate"))
     if mounts.token:
         _refuse_exposure(document["file_mounts"], mounts.token)
         copied = [*document["file_mounts"], *(document.get("cluster_synced_files") or [])]
         if any(_HOLDS_HOME.fullmatch(str(path)) for path in copied):
-            # The agent withholds it by itself, but Ray's own autoscaler would not.
+            # The agent keeps the token from workers by itself, but Ray's own autoscaler would copy it.
             excluded, name = section(document, "rsync_exclude", list), TOKEN.removeprefix("~/")
             if name not in excluded:
                 changes.insert(excluded, len(excluded), name, "rsync_exclude: keeps the token from the workers")
@@ -147,7 +147,7 @@ def _commands(document: Any, key: str, changes: Changes) -> list[str]:
     return commands
 
 
-def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: str, mounts: _Mounts) -> None:
+def _attach_head(commands: list[str], changes: Changes, options: AttachOptions, fetch: str, mounts: _Mounts) -> None:
     own = [NO_MONITOR.sub("", command) for command in commands if not command.startswith(OURS)]
     for found, why in (
         ("nodekeeper-autoscaler", "it is started by hand already; take that command and --no-monitor out"),
@@ -169,8 +169,8 @@ def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: s
             "Ray's own autoscaler runs until the steps that follow `ray start` in its command are done; "
             f"to have their launches steered, make them a later entry of {_HEAD}"
         )
-    flags = ["--url", shlex.quote(wishes.url), *_gcs_flags(start)]
-    flags += ["--cluster", shlex.quote(wishes.cluster)] if wishes.cluster else []
+    flags = ["--url", shlex.quote(options.url), *_gcs_flags(start)]
+    flags += ["--cluster", shlex.quote(options.cluster)] if options.cluster else []
     flags += ["--token-file", TOKEN] if mounts.token else []
     flags += ["--ca-file", mounts.ca] if mounts.ca else []
     agent = run_autoscaler(f"--agent --detach {' '.join(flags)}")
@@ -180,7 +180,7 @@ def _attach_head(commands: list[str], changes: Changes, wishes: Wishes, fetch: s
     steps = [_take_token(mounts.token)] if mounts.token else []
     steps += [fetch, fetch_dependencies(), f"{install_client()} || true"]
     installs = f"{_INSTALLS} {start.environment}{'; '.join(steps)}"
-    _place(commands, installs, start.index, changes, f"{_HEAD}: installs the client from {wishes.url}")
+    _place(commands, installs, start.index, changes, f"{_HEAD}: installs the client from {options.url}")
 
 
 def _take_token(mount: str) -> str:
@@ -199,7 +199,7 @@ def _gcs_flags(start: StartCommand) -> list[str]:
 
 
 def _attach_workers(commands: list[str], changes: Changes, fetch: str, watch: str | None) -> None:
-    """A worker joins whatever becomes of this."""
+    """These steps never fail, so that a worker joins even without the client."""
     start = find_start(commands, _WORKER)
     steps = f"{fetch}; {' && '.join(filter(None, [install_client(), watch]))} || true"
     words = f"{_WORKER}: installs the client" + (", and watches for the cloud's notices" if watch else "")

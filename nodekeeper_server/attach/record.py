@@ -1,7 +1,4 @@
-"""The comment that `attach` leaves at the end of a document, for what `detach` cannot recognise as ours.
-
-It is made by trying: detach the result, and note where that differs from the original.
-"""
+"""The comment that `attach` leaves for `detach`: how the original differs from a trial detach of the result."""
 
 import json
 import re
@@ -11,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from nodekeeper_server.attach.difference import go_back, way_back
 from nodekeeper_server.attach.marks import is_marked, without_ours
+from nodekeeper_server.attach.reverse_diff import apply_diff, reverse_diff
 from nodekeeper_server.attach.spans import LINE_END, line_ending, read_spans, reads_as, without_last_ending
 from nodekeeper_server.attach.splicing import splice
 from service.errors import SetupError
@@ -27,9 +24,9 @@ class _Tree(RootModel[dict[str, "_Tree | tuple[Any] | tuple[int | str, Any] | tu
 
 
 class _Record(BaseModel):
-    # As difference.py makes it.
+    # The reverse diff, in the format of reverse_diff.py.
     values: dict[str, Any] = {}
-    # Lines that were only spelled otherwise: how they come out, how many like them come first, and how they were.
+    # Lines whose formatting differs: the restored text, how many equal lines precede it, and the original.
     lines: list[tuple[str, int, str]] = []
     # The document was attached already, and had no record.
     partial: bool = False
@@ -48,16 +45,16 @@ class Restored:
 def restore(text: str, document: Any) -> Restored:
     """One document without what `attach` did to it. Its text ends with a line break."""
     found, text = _RECORD.findall(text), _RECORD.sub("", text)
-    # The comment may have strayed from another document, and this one's values are all the user's.
+    # An unattached document is left alone, even if another document's comment has ended up in it.
     if not is_marked(document):
         return Restored(text, document)
     return _restore(text, document, _read(found[-1]) if found else _guess(text, document))
 
 
 def with_record(text: str, document: Any, original: Restored) -> str:
-    """Given one document as it is attached."""
+    """Append the comment for `detach` to one attached document."""
     text = _RECORD.sub("", text)
-    record = _Record(values=way_back(without_ours(document), original.document), partial=original.partial)
+    record = _Record(values=reverse_diff(without_ours(document), original.document), partial=original.partial)
     record.lines = _respellings(_restore(text, document, record).text, original.text)
     return text + COMMENT + json.dumps(record.model_dump(exclude_defaults=True)) + line_ending(text, len(text))
 
@@ -73,7 +70,7 @@ def _read(written: str) -> _Record:
 
 def _restore(text: str, document: Any, record: _Record) -> Restored:
     left: list[str] = []
-    wanted = go_back(without_ours(document), record.values, left)
+    wanted = apply_diff(without_ours(document), record.values, left)
     text = respelled = splice(text, [document], [wanted])
     for lines, skipped, original in reversed(record.lines):
         for found in _occurrences(lines, respelled)[skipped : skipped + 1]:
@@ -82,11 +79,11 @@ def _restore(text: str, document: Any, record: _Record) -> Restored:
 
 
 def _guess(text: str, document: dict[str, Any]) -> _Record:
-    """`attach` writes new keys without brackets. So those with brackets were there, like Ray's `file_mounts: {}`."""
+    """Without a record: `attach` writes no brackets, so a key with them, like `file_mounts: {}`, was there before."""
     (root,) = read_spans(text)
     keys = [key for key, span in root.own_values.items() if span.style == "flow" and not span.in_flow]
     emptied = {key: type(value)() for key, value in document.items() if key in keys}
-    return _Record(values=way_back({}, emptied), partial=True)
+    return _Record(values=reverse_diff({}, emptied), partial=True)
 
 
 def _respellings(text: str, original: str) -> list[tuple[str, int, str]]:

@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from nodekeeper_server.attach.docker import empty_copies, find_container
+from nodekeeper_server.attach.options import HAS_CLIENT, WHEELS, run_autoscaler
 from nodekeeper_server.attach.ray_up import CA_MOUNTS, STARTS, TOKEN, TOKEN_MOUNTS
 from nodekeeper_server.attach.start_command import OURS, find_start
-from nodekeeper_server.attach.wishes import HAS_CLIENT, WHEELS, run_autoscaler
 from service.config.yaml_text import describe_error, read_text
 from service.errors import SetupError
 

@@ -19,14 +19,14 @@ class Span:
 
     start: int
     end: int
-    # Where the nearest dash or colon before it ends.
+    # The end of the nearest dash or colon before the value.
     lead: int = 0
     # Whether it stands in brackets, at any depth.
     in_flow: bool = False
     # A scalar's quote or block sign, or "flow" for a list or a mapping in brackets.
     style: str | None = None
     is_scalar: bool = False
-    # A mapping's keys and values take turns.
+    # Its children. In a mapping, keys and values alternate.
     parts: list["Span"] = field(default_factory=list)
     text: str = ""
     target: "Span | None" = None
@@ -88,7 +88,7 @@ def start_of(event: yaml.Event) -> int:
 
 
 def read_documents(text: str) -> list[Any]:
-    """Through JSON, which leaves no part shared."""
+    """Round-trip through JSON, so that YAML aliases become separate copies."""
     return list(json.loads(json.dumps(list(yaml.load_all(text, DatelessLoader)), default=str, skipkeys=True)))
 
 

@@ -1,7 +1,4 @@
-"""Write changes into YAML's own text, and leave every other byte as it is.
-
-The libraries that load and dump with comments drop some, such as those in Ray's `file_mounts: { ... }`, and re-indent.
-"""
+"""Edit YAML as text, leaving every other byte as it is. Round-trip libraries drop comments and re-indent."""
 
 import json
 import re
@@ -45,7 +42,7 @@ def splice(text: str, before: list[Any], wanted: list[Any]) -> str:
     spans, edited = read_spans(text), text
     documents = zip(spans, before, wanted, strict=True)
     edits = dict.fromkeys(edit for span, old, new in documents for edit in _edits(text, span, old, new))
-    # Of several at one place, the innermost was found first, and must end up first.
+    # Apply from the end. Of several edits at one position, the innermost was found first, and must end up first.
     for start, end, written in sorted(edits, key=lambda edit: edit[:2])[::-1]:
         edited = edited[:start] + written.replace("\n", line_ending(text, start)) + edited[end:]
     if reads_as(edited, wanted):
@@ -61,7 +58,7 @@ def _edits(text: str, span: Span, old: Any, new: Any) -> Iterator[_Edit]:
         return
     if span.target:
         yield from _edits(text, span.target, old, new)
-    # Only brackets can stand empty.
+    # Only flow style can be empty, so a block that loses all of its entries is replaced whole.
     elif isinstance(old, dict) and isinstance(new, dict) and (span.style or old.keys() & new.keys()):
         yield from _in_mapping(text, span, old, new)
     elif isinstance(old, list) and isinstance(new, list) and (span.style or new):
@@ -124,7 +121,7 @@ def _pair_items(old: list[Any], new: list[Any]) -> dict[int, int]:
     for _, first, after, at, new_after in SequenceMatcher(None, olds, news, autojunk=False).get_opcodes():
         after = min(after, first + new_after - at)
         for index in range(first, after):
-            # An item that was changed stands among new ones, and is the one that is most like its old self.
+            # Among inserted items, the changed one is taken to be the one most similar to the old item.
             if len(places := range(at, new_after - (after - index) + 1)) > 1:
                 likeness = [SequenceMatcher(None, olds[index], news[place]).ratio() for place in places]
                 at += likeness.index(max(likeness))
@@ -134,7 +131,7 @@ def _pair_items(old: list[Any], new: list[Any]) -> dict[int, int]:
 
 def _removals(text: str, span: Span, places: list[tuple[int, int]], gone: list[bool]) -> Iterator[_Edit]:
     """Takes entries out of a list or a mapping, with just the commas and line breaks that adding them brings."""
-    # Whether the entry before has gone with the comma or the dash that stood between the two.
+    # Whether removing the previous entry also removed the comma or the dash before this one.
     took_separator = False
     for index, (start, end) in enumerate(places):
         if not gone[index]:
@@ -156,7 +153,7 @@ def _removals(text: str, span: Span, places: list[tuple[int, int]], gone: list[b
 
 
 def _comments(text: str, span: Span, start: int, end: int) -> list[str]:
-    """Those with a line to themselves, such as an entry that the user has commented out."""
+    """The full-line comments in this range, such as an entry that the user has commented out."""
     found = _COMMENT_LINE.finditer(text, start, end)
     return [line[1] for line in found if not any(leaf.start <= line.start(1) < leaf.end for leaf in span.leaves())]
 
@@ -205,7 +202,7 @@ def _column(text: str, place: int) -> int:
 
 
 def _block(value: Any, column: int) -> str:
-    """Starts with a line break."""
+    """The value as block YAML, starting with a line break."""
     written = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=float("inf"))
     return "\n" + textwrap.indent(written.rstrip("\n"), " " * column)
 

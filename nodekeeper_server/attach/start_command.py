@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from service.errors import SetupError
 
-# A command that does nothing starts each of ours, by which they are found again.
+# Each of our commands starts with this shell no-op, which marks it as ours.
 OURS = ": nodekeeper "
 _SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)"
 _WORD = rf"""(?:"(?:{_SUBSTITUTION}|\\.|[^"])*+"|'[^']*'|`[^`]*`|{_SUBSTITUTION}|\\.|[<>]&|&>|[^\s;&|"'`])++"""
@@ -33,7 +33,7 @@ class StartCommand:
     goes_on: bool
 
     def flag(self, name: str) -> str | None:
-        """As it is written, for the shell to expand."""
+        """The flag's value as written, for the shell to expand."""
         found = re.search(rf"\s--{name}(?:=|\s+)({_WORD})", self.flags)
         return found[1] if found else None
 
@@ -51,7 +51,7 @@ def find_start(commands: list[str], key: str) -> StartCommand | None:
 def _starts_in(command: str, index: int, key: str) -> Iterator[StartCommand]:
     if command.startswith(OURS):
         return
-    # Blanked, so that every place in the text stays where it is.
+    # Replace comments with spaces of the same length, so that positions in the text stay valid.
     text = _COMMENT_OR_WORD.sub(lambda found: " " * len(found[0]) if found["blank"] else found[0], command)
     environment, branched, unsure = "", False, None
     for step in _STEP.finditer(text):

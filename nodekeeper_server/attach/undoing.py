@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nodekeeper_server.attach.difference import describe
 from nodekeeper_server.attach.editing import Changes, rewrite_documents
 from nodekeeper_server.attach.kuberay import is_manifest
 from nodekeeper_server.attach.ray_up import is_ray_up_file
 from nodekeeper_server.attach.record import restore
+from nodekeeper_server.attach.reverse_diff import describe
 
 _NO_RECORD = "has no comment for `detach`, which release 1.1.0 did not write"
 _UNKNOWN_IN_MANIFEST = (

@@ -59,31 +59,31 @@ def attach(
     from api.access import is_loopback
     from nodekeeper_server.attach import kuberay, ray_up
     from nodekeeper_server.attach.editing import edit_text
-    from nodekeeper_server.attach.wishes import Wishes, attached_url, clean_url
+    from nodekeeper_server.attach.options import AttachOptions, attached_url, clean_url
 
-    def wishes_for(document: Any, changes: "Changes") -> Wishes:
+    def options_for(document: Any, changes: "Changes") -> AttachOptions:
         """What an earlier `attach` was given is not replaced by a default."""
         earlier, written = attached_url(document), json.dumps(document, default=str)
         if not (service := url or earlier or (saved and saved.url)):
             fail("name the service with --url, or set one up with `nodekeeper init`", 2)
-        wishes = Wishes(service, cluster and cluster.strip(), token_file, secret, ca_file, cloud, where)
+        options = AttachOptions(service, cluster and cluster.strip(), token_file, secret, ca_file, cloud, where)
         has_token = any(mount in written for mount in ray_up.TOKEN_MOUNTS)
         if saved and saved.is_at(service):
             if not (ca_file or (earlier == service and "--ca-file" in written)):
-                wishes = replace(wishes, ca_file=_from_home(saved.ca_file))
+                options = replace(options, ca_file=_from_home(saved.ca_file))
             if not (token_file or (earlier == service and has_token)) and ray_up.is_ray_up_file(document):
-                wishes = replace(wishes, token_file=_from_home(saved.head_token_file))
-        if has_token and earlier not in (None, service) and not wishes.token_file:
+                options = replace(options, token_file=_from_home(saved.head_token_file))
+        if has_token and earlier not in (None, service) and not options.token_file:
             fail(f"the file has the token for {earlier}; give --token-file, or it would be sent to {service}", 2)
-        if is_loopback(wishes.host):
-            changes.notes.append(f"on the head, {wishes.host} is the head itself; is that where the service runs?")
-        return wishes
+        if is_loopback(options.host):
+            changes.notes.append(f"on the head, {options.host} is the head itself; is that where the service runs?")
+        return options
 
     def edit(document: Any, changes: "Changes") -> bool:
         if kuberay.is_manifest(document):
-            kuberay.attach_manifest(document, changes, wishes_for(document, changes))
+            kuberay.attach_manifest(document, changes, options_for(document, changes))
         elif ray_up.is_ray_up_file(document):
-            ray_up.attach_ray_up(document, changes, wishes_for(document, changes))
+            ray_up.attach_ray_up(document, changes, options_for(document, changes))
         else:
             return False
         return True
@@ -144,12 +144,12 @@ def _read(file: Path, write: bool) -> str:
 
 
 def _from_home(path: Path) -> Path:
-    """So that the file also works for a colleague who has a copy of the folder."""
+    """Write the path with `~`, so that the file also works for a colleague who has a copy of the folder."""
     return Path("~", path.relative_to(Path.home())) if path.is_relative_to(Path.home()) else path
 
 
 def _deliver(file: Path, write: bool, text: str, changes: "Changes", done: str, unchanged: str) -> None:
-    # Helm pipes each of a release's renderings through, whatever it holds.
+    # Helm pipes every rendered document through, so piped input without a cluster is no error.
     if not changes.known and file != _PIPE:
         fail(f"{file} is neither a `ray up` file nor a RayCluster, RayJob, RayCronJob or RayService")
     if not write:
@@ -179,7 +179,7 @@ def _check_files(token_file: Path | None, ca_file: Path | None) -> None:
 
 
 def _replace(file: Path, text: str) -> None:
-    """In one step, so that a full disk cannot leave half a file."""
+    """Write by renaming, so that a full disk cannot leave half a file."""
     real = file.resolve()
     draft = real.with_name(f".{real.name}.{os.getpid()}")
     try:

@@ -137,7 +137,7 @@ def _create(setup: SavedSetup, patterns: list[str]) -> None:
 
 
 def _renew(old: SavedSetup, new: SavedSetup) -> None:
-    """The CA stays, so heads trust the new certificate as they are. So do the old names, which heads may still use."""
+    """Keep the CA and the old host names, so that attached heads accept the new certificate unchanged."""
     from nodekeeper_server import certificates
 
     earlier: list[str] = []
@@ -156,7 +156,7 @@ def _renew(old: SavedSetup, new: SavedSetup) -> None:
 
 
 def _replace(file: Path, content: bytes, mode: int) -> None:
-    """In one step, so that a full disk cannot leave half a file."""
+    """Write by renaming, so that a full disk cannot leave half a file."""
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
         draft.touch(mode, exist_ok=False)

@@ -12,7 +12,7 @@ _BASE_RATES = (0.2, 0.6, 0.9, 0.99)
 _FADE_SECONDS = (600.0, 3_600.0, 21_600.0)
 _MODEL_COUNT = len(_BASE_RATES) * len(_FADE_SECONDS)
 _EVEN_WEIGHT = 1 / _MODEL_COUNT
-# Pools change, and one that is never forgiven would never be tried again.
+# Old evidence fades, since pools change, and one with a bad history would never be tried again.
 _FORGET_SECONDS = 1e6
 # No model expects opposite outcomes in one instant. Without this, such a pair would zero every weight.
 _FLUKE_CHANCE = 0.001

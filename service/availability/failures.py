@@ -92,7 +92,7 @@ REMEDIES: dict[FailureKind, str] = {
 
 
 @dataclass(frozen=True)
-class Cause:
+class FailureCause:
     kind: FailureKind
     message: str
 
@@ -102,10 +102,10 @@ class Cause:
         return self.kind in ("quota", "permission", "configuration")
 
 
-def read_cause(details: str | None) -> Cause | None:
+def read_cause(details: str | None) -> FailureCause | None:
     """None if nothing was asked of a cloud, so that nothing failed."""
     text = " ".join(_PREAMBLE.sub("", (details or "")[: 4 * _MESSAGE_LENGTH], count=1).replace("\0", "").split())
     if _NO_FAILURE.search(text):
         return None
     kind: FailureKind = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(text)), "unknown")
-    return Cause(kind, text[:_MESSAGE_LENGTH] or "No cause was given.")
+    return FailureCause(kind, text[:_MESSAGE_LENGTH] or "No cause was given.")

@@ -29,7 +29,7 @@ _COUNTED = select(failed_launches.c.digest).where(
     among_keys(failed_launches.c.digest),
 )
 _POOL_JSON, _TYPE_JSON = TypeAdapter(PoolState), TypeAdapter(TypeState)
-# For reading only. Most states are the same at each scrape as at the last.
+# Cached, as most states do not change between scrapes. Callers must not change the results.
 _pool_state = lru_cache(maxsize=8_192)(_POOL_JSON.validate_json)
 _type_state = lru_cache(maxsize=8_192)(_TYPE_JSON.validate_json)
 
@@ -99,7 +99,7 @@ def record_observations(change: Change, observations: list[Observation]) -> None
 
 
 def _mark_repeats(change: Change, observations: list[Observation]) -> None:
-    """Fifty instances that fail in one launch request are one fact about the cloud."""
+    """Mark repeats: fifty instances that fail in one launch request count as one failure of the pool."""
     digests = [hashlib.sha256(f"{seen.once}\0{seen.node_type}".encode()).hexdigest()[:32] for seen in observations]
     counted = {digest for (digest,) in select_in(change.db, _COUNTED, change.cluster, set(digests))}
     insert_rows(change.db, failed_launches, [(change.cluster, key, change.now) for key in set(digests) - counted])

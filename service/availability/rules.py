@@ -7,8 +7,8 @@ from typing import Literal
 from schemas.availability import Counts, FailureKind, LaunchFailure, Score, ScoreCause
 from schemas.fields import format_time
 from service.availability.estimator import Estimate
-from service.availability.failures import Cause
-from service.timing import describe_span
+from service.availability.failures import FailureCause
+from service.timing import format_duration
 
 _RECOVERY_FLOOR_SECONDS = 10
 _RECOVERY_WINDOW_SECONDS = 600
@@ -16,10 +16,10 @@ _LONGEST_RECOVERY_WINDOW_SECONDS = 2_400
 # Each install that fails in a row takes this share off the score. The loss fades, as images get fixed.
 _INSTALL_PENALTY = 0.4
 _INSTALL_MEMORY_SECONDS = 4 * 3_600
-# A quota, a permission or a setting does not mend itself, but someone may have mended it.
+# A quota, permission or settings error is penalised hard. It fades slowly, as someone may have fixed it.
 _REFUSAL_PENALTY = 0.9
 _REFUSAL_MEMORY_SECONDS = 3_600
-# So many failed installs in a row are the type's fault, and not a machine's.
+# After this many failed installs in a row, the node type is blamed and not the machine.
 BAD_INSTALLS = 3
 # A type counts as failing for this long after its last failed launch.
 LAUNCH_FAILING_SECONDS = 900
@@ -34,8 +34,8 @@ class Observation:
     node_type: str
     at: float
     requested_at: float | None = None
-    cause: Cause | None = None
-    # Observations with the same key are one fact about the cloud. All but the first are marked as repeats.
+    cause: FailureCause | None = None
+    # Observations with the same key count once. All but the first are marked as repeats.
     once: str | None = None
     repeat: bool = False
 
@@ -123,14 +123,14 @@ class TypeState:
     last_install_at: float | None = None
     blocked_until: float | None = None
     block_reason: str = ""
-    # The cloud's words stay here: they may name an account, and a pool is shared.
+    # The cloud's message is stored per cluster, not in the shared pool, as it may name an account.
     failure_kind: FailureKind = "unknown"
     failure_message: str = ""
     failed_at: float | None = None
-    # Instances, not requests, for any cause.
+    # Counts instances, not launch requests, whatever the cause.
     failed_in_a_row: int = 0
     failing_since: float | None = None
-    # Requests that failed for a cause of this cluster's own.
+    # Launch requests that failed on this cluster's quota, permissions or settings.
     refusals: int = 0
     refusals_in_a_row: int = 0
     refused_at: float | None = None
@@ -167,7 +167,7 @@ class TypeState:
         if _since(requested_at, self.refused_at):
             self.refusals_in_a_row = 0
 
-    def _observe_failure(self, seen: Observation, cause: Cause) -> None:
+    def _observe_failure(self, seen: Observation, cause: FailureCause) -> None:
         standing = _since(seen.at, self.capacity_seen_at)
         if _since(seen.at, self.failed_at):
             self.failure_kind, self.failure_message, self.failed_at = cause.kind, cause.message, seen.at
@@ -251,7 +251,7 @@ def _last_failure(pool: PoolState, own: TypeState) -> LaunchFailure | None:
 
 def _explain(pool: PoolState, own: TypeState, at: float) -> tuple[ScoreCause | None, str]:
     def ago(time: float | None) -> str:
-        return f"{describe_span(at - (time or 0))} ago"
+        return f"{format_duration(at - (time or 0))} ago"
 
     def in_a_row(count: int, one: str, many: str, time: float | None) -> str:
         return f"{one} failed {ago(time)}" if count == 1 else f"{count} {many} in a row failed, the last {ago(time)}"

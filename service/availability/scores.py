@@ -32,7 +32,7 @@ def known_types(view: View) -> set[str]:
 
 
 def read_states(view: View) -> dict[str, tuple[PoolState, TypeState]]:
-    """They may be shared, and must not be changed."""
+    """The states are cached and shared, so callers must not change them."""
     names = known_types(view)
     keys = {name: pool_key(view, name) for name in names}
     pools, types = own_pools(view), stored_types(view)

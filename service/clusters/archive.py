@@ -1,4 +1,4 @@
-"""Which clusters a list shows. A company's RayJobs leave thousands of ended ones, and no first page may read them."""
+"""Which clusters a list shows. RayJobs leave thousands of ended clusters, which a first page must not read."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def listed_clusters(db: Connection, scope: Scope) -> list[str]:
 
 
 def archived_clusters(db: Connection, scope: Scope, count: int, by_name: bool) -> list[str]:
-    """The first so many: by name, or else those of most concern."""
+    """The first `count` archived clusters: by name, or else by the cost of their problems."""
     return list(islice(filter(scope.admits, _walk(db, _archived(scope.prefixes, by_name), count)), count))
 
 
@@ -44,7 +44,7 @@ def _archived(prefixes: tuple[str, ...] | None, by_name: bool) -> Select[Any]:
 
 
 def _walk(db: Connection, query: Select[Any], step: int) -> Iterator[str]:
-    """In growing steps, since only the caller knows which names it may see."""
+    """Read in growing pages, since the caller filters the names and may need many more."""
     offset = 0
     while rows := select_rows(db, query, limit=step, offset=offset):
         yield from (name for (name,) in rows)

@@ -7,7 +7,7 @@ from service.clusters.state import cluster_state
 from service.config.model import ClusterConfig
 from service.database.change import View, read_counters
 
-# Ray's stopper knows nothing of protection or the budget, so it is not given the work for a mere hiccup.
+# Hand stops to Ray only after the GCS is unreachable this long, as Ray ignores protection and the budget.
 _PATIENCE_SECONDS = 30
 
 
@@ -18,15 +18,15 @@ class Capabilities:
         self._view, self._config = view, view.config
         self.direct = is_direct(self._config)
         self.by_agent = read_counters(view).by_agent(self._config)
-        # Whether its nodes, their work and its resources are known.
-        self.watches_ray = self.direct or self.by_agent
-        # Drains, stops, the resource constraint and worker groups.
-        self.acts_on_ray = self.watches_ray and self._config.active
+        # Whether its GCS is polled, so that its nodes, their work and its resources are known.
+        self.polls_gcs = self.direct or self.by_agent
+        # Whether we may drain and stop its nodes, write its resource constraint and run worker groups.
+        self.acts_on_ray = self.polls_gcs and self._config.active
 
     @property
     def health(self) -> GcsHealth | None:
         """None until the GCS has been tried."""
-        health = GcsHealth.load(self._view) if self.watches_ray else None
+        health = GcsHealth.load(self._view) if self.polls_gcs else None
         return health if health and health.since is not None else None
 
     @property
@@ -40,7 +40,7 @@ class Capabilities:
         """Why no node can be drained at the moment, if none can."""
         if not self._config.active:
             return "the cluster is in observe mode"
-        if not self.watches_ray:
+        if not self.polls_gcs:
             return f"Nodekeeper has no way to Ray without an agent or clusters.{self._view.cluster}.gcs_address"
         if self.by_agent and cluster_state(self._view) != "active":
             return "the agent on its head is not in touch"
@@ -50,7 +50,7 @@ class Capabilities:
     def offered(self) -> Offered:
         """What the adapter may hand over now."""
         config, moved, health = self._config, self.moved_head, self.health
-        # The adapter's own head lives, so a GCS that does not answer us is out of our reach only.
+        # An adapter is reporting, so the head is alive, and the GCS is unreachable only from here.
         cut_off = bool(
             health
             and health.error

@@ -70,7 +70,7 @@ class GcsHealth(Fact):
 
     since: float | None = None
     error: Failure | None = None
-    # The life of the head that last answered.
+    # The Ray session of the head that last answered.
     session_name: str = ""
     session_since: float | None = None
 
@@ -83,7 +83,7 @@ class KnownAbsence(Absence):
     since: float
     # When the head last said so.
     at: float
-    # None if its agent never got as far as the GCS.
+    # The id of the head that said so. None if its agent never reached the GCS.
     head: str | None = None
 
 
@@ -100,7 +100,7 @@ class Heartbeat(Fact):
 
 
 class HeadRecord(Fact):
-    """What the cluster's row does not say of the head that holds its name."""
+    """Details of the head that holds the cluster's name, beyond those in the cluster's row."""
 
     key = "head"
 
@@ -108,14 +108,14 @@ class HeadRecord(Fact):
     installs: bool = False
     versions: Versions = Field(default_factory=Versions)
     features: list[str] = Field(default_factory=BASIC_FEATURES.copy)
-    # Its autoscaler has said that it is stopping, so another need not wait for it.
+    # Its autoscaler has said farewell, so another head may take the name at once.
     left: bool = False
     # It was stopped as `ray down` does it, which goes on to end every machine.
     taken_down: bool = False
-    # Digests of the token for its jobs, and of the head's own, with which that one ends.
+    # Digests of the job token, and of the head's token. The job token is valid only while the head's is.
     job_token: str = ""
     issuer: str = ""
-    # The sessions of heads that were refused while this one was heard.
+    # The sessions of other heads that were refused while this one was alive.
     rivals: list[str] = Field(default_factory=list)
     # Since when, and until when, another head has been asking for the name while this one was silent.
     contested: tuple[float, float] | None = None
@@ -154,7 +154,7 @@ def _within(config: ClusterConfig, reported: AutoscalerReport) -> AutoscalerRepo
 
 
 def read_tally(view: View, name: str) -> dict[tuple[str, str], float]:
-    """A write does not see its own part."""
+    """Inside a write, this includes earlier writes of the same commit, but not the write's own changes."""
     tally = {(label, detail): value for label, detail, value in view.rows(_TALLY, name=name)}
     if isinstance(view, Change):
         for (of, label, detail), amount in view.earlier_tallies.items():

@@ -1,6 +1,4 @@
-"""The times of which nothing was recorded. A sample is taken only on a change, so samples alone cannot tell a calm
-cluster from one that nobody was watching.
-"""
+"""The periods in which nothing was recorded. Samples, taken only on a change, cannot tell those from calm."""
 
 from pydantic import Field
 from sqlalchemy import Connection, func, select
@@ -12,7 +10,7 @@ from service.clusters.tables import replicas
 from service.database.change import Change, View, read_counters
 
 _KEPT = 500
-# A restart takes less, and loses nothing that a chart could show.
+# Shorter outages, such as a restart, are too brief to show in a chart, and are not recorded.
 _OUTAGE_SECONDS = 60
 _LAST_LEASE = select(func.max(replicas.c.until))
 
@@ -41,7 +39,7 @@ def note_autoscaler_is_heard(change: Change, earlier: Heartbeat | None = None) -
 
 
 def silence_just_ended(view: View) -> float | None:
-    """When it began, if the autoscaler is only now coming back from one."""
+    """The start of the autoscaler's silence, if that is ending now or has just ended."""
     latest = (start for start, end in _Gaps.load(view).spans[-1:] if view.now - end < SILENCE_SECONDS)
     return _silent_since(view) or next(latest, None)
 
@@ -77,10 +75,10 @@ def _down_since(db: Connection, now: float) -> float | None:
 
 
 def _silent_since(view: View, heartbeat: Heartbeat | None = None) -> float | None:
-    # This comes first, so that a flow of updates reads nothing.
+    # Check the cluster's row first, so that a steady flow of updates needs no further query.
     if view.now - (updated_at := read_counters(view).updated_at or 0) <= SILENCE_SECONDS:
         return None
-    # A caller that sends no heartbeats may rightly be silent for ever.
+    # A caller that has never sent a heartbeat is not expected to, so it never counts as silent.
     if (beat_at := (heartbeat or Heartbeat.load(view)).at) is None:
         return None
     since = max(beat_at, updated_at)

@@ -3,7 +3,7 @@
 from service.clusters.facts import Fact
 from service.database.change import Change, View
 
-# A head repeats all that it knows more often than this.
+# Longer than the interval at which a head sends everything again.
 _REMEMBERED_SECONDS = 900
 _KEPT = 10
 

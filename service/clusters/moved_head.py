@@ -32,7 +32,7 @@ def moved_head(config: ClusterConfig, heartbeat: Heartbeat, health: GcsHealth) -
     if another_head or (health.error and _is_elsewhere(gcs_host, heartbeat)):
         same_place = config.gcs_address == report.head_address
         return None if same_place else MovedHead("gcs_address", str(config.gcs_address), report.head_address, since)
-    # A head may have several addresses, so one that works with this head is stale only if it was an earlier one's.
+    # A head may have several addresses. If the GCS confirms this head, suspect only a former head's address.
     suspect = not confirmed or config.head_ip in heartbeat.former_hosts
     if config.head_ip and suspect and _is_elsewhere(config.head_ip, heartbeat):
         return MovedHead("head_ip", config.head_ip, _host_of(report.head_address), since)
@@ -44,7 +44,7 @@ def _host_of(address: str) -> str:
 
 
 def _is_elsewhere(host: str, heartbeat: Heartbeat) -> bool:
-    """A name may well follow the head."""
+    """Only an IP address counts as stale, since a host name may point to the new head."""
     try:
         ipaddress.ip_address(host)
     except ValueError:

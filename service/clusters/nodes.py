@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
-from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
-from nodekeeper.seam.watches import WatchReport
+from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
+from nodekeeper.protocol.watches import WatchReport
 from service.clusters.tables import ray_nodes
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
@@ -19,7 +19,7 @@ _BY_ID = _NODES.where(ray_nodes.c.cluster == bindparam("cluster"), among_keys(ra
 _STATUSES = _BY_ID.with_only_columns(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since)
 _IDS = PerCluster(select(ray_nodes.c.node_id), ray_nodes.c.cluster)
 _ALL = PerCluster(_NODES, ray_nodes.c.cluster)
-# No text within the JSON can hold this, as its quotes would be escaped.
+# Matches the JSON key only: inside a JSON string, these quotes would be escaped.
 _BLIND = PerCluster(_NODES.where(ray_nodes.c.detail.like('%"blind":{%')), ray_nodes.c.cluster)
 _IDLE = PerCluster(
     _NODES.where(ray_nodes.c.status == "IDLE", ray_nodes.c.since < bindparam("before")), ray_nodes.c.cluster
@@ -35,7 +35,7 @@ class NodeDetail(BaseModel):
     labels: dict[str, str] = {}
     activity: list[str] = []
     watch: WatchReport | None = None
-    # Since when its watch has seen, been blind or been silent. None if it has never reported.
+    # When its watch last changed between watching, blind and silent. None if it has never reported.
     watch_since: float | None = None
 
 

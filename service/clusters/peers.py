@@ -7,15 +7,15 @@ from sqlalchemy import Connection, bindparam, select
 
 from schemas.errors import Code
 from service.clusters.tables import processes
-from service.config.outline import Outline
+from service.config.digests import ConfigDigests
 from service.database.bulk import upsert_rows
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.errors import Unavailable
 
-# One that was killed counts for this long, in which its supervisor may have started it again.
+# A killed process still counts for this long, by when it may have been restarted.
 _PRESENT_SECONDS = 30
-_OUTLINES_KEPT = 16
+_DIGESTS_KEPT = 16
 
 
 class Peer(NamedTuple):
@@ -32,17 +32,17 @@ class Peer(NamedTuple):
 
 
 _PRESENT = select(*(processes.c[name] for name in Peer._fields)).where(processes.c.seen_at > bindparam("since"))
-_OUTLINE = select(processes.c.outline).where(processes.c.digest == bindparam("digest")).limit(1)
+_DIGESTS = select(processes.c.outline).where(processes.c.digest == bindparam("digest")).limit(1)
 _RENEW = processes.update().where(processes.c.id == bindparam("own"), processes.c.digest == bindparam("own_digest"))
-_outlines: dict[str, Outline] = {}
+_known_digests: dict[str, ConfigDigests] = {}
 
 
-def announce(db: Connection, own: Peer, outline: Outline) -> None:
-    """The outline may be large, so it is written only when it has changed."""
+def announce(db: Connection, own: Peer, digests: ConfigDigests) -> None:
+    """Record that this process is alive. Its config's digests may be large, so they are written only on a change."""
     news = {"seen_at": own.seen_at, "skew": own.skew, "skewed_since": own.skewed_since}
     if not db.execute(_RENEW, {"own": own.id, "own_digest": own.digest, **news}).rowcount:
-        upsert_rows(db, processes, [(*own, outline.model_dump_json())])
-        # Without a wait, as a frozen process may hold its own row.
+        upsert_rows(db, processes, [(*own, digests.model_dump_json())])
+        # Skip locked rows, as a frozen process may hold the lock on its own.
         gone = select(processes.c.id).where(processes.c.seen_at <= own.seen_at - _PRESENT_SECONDS)
         db.execute(processes.delete().where(processes.c.id.in_(gone.with_for_update(skip_locked=True))))
 
@@ -56,23 +56,23 @@ def present_peers(db: Connection, now: float) -> list[Peer]:
     return sorted(Peer(*row) for row in select_rows(db, _PRESENT, since=now - _PRESENT_SECONDS))
 
 
-def outline_of(db: Connection, peer: Peer) -> Outline:
-    if (outline := _outlines.get(peer.digest)) is None:
-        if not (rows := select_rows(db, _OUTLINE, digest=peer.digest)):
+def digests_of(db: Connection, peer: Peer) -> ConfigDigests:
+    if (digests := _known_digests.get(peer.digest)) is None:
+        if not (rows := select_rows(db, _DIGESTS, digest=peer.digest)):
             # It has just gone, or reloaded.
-            return Outline()
-        if len(_outlines) >= _OUTLINES_KEPT:
-            _outlines.clear()
-        outline = _outlines[peer.digest] = Outline.model_validate_json(rows[0][0])
-    return outline
+            return ConfigDigests()
+        if len(_known_digests) >= _DIGESTS_KEPT:
+            _known_digests.clear()
+        digests = _known_digests[peer.digest] = ConfigDigests.model_validate_json(rows[0][0])
+    return digests
 
 
 async def refer_to_peers(store: Store, clusters: Collection[str]) -> None:
-    """For clusters that our config lacks. If it is behind a peer's, the caller must be told to ask again."""
+    """Raise a 503 if a peer's config has one of these clusters that ours lacks, so that the caller retries."""
 
     def accepted_elsewhere(db: Connection) -> list[str]:
-        outlines = [outline_of(db, peer) for peer in present_peers(db, store.clock())]
-        return [name for name in clusters if any(outline.cluster(name) for outline in outlines)]
+        all_digests = [digests_of(db, peer) for peer in present_peers(db, store.clock())]
+        return [name for name in clusters if any(digests.cluster(name) for digests in all_digests)]
 
     for name in await store.query(accepted_elsewhere, "urgent"):
         detail = f"cluster: {name!r} is in another replica's config, but not in this one's. Send the request again."
@@ -80,5 +80,5 @@ async def refer_to_peers(store: Store, clusters: Collection[str]) -> None:
 
 
 def workers_differ_on(db: Connection, now: float, cluster: str) -> bool:
-    """Whether it matters which replica does the cluster's work."""
-    return len({outline_of(db, peer).cluster(cluster) for peer in present_peers(db, now) if peer.works} - {None}) > 1
+    """Whether the replicas that run workers have different configs for this cluster."""
+    return len({digests_of(db, peer).cluster(cluster) for peer in present_peers(db, now) if peer.works} - {None}) > 1

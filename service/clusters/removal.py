@@ -7,7 +7,7 @@ from sqlalchemy import Table, select
 from service.database.change import Change
 from service.database.columns import Stored
 
-# No background work looks at these, so they can go a part at a time. Each is named with a column of its key.
+# Large tables, each with a key column, that are deleted in batches. No background work reads them.
 _LARGE = {
     "events": "position",
     "instances": "instance_id",
@@ -15,7 +15,7 @@ _LARGE = {
     "samples": "at",
     "failed_launches": "digest",
 }
-# What was spent stays spent. Retention removes these.
+# The cost tables outlive the cluster, until retention removes them.
 _KEPT = ("machines", "ledger", "hourly_costs", "daily_costs")
 _PART = 5_000
 
@@ -27,7 +27,7 @@ def remove(change: Change) -> None:
         if "cluster" in table.c and table.name not in (*_LARGE, *_KEPT):
             change.db.execute(table.delete().where(table.c.cluster == change.cluster))
     counters.removed_at, counters.due_at, counters.updated_at = change.now, change.now, None
-    # The numbers go on, so that no cursor or ticket of this cluster means anything in a later one.
+    # Event and operation numbers are not reset, so that old cursors and tickets stay invalid in a later cluster.
     counters.pruned_event, counters.stored_requests, counters.stored_shapes = counters.last_event, 0, 0
     change.wake("agent")
     change.wake("cancellations")
@@ -47,7 +47,7 @@ def _delete_part(change: Change, table: Table, key: str) -> bool:
 
 
 def bring_back(change: Change) -> None:
-    # Writes that shared the removal's commit have left their tallies.
+    # Remove again: writes in the same commit as the removal may have left tallies behind.
     remove(change)
     while purge(change):
         pass

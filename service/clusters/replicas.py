@@ -16,10 +16,7 @@ from service.database.statements import select_rows
 
 
 class Duty(NamedTuple):
-    """Work that one replica at a time should do: watching a cluster's GCS, or delivering to a webhook.
-
-    "cut_off" is no work. With it a replica says that it cannot reach that GCS at present.
-    """
+    """Work for one replica: polling a GCS ("watch") or a webhook. "cut_off" only marks a GCS as unreachable."""
 
     kind: Literal["watch", "webhook", "cut_off"]
     name: str
@@ -27,7 +24,7 @@ class Duty(NamedTuple):
 
 _RENEW = replicas.update().where(replicas.c.id == bindparam("replica"), replicas.c.until > bindparam("now"))
 _LIVE = select(replicas.c.id, replicas.c.edition).where(replicas.c.until > bindparam("now"))
-_WATCHED = PerCluster(
+_POLLED = PerCluster(
     select(func.max(replicas.c.until))
     .join_from(offers, replicas, offers.c.replica == replicas.c.id)
     .where(offers.c.kind == "watch"),
@@ -37,7 +34,7 @@ _WATCHED = PerCluster(
 
 
 def join(db: Connection, replica: str, edition: int, duties: Collection[Duty], now: float, until: float) -> None:
-    """An offer that has ended stays until another replica makes it, as the record of when that duty was last done."""
+    """Take a lease, and publish offers. An expired offer stays until replaced, to show when its duty was last done."""
     lock(db, "replicas")
     note_service_is_back(db, now)
     former = f"{replica}/{now}"
@@ -68,6 +65,6 @@ def offers_of(db: Connection, replica_ids: Collection[str]) -> dict[Duty, list[s
     return offered
 
 
-def last_watched(view: View) -> float | None:
-    """Until when some replica has been, or will be, there to watch the cluster."""
-    return next((until for (until,) in view.rows(_WATCHED)), None)
+def last_polled(view: View) -> float | None:
+    """The end of the latest lease of any replica that offered to poll this cluster's GCS."""
+    return next((until for (until,) in view.rows(_POLLED)), None)

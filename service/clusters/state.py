@@ -13,7 +13,7 @@ def heard_at(view: View) -> float:
 
 
 def absence_of(view: View) -> KnownAbsence | None:
-    """For as long as the head goes on saying that it runs as plain Ray."""
+    """The head's report that it runs as plain Ray, or None if it has not repeated that lately."""
     absence = Heartbeat.load(view).absence
     return absence if absence and view.now - absence.at <= SILENCE_SECONDS else None
 
@@ -21,7 +21,7 @@ def absence_of(view: View) -> KnownAbsence | None:
 def ended_since(view: View) -> float | None:
     since, heartbeat = read_counters(view).ended_at, Heartbeat.load(view)
     silent_for = view.settings.retention.silent_days * _DAY
-    # A caller that sends no heartbeats may rightly be silent for ever.
+    # A caller that has never sent a heartbeat is not expected to, so silence does not end its cluster.
     if since is None and heartbeat.at is not None:
         since = heard_at(view) + silent_for
     elif since is None and heartbeat.absence:
@@ -32,7 +32,7 @@ def ended_since(view: View) -> float | None:
 
 
 def unseen_since(view: View) -> float | None:
-    """From when nobody knows whether its machines still run: the head's farewell, or else its last word."""
+    """Since when it is unknown whether its machines still run: the head's farewell, or its last report."""
     ended_at, heard = read_counters(view).ended_at, heard_at(view)
     fell_silent = Heartbeat.load(view).at is not None and (ended_at or view.now) - heard > SILENCE_SECONDS
     since = heard if fell_silent else ended_at

@@ -57,7 +57,7 @@ class OfferRow(Stored, table=True):
 
 
 class ProcessRow(Stored, table=True):
-    """The fields of `Peer`, and its config's `Outline`. Unlike a replica, it need not run workers."""
+    """The fields of `Peer`, and its `ConfigDigests` in `outline`. Unlike a replica, it need not run workers."""
 
     __tablename__ = "processes"
 

@@ -44,7 +44,7 @@ def _secret_files(config: Config) -> Iterator[tuple[Path, str]]:
 
 
 def _covers(source: Path, secret: Path) -> bool:
-    """A link that is the source is followed. One inside it is copied as a link."""
+    """Only the source's own symlink is followed. Symlinks inside it are copied as links, and expose nothing."""
     return secret.resolve().is_relative_to(source.resolve())
 
 

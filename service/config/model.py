@@ -296,7 +296,7 @@ class Webhook(Section):
 
     @model_validator(mode="after")
     def _tell_people_once(self) -> Self:
-        """A GCS that is down is also a problem, which does not flap."""
+        """Leave out gcs.unreachable, as an unreachable GCS also opens a problem, and that does not flap."""
         if self.format == "slack" and "events" not in self.model_fields_set:
             self.events[:] = [event for event in self.events if event != "gcs.unreachable"]
         return self
@@ -340,12 +340,12 @@ class Config(Section):
     webhooks: list[Webhook] = []
     clusters: dict[Name, ClusterConfig] = {}
     cluster_patterns: dict[Name, ClusterConfig] = {}
-    _was_closed: bool = PrivateAttr(False)
+    _token_required: bool = PrivateAttr(False)
 
     @model_validator(mode="before")
     @classmethod
     def _names_build_on_patterns(cls, value: Any) -> Any:
-        """Or an entry that only adds prices would turn a pattern's `mode: observe` into `active`."""
+        """A named cluster inherits its pattern's keys, or adding only prices could turn `observe` into `active`."""
         names, patterns = (value.get(key) if isinstance(value, dict) else None for key in _BY_CLUSTER)
         if not (isinstance(names, dict) and isinstance(patterns, dict)):
             return value
@@ -375,11 +375,11 @@ class Config(Section):
 
     @property
     def needs_token(self) -> bool:
-        return bool(self.tokens) or self._was_closed
+        return bool(self.tokens) or self._token_required
 
-    def close(self) -> None:
+    def require_token(self) -> None:
         """Refuse callers without a token, even if there is none."""
-        self._was_closed = True
+        self._token_required = True
 
     def sections(self) -> Iterator[tuple[str, ClusterConfig]]:
         """The clusters and the patterns, each with its key in the file."""

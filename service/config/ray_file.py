@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nodekeeper.seam.node_types import install_digest, market_of
+from nodekeeper.protocol.node_types import install_digest, market_of
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.steering import Market
 from service.config.model import ClusterConfig, RayFile

@@ -18,7 +18,7 @@ class Blank(Enum):
 
 
 class RaysLoader(yaml.SafeLoader):
-    """Guesses as Ray does, and says on which line a guess fails."""
+    """Infers types as Ray's loader does, and gives the line number when a value cannot be converted."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
@@ -33,7 +33,7 @@ class DatelessLoader(RaysLoader):
 
 
 class TextLoader(RaysLoader):
-    """Keeps every word as it is written, so that the key that it is for can decide."""
+    """Keeps every scalar as text, so that each key's own type decides how to read it."""
 
 
 def _keep_text(loader: type[RaysLoader], *kinds: str) -> None:

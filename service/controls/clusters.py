@@ -2,7 +2,7 @@
 
 from schemas.errors import Code
 from service.clusters.removal import remove
-from service.costs.keeping import close_books
+from service.costs.ledger_updates import close_ledger
 from service.database.change import Change
 from service.errors import ServiceError
 from service.instances.queries import live_counts
@@ -14,5 +14,5 @@ def remove_cluster(change: Change, force: bool) -> None:
     if not force and (live := sum(row.count for row in live_counts(change))):
         detail = f"Live instances: {live:,}. Removing the cluster ends no machine; to forget them anyway, use force."
         raise ServiceError(Code.WRONG_STATE, detail)
-    close_books(change)
+    close_ledger(change)
     remove(change)

@@ -30,7 +30,7 @@ def drain_instance(change: Change, instance_id: str, request: DrainInput) -> Ope
         if not is_draining(change, instance):
             until = format_time(instance.protected_until or 0)
             raise ServiceError(Code.PROTECTED, f"The node is protected until {until}; end its protection first.")
-        # Nobody is shown this protection any more, so it must not refuse the drain.
+        # A draining node is shown as unprotected, so its old protection must not block the drain.
         _end_protection(change, instance)
     deadline = request.deadline or change.now + request.deadline_seconds
     with OperationSet(change) as operations:

@@ -2,12 +2,12 @@
 
 from schemas.errors import Code
 from schemas.operations import Operation
-from service.controls.offers import with_offers
+from service.controls.available_actions import with_actions
 from service.controls.retries import NOTICE_IS_OVER, RETRIED_STATES, RetryRule
 from service.database.change import Change
 from service.errors import ServiceError
 from service.instances.queries import require_instance, save_instance
-from service.interruptions.standing import restore_notices, waive_notices
+from service.interruptions.notice_drains import restore_notices, waive_notices
 from service.operations.deadlines import drain_by
 from service.operations.following import ask_for
 from service.operations.records import OperationSet, require_operation
@@ -26,7 +26,7 @@ def cancel_operation(change: Change, operation_id: str) -> Operation:
         (operation,) = [live for live in operations.live(instance.instance_id) if live.id == stored.id]
         operations.cancel(operation, f"Cancelled by {change.token_name or 'an operator'}.")
         waive_notices(operations, instance, operation)
-    return with_offers(change, [operation])[0]
+    return with_actions(change, [operation])[0]
 
 
 def retry_operation(change: Change, operation_id: str) -> Operation:
@@ -41,7 +41,7 @@ def retry_operation(change: Change, operation_id: str) -> Operation:
         new = _successor(operations, old)
         new.retry_of, new.asked_by, old.retried_as = old.id, change.token_name, new.id
         operations.touch(old)
-    return with_offers(change, [new])[0]
+    return with_actions(change, [new])[0]
 
 
 def _successor(operations: OperationSet, old: OperationRecord) -> OperationRecord:

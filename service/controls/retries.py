@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sqlalchemy import bindparam, or_, select
 
-from nodekeeper.seam.claims import NOT_REACHED
+from nodekeeper.protocol.claims import NOT_REACHED
 from schemas.fields import format_time
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Heartbeat
@@ -98,7 +98,7 @@ class RetryRule:
 
     def _is_configured(self, old: OperationRecord) -> bool:
         capabilities = Capabilities(self._view)
-        return capabilities.offered.install if old.kind == "install" else capabilities.watches_ray
+        return capabilities.offered.install if old.kind == "install" else capabilities.polls_gcs
 
     @cached_property
     def _instances(self) -> dict[str, InstanceRecord]:

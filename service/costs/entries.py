@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import Connection, bindparam, select
 
-from service.costs.rules import HOUR, Entry, day_of, next_hour
+from service.costs.rules import HOUR, LedgerEntry, day_of, next_hour
 from service.costs.tables import AMOUNTS, daily_costs, hourly_costs, ledger
 from service.database.bulk import Values, add_to_rows, insert_rows
 from service.database.statements import among_keys, select_among
@@ -17,13 +17,13 @@ _KEY = ledger.primary_key.columns
 _DELETE = ledger.delete().where(*(column == bindparam(f"its_{column.name}") for column in _KEY))
 
 
-def entries_after(db: Connection, cluster: str, after: Mapping[str, float]) -> list[Entry]:
+def entries_after(db: Connection, cluster: str, after: Mapping[str, float]) -> list[LedgerEntry]:
     """Those that end after the time that is given for their machine."""
     rows = select_among(db, _AFTER, after, cluster=cluster, after=min(after.values(), default=0))
-    return [entry for entry in (Entry(*row) for row in rows) if entry.ends_at > after[entry.machine]]
+    return [entry for entry in (LedgerEntry(*row) for row in rows) if entry.ends_at > after[entry.machine]]
 
 
-def replace_entries(db: Connection, removed: Collection[Entry], added: Sequence[Entry]) -> None:
+def replace_entries(db: Connection, removed: Collection[LedgerEntry], added: Sequence[LedgerEntry]) -> None:
     if removed:
         db.execute(_DELETE, [{f"its_{key.name}": getattr(entry, key.name) for key in _KEY} for entry in removed])
     insert_rows(db, ledger, added)
@@ -31,7 +31,7 @@ def replace_entries(db: Connection, removed: Collection[Entry], added: Sequence[
     add_to_rows(db, daily_costs, _daily_sums(hourly), *AMOUNTS)
 
 
-def _hourly_sums(added: Collection[Entry], removed: Collection[Entry]) -> list[Values]:
+def _hourly_sums(added: Collection[LedgerEntry], removed: Collection[LedgerEntry]) -> list[Values]:
     sums: defaultdict[tuple[object, ...], list[Sequence[float]]] = defaultdict(list)
     for entries, undone in ((added, False), (removed, True)):
         for entry in entries:

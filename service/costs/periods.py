@@ -20,5 +20,5 @@ def exact_period(
 
 
 def next_midnight(time: float) -> float:
-    """Or this one."""
+    """Returns `time` itself if it is midnight."""
     return -day_of(-time)

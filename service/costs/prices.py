@@ -3,8 +3,8 @@
 from sqlalchemy import Connection
 
 from service.clusters.facts import Fact
+from service.config.digests import digest
 from service.config.model import Config
-from service.config.outline import digest
 from service.costs.rules import DAY, Prices
 from service.database.change import Change, View
 
@@ -53,13 +53,13 @@ def changed_prices(view: View) -> dict[str, float | None]:
 
 
 def note_prices(change: Change, since: float | None = None) -> None:
-    """Only when a config is taken up. Replicas whose configs differ would otherwise undo one another's for ever."""
+    """Call only when a config is loaded. Otherwise replicas with different configs would keep undoing each other."""
     if changed := changed_prices(change):
         history, forgotten = PriceHistory.load(change), change.now - change.settings.retention.cost_days * DAY
         for name, price in changed.items():
             earlier = history.types.get(name, [])
             old = sum(at < forgotten for at, _ in earlier)
-            # It also holds for the time that had no price.
+            # The new price also fills in the earlier periods that had none.
             kept = [(at, price if known is None else known) for at, known in earlier[max(0, old - 1) :]]
             history.types[name] = [*kept, (max([since or change.now, *(at for at, _ in kept)]), price)]
         history.save(change)

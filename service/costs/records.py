@@ -11,21 +11,21 @@ from sqlalchemy import bindparam, select
 
 from service.clusters.facts import Fact
 from service.clusters.state import unseen_since
-from service.costs.rules import PHASES, Machine
+from service.costs.rules import PHASES, BilledMachine
 from service.costs.tables import machines
 from service.database.batches import PerCluster
 from service.database.change import View, read_counters
 from service.database.statements import among_keys, select_in
 
-# A watch sends its whole node table every 10 minutes, so after this long nobody is looking.
+# A GCS poller sends its whole node table every 10 minutes, so after this long none is running.
 _UNSEEN_SECONDS = 900
 IS_LIVE = machines.c.phase.in_([bindparam(phase, phase) for phase in PHASES])
 _BY_NAME = select(machines).where(machines.c.cluster == bindparam("cluster"), among_keys(machines.c.name))
 _LIVE = PerCluster(select(machines).where(IS_LIVE), machines.c.cluster)
-_plain_values = attrgetter(*(field.name for field in fields(Machine)[:-3]))
+_plain_values = attrgetter(*(field.name for field in fields(BilledMachine)[:-3]))
 
 
-class Bookmark(Fact):
+class LedgerCursor(Fact):
     key = "ledger"
 
     # The last event that has been entered, and the cluster's version once all were.
@@ -60,12 +60,12 @@ class Bookmark(Fact):
         return self.closed_at or self.due_to_close_at(view) or view.now
 
 
-def machine_of(row: Sequence[Any]) -> Machine:
+def machine_of(row: Sequence[Any]) -> BilledMachine:
     values: list[Any] = [*row[:-3], *map(orjson.loads, row[-3:])]
-    return Machine(*values)
+    return BilledMachine(*values)
 
 
-def values_of(machine: Machine) -> tuple[Any, ...]:
+def values_of(machine: BilledMachine) -> tuple[Any, ...]:
     as_json = (machine.records, machine.owners, machine.last_owners)
     return *_plain_values(machine), *(orjson.dumps(value).decode() for value in as_json)
 

@@ -14,14 +14,14 @@ from service.clusters.state import ended_since
 from service.config.model import Config
 from service.costs.periods import exact_period, next_midnight
 from service.costs.prices import PriceHistory
-from service.costs.records import Bookmark, live_machine_rows, machine_of
+from service.costs.records import LedgerCursor, live_machine_rows, machine_of
 from service.costs.rules import DAY, HOUR, UNCONFIRMED, day_of, next_hour
 from service.costs.tables import AMOUNTS, daily_costs, hourly_costs, ledger
 from service.database.batches import Batch
 from service.database.change import View, read_counters
 from service.database.statements import among_keys, select_among, select_rows
 
-# What taking entries back may leave of a sum.
+# Smaller sums are rounding error, left by subtracting entries.
 _DUST_HOURS = 1e-9
 _DIGITS = 8
 OTHERS = "(others)"
@@ -32,7 +32,7 @@ Others = Callable[[str], bool]
 
 
 @dataclass(frozen=True)
-class Question:
+class CostQuery:
     by: FleetGrouping
     start: float | None = None
     end: float | None = None
@@ -41,20 +41,20 @@ class Question:
 
 
 def report(
-    db: Connection, settings: Config, now: float, current: list[str], asked: Question, others: Others | None = None
+    db: Connection, settings: Config, now: float, current: list[str], asked: CostQuery, others: Others | None = None
 ) -> Costs:
-    """Of the `current` clusters, which may have time that is not entered yet, and of any `others` that pass."""
+    """Report on the `current` clusters, including time not yet in the ledger, and on those that `others` accepts."""
     batch = Batch(db, current)
     views = [View(db, name, settings, now, batch=batch, remembered={}) for name in current]
     views = [view for view in views if read_counters(view).removed_at is None]
-    marks = [Bookmark.load(view) for view in views]
-    start, end = exact_period(asked.start, asked.end, now, settings, max((m.pruned_to for m in marks), default=0))
+    cursors = [LedgerCursor.load(view) for view in views]
+    start, end = exact_period(asked.start, asked.end, now, settings, max((m.pruned_to for m in cursors), default=0))
     clusters, sums = current, _Sums(asked.by)
     if others:
         clusters = [name for (name,) in select_rows(db, _WITH_COSTS, first=day_of(start), last=end) if others(name)]
     _add_stored(sums, db, clusters, start, end, now)
-    for view, mark in zip(views, marks, strict=True):
-        _add_open(sums, view, mark, start, end)
+    for view, cursor in zip(views, cursors, strict=True):
+        _add_open(sums, view, cursor, start, end)
     totals = _item("", (("", cell) for cell in sums.cells.values()), daily=False)
     return Costs(
         total=totals.cost,
@@ -66,7 +66,7 @@ def report(
         end=end,
         items=sums.items(asked),
         unpriced_types=sorted(name for name, hours in sums.unpriced.items() if hours > _DUST_HOURS),
-        catching_up=any(mark.is_behind(view) for view, mark in zip(views, marks, strict=True)),
+        catching_up=any(cursor.is_behind(view) for view, cursor in zip(views, cursors, strict=True)),
     )
 
 
@@ -84,7 +84,7 @@ class _Sums:
         if amounts[3]:
             self.unpriced[node_type] += amounts[3]
 
-    def items(self, asked: Question) -> list[CostItem]:
+    def items(self, asked: CostQuery) -> list[CostItem]:
         grouped: defaultdict[str, list[tuple[str, list[float]]]] = defaultdict(list)
         dates = {day: format_time(day)[:10] for day in {day for _, day in self.cells}}
         for (key, day), cell in self.cells.items():
@@ -149,7 +149,7 @@ def _whole_hours(column: str) -> Select[*tuple[Any, ...]]:
 
 @cache
 def _corrections(column: str) -> Select[*tuple[Any, ...]]:
-    """For part of a day: add the entries that its whole hours lack, and take off what those have from before it."""
+    """Correct the hourly sums for part of a day: add the entries that they miss, and subtract time before `low`."""
     row, low, high = ledger.c, bindparam("low", type_=Double), bindparam("high", type_=Double)
     summed = (row.ends_at > _FIRST) & (row.ends_at <= _LAST)
     starts = case((row.starts_at > low, row.starts_at), else_=low)
@@ -169,9 +169,9 @@ def _corrections(column: str) -> Select[*tuple[Any, ...]]:
     )
 
 
-def _add_open(sums: _Sums, view: View, mark: Bookmark, start: float, end: float) -> None:
-    history, until, seen_until = PriceHistory.load(view), mark.open_until(view), mark.seen_until(view.now)
-    unconfirmed_until = until if mark.ended else ended_since(view) or view.now
+def _add_open(sums: _Sums, view: View, cursor: LedgerCursor, start: float, end: float) -> None:
+    history, until, seen_until = PriceHistory.load(view), cursor.open_until(view), cursor.seen_until(view.now)
+    unconfirmed_until = until if cursor.ended else ended_since(view) or view.now
     for machine in map(machine_of, live_machine_rows(view)):
         if machine.since >= end:
             continue

@@ -1,7 +1,4 @@
-"""Give the past another price: a first one for hours that had none, or an admin's correction.
-
-Each write does one day of one cluster, so that none takes long however much is stored.
-"""
+"""Price past hours that had no price, or correct one. Each write does one cluster's day, so none takes long."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +12,7 @@ from service.costs.entries import replace_entries
 from service.costs.periods import exact_period
 from service.costs.prices import PriceHistory
 from service.costs.records import IS_LIVE
-from service.costs.rules import DAY, Entry, day_of, with_price
+from service.costs.rules import DAY, LedgerEntry, day_of, with_price
 from service.costs.tables import UNPRICED, daily_costs, hourly_costs, ledger, machines
 from service.database.change import Change
 from service.database.store import Store
@@ -25,7 +22,7 @@ _DAYS = select(daily_costs.c.cluster, daily_costs.c.node_type, daily_costs.c.day
 
 
 async def price_the_unpriced(store: Store) -> None:
-    """In every cluster, though it has ended or was removed."""
+    """Price the hours that had no price, in every cluster, including ended and removed ones."""
     settings = store.settings
     kinds = (entry for _, cluster in settings.sections() for entry in cluster.node_types.items())
     priced = {name for name, kind in kinds if kind.hourly_cost is not None}
@@ -69,7 +66,7 @@ async def _write(store: Store, cluster: str, work: Callable[[Connection, str], N
     except ServiceError as error:
         if error.code is not Code.UNKNOWN_CLUSTER:
             raise
-        # Only its sums by the day are left, and no row to lock.
+        # The cluster was removed: only its daily sums remain, and it has no row to lock.
         await store.write_shared(lambda db: work(db, cluster))
 
 
@@ -94,6 +91,6 @@ def _set_part(db: Connection, cluster: str, node_type: str, start: float, end: f
     row = ledger.c
     overlaps = (row.ends_at > start, row.ends_at <= day_of(start) + DAY, row.starts_at < end)
     query = select(ledger).where(row.cluster == cluster, row.node_type == node_type, *overlaps)
-    old = [Entry(*values) for values in db.execute(query)]
+    old = [LedgerEntry(*values) for values in db.execute(query)]
     pieces = (piece for entry in old for piece in entry.pieces((start, end)))
     replace_entries(db, old, [one._replace(price=price) if start <= one.starts_at < end else one for one in pieces])

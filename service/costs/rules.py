@@ -13,7 +13,7 @@ from schemas.instances import Status
 from service.instances.rules import BOOTING, LEAKING_AFTER, WITHOUT_MACHINE
 
 HOUR, DAY = 3_600, 86_400
-# By the autoscaler's word. In the last two Ray runs, and says what the machine is doing.
+# From the autoscaler's statuses. In the last two phases Ray runs, and reports the machine's activity.
 Phase = Literal["starting", "ending", "running", "stopping"]
 PHASES: tuple[Phase, ...] = ("starting", "ending", "running", "stopping")
 WITH_RAY: tuple[Phase, ...] = ("running", "stopping")
@@ -30,7 +30,7 @@ ACTIVITIES: dict[str, Activity] = {"RUNNING": "busy", "IDLE": "idle", "DRAINING"
 _NOBODYS = {UNATTRIBUTED: 1.0}
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     """One owner's share of a machine, for a time in which nothing changed. It lies within one UTC day."""
 
     cluster: str
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
         hours = self.share * (self.ends_at - self.starts_at) / HOUR
         return hours * (self.price or 0), hours, hours * self.gpus, hours * (self.price is None)
 
-    def pieces(self, cuts: Iterable[float]) -> Iterator["Entry"]:
+    def pieces(self, cuts: Iterable[float]) -> Iterator["LedgerEntry"]:
         """Cut at those of these times that lie within it."""
         within = sorted({at for at in cuts if self.starts_at < at < self.ends_at})
         for start, end in pairwise((self.starts_at, *within, self.ends_at)):
@@ -59,24 +59,24 @@ class Entry(NamedTuple):
 
 
 @dataclass(slots=True)
-class Machine:
+class BilledMachine:
     """A cloud instance. It lives as long as any of the autoscaler's records of it does."""
 
     cluster: str
     name: str
     # The ledger has all of its time before this.
     since: float = 0
-    # No later update can reach back past this one's time.
+    # The time of its latest status. An update that claims an earlier time counts from this one.
     status_at: float = 0
     # None before it is allocated, and once it has ended.
     phase: Phase | None = None
     node_type: str = ""
     market: str = "unknown"
     gpus: float = 0
-    # While it runs no Ray: from when that is a leak, and since when it has been of no use.
+    # While it runs no Ray: when it starts to count as leaked, and since when it has been unused.
     leak_at: float | None = None
     unused_since: float | None = None
-    # It outlasts a drain, so that a machine which then leaks has been useless from the end of its work.
+    # Kept through a drain, so that a machine that then leaks counts as unused from the end of its work.
     idle_since: float | None = None
     activity: Activity | None = None
     activity_since: float = 0
@@ -84,7 +84,7 @@ class Machine:
     # Statuses by instance id.
     records: dict[str, str] = field(default_factory=dict)
     owners: dict[str, float] = field(default_factory=dict)
-    # Whose work it ran last, which is who would know what became of it.
+    # The owners of its latest work, to be named in alerts about it.
     last_owners: list[str] = field(default_factory=list)
 
     @property
@@ -113,7 +113,7 @@ class Machine:
             return "running"
         if "RAY_STOPPING" in statuses:
             return "stopping"
-        # A time without Ray is one thing, whatever statuses and records it goes through.
+        # While Ray is not running, the phase stays the same through changes of status and of record.
         if self.phase in ("starting", "ending"):
             return self.phase
         return "ending" if statuses.isdisjoint(BOOTING) else "starting"
@@ -139,8 +139,8 @@ class Machine:
         self.activity, self.owners, self.activity_since = activity, owners, at
         self.last_owners = sorted(owners) or self.last_owners
 
-    def entries(self, until: float, prices: Prices, seen_until: float) -> Iterator[Entry]:
-        """For its time since the last. What Ray showed is believed from when it showed it, to `seen_until`."""
+    def entries(self, until: float, prices: Prices, seen_until: float) -> Iterator[LedgerEntry]:
+        """The entries from `since` to `until`. Ray's activity applies only from `activity_since` to `seen_until`."""
         if self.phase is None or until <= self.since:
             return
         leaked = self.leak_at is not None and self.leak_at <= until
@@ -152,9 +152,9 @@ class Machine:
             state = state_of(self.phase, self.activity if seen else None, leaked)
             about, price = (start, self.node_type, self.market, state), price_at(prices, start)
             for owner, share in (whole_shares(self.owners) if seen and self.owners else _NOBODYS).items():
-                yield Entry(self.cluster, end, self.name, owner, *about, share, self.gpus, price)
+                yield LedgerEntry(self.cluster, end, self.name, owner, *about, share, self.gpus, price)
 
-    def unconfirmed(self, start: float, until: float, prices: Prices) -> Iterator[Entry]:
+    def unconfirmed(self, start: float, until: float, prices: Prices) -> Iterator[LedgerEntry]:
         """What it would have cost, had it run on."""
         for entry in replace(self, since=max(self.since, start)).entries(until, prices, seen_until=0):
             yield entry._replace(state=UNCONFIRMED)
@@ -184,7 +184,7 @@ def day_of(time: float) -> float:
 
 
 def next_hour(time: float) -> float:
-    """Or this one, if it begins now."""
+    """Returns `time` itself if it is on the hour."""
     return -(-time // HOUR * HOUR)
 
 
@@ -196,7 +196,7 @@ def price_at(prices: Prices, time: float) -> float | None:
 
 
 def with_price(prices: Prices, price: float, start: float, end: float) -> list[tuple[float, float | None]]:
-    """With this one from `start` until `end`."""
+    """The price history with `price` in force from `start` until `end`."""
     before = [(0, price_at(prices, 0)), *(step for step in prices[1:] if step[0] < start)]
     return [*before, (start, price), (end, price_at(prices, end)), *(step for step in prices[1:] if step[0] > end)]
 

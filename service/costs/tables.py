@@ -3,7 +3,7 @@ from sqlalchemy import Index
 from service.database.columns import Stored, double, partial_index, string
 
 AMOUNTS = ("cost", "node_hours", "gpu_hours", "unpriced_hours")
-# Taking entries back may leave dust of a sum.
+# Not `> 0`, since subtracting entries leaves rounding error.
 UNPRICED = "unpriced_hours > 0.000000001"
 
 
@@ -52,7 +52,7 @@ class LedgerRow(Stored, table=True):
 
 
 class HourlyCostRow(Stored, table=True):
-    """The sum of the entries that end in one hour, whenever they began. It goes when they do."""
+    """The sum of the entries that end in one hour, whenever they began. It is pruned together with them."""
 
     __tablename__ = "hourly_costs"
     __table_args__ = ({"sqlite_with_rowid": False},)

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
-from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, OWNER_LAG_SECONDS, SEEN_GRAIN_SECONDS, PastUse, SeenNode
+from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, OWNER_LAG_SECONDS, SEEN_GRAIN_SECONDS, PastUse, SeenNode
 from service.clusters.gaps import outages_of
 from service.clusters.nodes import KnownNode
-from service.costs.book import Book
 from service.costs.entries import entries_after, replace_entries
-from service.costs.keeping import keep_books
-from service.costs.rules import ACTIVITIES, Entry, Machine, whole_shares
+from service.costs.ledger_updates import update_ledger
+from service.costs.ledger_writer import LedgerWriter
+from service.costs.rules import ACTIVITIES, BilledMachine, LedgerEntry, whole_shares
 from service.database.change import Change
 
 _WITH_RAY = ("busy", "idle", "draining", "unknown")
@@ -19,29 +19,31 @@ _WITH_RAY = ("busy", "idle", "draining", "unknown")
 
 def enter_nodes(change: Change, changed: list[SeenNode], gone: list[KnownNode], whole: bool = False) -> None:
     """`changed` may be the `whole` table, as after any outage."""
-    keep_books(change)
-    book, now = Book(change), change.now
-    outages = (start for start, _ in outages_of(change) if start > (book.mark.seen_at or now)) if whole else ()
+    update_ledger(change)
+    writer, now = LedgerWriter(change), change.now
+    outages = (start for start, _ in outages_of(change) if start > (writer.cursor.seen_at or now)) if whole else ()
     looked_until = min(outages, default=now)
-    # The last job that was seen must not pay for those that came while nobody was looking.
-    if (seen_until := min(book.mark.seen_until(looked_until), looked_until)) < now:
-        # So that the time up to then is entered with its owners.
-        book.mark.seen_at = now
-        for machine in book.live():
-            book.change_activity(machine, None, {}, max(seen_until, machine.activity_since))
-    if now - (book.mark.seen_at or 0) > SEEN_GRAIN_SECONDS:
-        book.mark.seen_at = now
+    # Clear the owners for the time without reports, so that the last job seen does not pay for later ones.
+    if (seen_until := min(writer.cursor.seen_until(looked_until), looked_until)) < now:
+        # Set first, so that the time up to `seen_until` is still entered with its owners.
+        writer.cursor.seen_at = now
+        for machine in writer.live():
+            writer.change_activity(machine, None, {}, max(seen_until, machine.activity_since))
+    if now - (writer.cursor.seen_at or 0) > SEEN_GRAIN_SECONDS:
+        writer.cursor.seen_at = now
     changed = [node for node in changed if node.cloud_instance_id]
-    by_name = book.load({node.cloud_instance_id for node in changed} | {node.detail.cloud_instance_id for node in gone})
+    by_name = writer.load(
+        {node.cloud_instance_id for node in changed} | {node.detail.cloud_instance_id for node in gone}
+    )
     for lost in gone:
         if (machine := by_name[lost.detail.cloud_instance_id]).node_id == lost.node_id:
-            book.change_activity(machine, None, {}, now)
+            writer.change_activity(machine, None, {}, now)
     for node in changed:
-        _enter_node(book, by_name[node.cloud_instance_id], node, now)
-    book.save()
+        _enter_node(writer, by_name[node.cloud_instance_id], node, now)
+    writer.save()
 
 
-def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> None:
+def _enter_node(writer: LedgerWriter, machine: BilledMachine, node: SeenNode, now: float) -> None:
     activity = ACTIVITIES.get(node.status)
     machine.node_id, machine.gpus = node.node_id, machine.gpus or round(node.total.get("GPU", 0), 4)
     # Ray knows when a node fell idle, however late it is read.
@@ -53,35 +55,35 @@ def _enter_node(book: Book, machine: Machine, node: SeenNode, now: float) -> Non
     ):
         at = machine.activity_since
     if (activity, node.owners) != (machine.activity, machine.owners):
-        book.change_activity(machine, activity, node.owners, max(at, machine.activity_since))
+        writer.change_activity(machine, activity, node.owners, max(at, machine.activity_since))
     if activity == "idle" and abs(at - (machine.idle_since or 0)) > IDLE_SLACK_SECONDS:
         # It has worked between two looks, or was idle before the first.
         machine.idle_since = at
 
 
 def enter_past_uses(change: Change, uses: list[PastUse]) -> None:
-    """What the agent saw while it could not tell us. Entering the same again changes nothing."""
-    keep_books(change)
-    by_machine, book = defaultdict[str, list[PastUse]](list), Book(change)
+    """Enter the usage that the agent recorded during an outage. Entering it twice changes nothing."""
+    update_ledger(change)
+    by_machine, writer = defaultdict[str, list[PastUse]](list), LedgerWriter(change)
     for use in sorted(uses, key=attrgetter("start")):
         by_machine[use.cloud_instance_id].append(use)
-    machines = book.load(by_machine)
+    machines = writer.load(by_machine)
     for name, own in by_machine.items():
-        book.bill(machine := machines[name], change.now)
+        writer.bill(machine := machines[name], change.now)
         if not machine.owners:
             machine.last_owners = next((sorted(use.owners) for use in own[::-1] if use.owners), machine.last_owners)
-    book.save()
+    writer.save()
     stored = entries_after(change.db, change.cluster, {name: own[0].start for name, own in by_machine.items()})
-    stretches = defaultdict[tuple[str, float], list[Entry]](list)
+    stretches = defaultdict[tuple[str, float], list[LedgerEntry]](list)
     for entry in stored:
         if entry.state in _WITH_RAY:
             stretches[entry.machine, entry.ends_at].append(entry)
     old = {entry for shares in stretches.values() for entry in shares}
-    new = {entry for (name, _), shares in stretches.items() for entry in _retold(shares, by_machine[name])}
+    new = {entry for (name, _), shares in stretches.items() for entry in _reattributed(shares, by_machine[name])}
     replace_entries(change.db, old - new, list(new - old))
 
 
-def _retold(shares: list[Entry], uses: list[PastUse]) -> Iterator[Entry]:
+def _reattributed(shares: list[LedgerEntry], uses: list[PastUse]) -> Iterator[LedgerEntry]:
     """`shares` are the owners' entries for one stretch of a machine's time, and `uses` are in order."""
     for piece in shares[0].pieces(at for use in uses for at in (use.start, use.end)):
         index = bisect_right(uses, piece.starts_at, key=attrgetter("start"))

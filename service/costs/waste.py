@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, case, func, select
 from schemas.costs import MachineState, WastedMachine
 from service.clusters.state import unseen_since
 from service.costs.prices import PriceHistory
-from service.costs.records import IS_LIVE, Bookmark, live_machine_rows, machine_of
+from service.costs.records import IS_LIVE, LedgerCursor, live_machine_rows, machine_of
 from service.costs.rules import cost_between, price_at, state_of
 from service.costs.tables import machines
 from service.database.batches import PerCluster
@@ -29,17 +29,17 @@ _COUNTS = PerCluster(select(*_ALIKE, func.count()).group_by(*_ALIKE), _KINDS.c.c
 
 
 def count_by_state(view: View) -> Counter[tuple[str, MachineState]]:
-    """By node type too."""
+    """The number of live machines, by node type and state."""
     counts: Counter[tuple[str, MachineState]] = Counter()
     for node_type, phase, activity, leaked, count in view.rows(_COUNTS, now=view.now):
-        seen = Bookmark.load(view).seen_until(view.now) > view.now
+        seen = LedgerCursor.load(view).seen_until(view.now) > view.now
         counts[node_type, state_of(phase, activity if seen else None, leaked)] += count
     return counts
 
 
 def wasted_machines(view: View) -> list[WastedMachine]:
     """The dearest first."""
-    history, seen, found = PriceHistory.load(view), Bookmark.load(view).seen_until(view.now) > view.now, []
+    history, seen, found = PriceHistory.load(view), LedgerCursor.load(view).seen_until(view.now) > view.now, []
     for machine in map(machine_of, live_machine_rows(view) if unseen_since(view) is None else ()):
         leaked = machine.leak_at is not None and machine.leak_at <= view.now
         if not (leaked or (seen and (machine.phase, machine.activity) == ("running", "idle"))):

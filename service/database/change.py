@@ -46,7 +46,7 @@ class Counters:
     # The session of the head that holds its name, and whether that head runs the agent.
     head: str | None = None
     agent: bool = False
-    # How many polls the agent has begun, and how often it has had cause to ask for its orders and advice again.
+    # How many polls the agent has begun, and how often it has had cause to ask for its desired state and advice again.
     polls: int = 0
     nudges: int = 0
     ended_at: float | None = None

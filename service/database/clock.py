@@ -17,7 +17,7 @@ class DatabaseClock:
         return time.monotonic() + self._offset
 
     def synchronize(self, db: Connection) -> None:
-        """The server read its clock at some time during the call, so a slow call moves ours only if that is outside."""
+        """The server read its clock some time during the call, so adjust ours only if it falls outside that window."""
         before = time.monotonic()
         ((theirs,),) = run_sql(db, "SELECT extract(epoch FROM clock_timestamp())::float8")
         self._offset = min(max(self._offset, theirs - time.monotonic()), theirs - before)

@@ -1,7 +1,4 @@
-"""Column types that behave the same on SQLite and PostgreSQL.
-
-Times are Unix seconds in doubles: arithmetic on them is the same on both, which is not true of timestamps.
-"""
+"""Column types that act the same on SQLite and PostgreSQL. Timestamps do not, so times are Unix seconds."""
 
 from typing import Any, ClassVar
 

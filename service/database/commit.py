@@ -18,7 +18,7 @@ from service.config.model import Config
 from service.database.bulk import add_to_rows, insert_rows, upsert_rows
 from service.database.change import Change, Counters
 from service.database.engine import Database, driver_error, is_outage
-from service.database.relay import notify_peers
+from service.database.listen_notify import notify_peers
 from service.database.signals import Topic
 from service.database.statements import run_sql, select_rows
 from service.database.tables import clusters, events, tallies
@@ -115,7 +115,7 @@ class _LockedCluster:
 
 
 def _enter_epoch(change: Change, epoch: int) -> None:
-    """With another uid, webhooks get new ids, nodes take our installs for new, and watches tell all they know again."""
+    """With another uid, webhooks get new ids, nodes take our installs for new, and GCS pollers resend everything."""
     counters = change.counters
     counters.uid, counters.epoch = secrets.token_hex(8), epoch
     if counters.removed_at is None:
@@ -147,7 +147,7 @@ class Committer:
             return [], []
 
     def _commit(self, writes: list[Write], run: Callable[[Write, Change], None]) -> tuple[list[Write], Wakes]:
-        database, lineage = self.database, self.database.lineage
+        database, lineage = self.database, self.database.restores
         locked: dict[str, _LockedCluster] = {}
         taken: list[Write] = []
         with database.transaction(write=True) as db:

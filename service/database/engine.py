@@ -12,8 +12,8 @@ import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from service.database.clock import DatabaseClock
-from service.database.lineage import Lineage
-from service.database.postgres import CALL_SECONDS, CONNECTION_DEFAULTS, LOCK_SPACE, Pace, Session, session_of
+from service.database.postgres import CALL_SECONDS, CONNECTION_DEFAULTS, LOCK_SPACE, Session, Timeouts, session_of
+from service.database.restores import RestoreDetector
 from service.database.statements import run_sql
 from service.errors import DatabaseUnavailable, SetupError
 
@@ -70,10 +70,10 @@ class Database:
         self.is_postgres = self.url.get_backend_name() == "postgresql"
         self._server_clock = DatabaseClock()
         self.clock: Callable[[], float] = self._server_clock if self.is_postgres else time.time
-        self.lineage = Lineage(None if self.is_postgres else self.url.database, self.clock)
+        self.restores = RestoreDetector(None if self.is_postgres else self.url.database, self.clock)
         # Whether SQLite's one write lock is ours at the moment.
         self.is_writing = False
-        # What befell one connection has probably befallen all that were opened before.
+        # When a connection last failed. All that were opened before then are replaced, as they are likely dead too.
         self._doubted_at = 0.0
         self.engine = self._create_engine(POOL_SIZE)
         # SQLite drops a connection's page cache whenever another has written, so the writer keeps its own.
@@ -108,17 +108,17 @@ class Database:
             self._server_clock.synchronize(db)
 
     @contextmanager
-    def transaction(self, *, write: bool, pace: Pace = "usual") -> Iterator[Connection]:
+    def transaction(self, *, write: bool, timeouts: Timeouts = "usual") -> Iterator[Connection]:
         """Commit on a clean exit. A read sees one consistent snapshot."""
         connection, locks_sqlite = None, write and not self.is_postgres
         try:
-            connection = self._begin(write, pace)
+            connection = self._begin(write, timeouts)
             self.is_writing |= locks_sqlite
             yield connection
             run_sql(connection, "COMMIT")
         except BaseException as error:
             if connection is not None and isinstance(driver_error(error), _OTHER_SERVER):
-                # With the transaction left open, a pooler drops its own connection too.
+                # Close it with the transaction still open, so that a pooler drops its server connection too.
                 connection.invalidate()
             if lost := connection is not None and connection.invalidated:
                 self._doubted_at = time.monotonic()
@@ -137,11 +137,11 @@ class Database:
                     self.is_writing = False
                 connection.close()
 
-    def _begin(self, write: bool, pace: Pace, retries: int = 2) -> Connection:
+    def _begin(self, write: bool, timeouts: Timeouts, retries: int = 2) -> Connection:
         connection = (self._write_engine if write else self.engine).connect()
         try:
             if self.is_postgres:
-                self._begin_on_postgres(connection, write, pace)
+                self._begin_on_postgres(connection, write, timeouts)
             else:
                 run_sql(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
         except Exception as error:
@@ -152,24 +152,24 @@ class Database:
             self._doubted_at = time.monotonic()
             if not retries:
                 raise
-            return self._begin(write, pace, retries - 1)
+            return self._begin(write, timeouts, retries - 1)
         return connection
 
-    def _begin_on_postgres(self, connection: Connection, write: bool, pace: Pace) -> None:
+    def _begin_on_postgres(self, connection: Connection, write: bool, timeouts: Timeouts) -> None:
         if session_of(connection).opened_at < self._doubted_at:
             # It connects again at its next use.
             connection.invalidate()
         session = session_of(connection)
-        # A standby would answer with old news. A copy may be taken from one all the same.
-        if session.on_standby and (write or pace != "long"):
+        # Refuse a standby, whose data may be stale. Only a long read, for a copy, may use one.
+        if session.on_standby and (write or timeouts != "long"):
             _leave_standby(connection)
-        # Nothing has been done yet, so another connection can be tried soon.
+        # Use the short timeout for BEGIN: nothing is done yet, so another connection can be tried.
         session.patience_seconds = CALL_SECONDS["brief"]
         try:
-            run_sql(connection, session.beginning(write, pace))
+            run_sql(connection, session.beginning(write, timeouts))
         except psycopg.errors.FeatureNotSupported:
             _leave_standby(connection)
-        session.patience_seconds = CALL_SECONDS[pace]
+        session.patience_seconds = CALL_SECONDS[timeouts]
 
     def close(self) -> None:
         self.engine.dispose()

@@ -28,7 +28,7 @@ def migrate(database: Database, patience_seconds: float = 0) -> str:
     give_up_at = time.monotonic() + max(patience_seconds, 1)
     while True:
         try:
-            with database.transaction(write=True, pace="long") as db:
+            with database.transaction(write=True, timeouts="long") as db:
                 return _upgrade(db)
         except DatabaseUnavailable as error:
             if time.monotonic() >= give_up_at:

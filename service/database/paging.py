@@ -66,7 +66,7 @@ class Paging:
         column: ColumnElement[Any],
         values: Iterable[str],
     ) -> Select[Any]:
-        """To the rows with any of these values. The next page of each is found in its index, and those are merged."""
+        """Filter to rows with any of these values, by merging the next page of each from its index."""
         if len(wanted := set(values)) == 1:
             return query.where(column == wanted.pop())
         places = query.with_only_columns(position)

@@ -14,11 +14,11 @@ log = structlog.get_logger()
 Result = TypeVar("Result")
 
 # "brief" is for a replica's signs of life, and "long" for migrations and copies.
-Pace = Literal["brief", "usual", "long"]
-# Each is shorter than the next: a frozen replica loses its locks, its peers stop waiting for them, and last we stop
-# waiting for a server that should have told us so.
+Timeouts = Literal["brief", "usual", "long"]
+# In rising order: a frozen replica loses its locks, then its peers' statements time out, and last our own calls give up
+# on a server that has not answered.
 _FROZEN_SECONDS, _STATEMENT_SECONDS = 8, 11
-CALL_SECONDS: dict[Pace, float] = {"brief": 3, "usual": 12, "long": 3_600}
+CALL_SECONDS: dict[Timeouts, float] = {"brief": 3, "usual": 12, "long": 3_600}
 CONNECTION_DEFAULTS = {
     "connect_timeout": 3,
     "keepalives_idle": 5,
@@ -30,10 +30,10 @@ _USUAL = {"idle_in_transaction_session_timeout": f"{_FROZEN_SECONDS}s", "stateme
 _LONG = {"idle_in_transaction_session_timeout": "60s", "statement_timeout": "0", "application_name": "nodekeeper bulk"}
 # PostgreSQL keeps a plan that it made for a small table until the next ANALYZE, however the table grows meanwhile.
 _PLAN_SECONDS = 5
-# Every transaction but a long one shares this lock. That tells ours from a person's, whatever name a URL gives them.
+# All of our transactions but long ones hold this shared lock, which tells them from a person's sessions.
 LOCK_SPACE, _OURS = 0x6E6B, 4
 MARK_AS_OURS = f"SELECT pg_advisory_xact_lock_shared({LOCK_SPACE}, {_OURS})"
-# It counts from the start of the statement, as one that froze while it waited for a lock is given that later.
+# Timed from the statement's start, as a client may freeze while it waits for a lock, and get the lock later.
 _END_FROZEN = f"""
     SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user
@@ -45,7 +45,7 @@ _END_FROZEN = f"""
 
 
 class Session(psycopg.Connection[Any]):
-    """It gives up on a server that does not answer. TCP alone cannot tell: a proxy may go on acknowledging."""
+    """Times out on a server that does not answer. TCP timeouts are not enough, as a proxy may keep acknowledging."""
 
     patience_seconds = CALL_SECONDS["brief"]
     opened_at = 0.0
@@ -80,13 +80,13 @@ class Session(psycopg.Connection[Any]):
             self.close()
             raise psycopg.OperationalError(f"no answer in {self.patience_seconds:g} s") from None
 
-    def beginning(self, write: bool, pace: Pace) -> str:
+    def beginning(self, write: bool, timeouts: Timeouts) -> str:
         """The statements that begin a transaction."""
         begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if write else "REPEATABLE READ READ ONLY")
-        if self.pooled and not write and pace != "long":
+        if self.pooled and not write and timeouts != "long":
             # This transaction may get a standby, which refuses the first of these.
             begin += "; SET TRANSACTION READ WRITE; SET TRANSACTION READ ONLY"
-        if pace == "long":
+        if timeouts == "long":
             return f"{begin}; {_settings('LOCAL', _LONG)}"
         if self.pooled:
             begin += f"; {_settings('LOCAL', _USUAL)}"

@@ -7,10 +7,10 @@ from typing import Literal
 
 from nodekeeper.base.background import Alarm
 
-# "stirred" is any news of a cluster. The agenda also finds it by polling, whichever process wrote it.
+# "stirred" is any news of a cluster. The visit queue also finds it by polling, whichever process wrote it.
 # "agent" is whatever a cluster's agent must hear of. Its operations, cancellations and demand go by that name too.
 Topic = Literal["events", "operations", "cancellations", "demand", "stirred", "agent"]
-# It is given the cluster, or None if wake-ups may have been missed for any.
+# Called with the cluster, or with None if wake-ups may have been missed for any cluster.
 Listener = Callable[[str | None], None]
 
 

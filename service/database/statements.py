@@ -41,7 +41,7 @@ def run_sql(db: Connection, statement: str, values: Any = (), plan_afresh: bool 
         db.invalidate(error)
         raise psycopg.OperationalError(str(error)) from error
     rows = [] if cursor.rownumber is None else cursor.fetchall()
-    # A cursor holds on to its values and its rows.
+    # Keep only cursors with small results, since a cursor holds on to its parameters and rows.
     if cursor.rowcount <= _FEW_ROWS and not plan_afresh and len(cursors) < _CURSORS_KEPT:
         cursors[statement] = statement, cursor
     return rows
@@ -62,7 +62,7 @@ def _compiled(query: ClauseElement, dialect: str) -> tuple[str, dict[str, Any]]:
 class _AmongKeys(FunctionElement[bool]):
     type = Boolean()
     inherit_cache = True
-    # Or SQLite would be given `(...) = 1`, for which it uses no index.
+    # Without this, SQLite would be given `(...) = 1`, for which it uses no index.
     _is_implicitly_boolean = True
 
 
@@ -90,7 +90,7 @@ def select_among(db: Connection, query: ClauseElement, keys: Collection[str], **
         return []
     statement, constants = _compiled(query, db.dialect.name)
     listed = orjson.dumps(list(keys)).decode() if db.dialect.name == "sqlite" else _text_array(keys)
-    # A kept plan may compare every row with every key.
+    # Plan afresh for many keys, as a cached plan may compare every row with every key.
     return run_sql(db, statement, {**constants, **values, "keys": listed}, plan_afresh=len(keys) > _FEW_KEYS)
 
 

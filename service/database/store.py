@@ -100,7 +100,7 @@ class Store:
         """For a small write of rows that belong to no cluster."""
 
         def run() -> Result:
-            with self.database.transaction(write=True, pace="brief") as db:
+            with self.database.transaction(write=True, timeouts="brief") as db:
                 return work(db)
 
         return await self._shared.run(run, "urgent")

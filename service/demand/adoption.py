@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from nodekeeper.seam.exchange import Slot
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.exchange import Slot
+from nodekeeper.protocol.shapes import Shape
 from schemas import limits
 from service.database.change import Change, View
 from service.demand.plans import PushRecord

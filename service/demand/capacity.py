@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from nodekeeper.seam.shapes import UNITS, Shape, parse_selector, to_units
+from nodekeeper.protocol.shapes import UNITS, Shape, parse_selector, to_units
 from schemas.clusters import AutoscalerReport
 from schemas.limits import AMOUNT
 
@@ -14,7 +14,7 @@ _UNDECLARED = ("memory", "object_store_memory", "node:", "accelerator_type:")
 
 
 @dataclass(frozen=True)
-class Machine:
+class NodeSize:
     # None when unknown: anything may fit.
     units: Mapping[str, int] | None
     labels: Mapping[str, str] | None
@@ -22,7 +22,7 @@ class Machine:
     declared: bool = True
 
     @classmethod
-    def of(cls, resources: Mapping[str, float], labels: Mapping[str, str] | None, declared: bool = True) -> "Machine":
+    def of(cls, resources: Mapping[str, float], labels: Mapping[str, str] | None, declared: bool = True) -> "NodeSize":
         return cls({name: to_units(amount) for name, amount in resources.items()} or None, labels, declared)
 
     def amount(self, name: str) -> float:
@@ -37,7 +37,7 @@ class Machine:
         return min((have // units for have, units in amounts if have != math.inf), default=math.inf)
 
     def is_in_doubt(self, shape: Shape) -> bool:
-        """Whether any room for the shape rests on something that is not known."""
+        """Whether the shape's fit depends on a label or a resource amount that is not known."""
         unknown_label = any(key not in (self.labels or {}) for key, _ in shape.selector)
         return unknown_label or any(self.amount(name) == math.inf for name, _ in shape.resources)
 
@@ -52,11 +52,11 @@ class Capacity:
     def __init__(self, limits: AutoscalerReport, head_resources: Mapping[str, float]) -> None:
         self._known = bool(limits.node_types)
         self._max_workers = math.inf if limits.max_workers is None else limits.max_workers
-        self._workers: list[tuple[Machine, float]] = []
-        self._head = Machine.of(head_resources, None) if head_resources else None
+        self._workers: list[tuple[NodeSize, float]] = []
+        self._head = NodeSize.of(head_resources, None) if head_resources else None
         for name, node_type in limits.node_types.items():
             # A type that says nothing of its resources may say nothing of its labels either.
-            machine = Machine.of(node_type.resources, node_type.labels if node_type.resources else None)
+            machine = NodeSize.of(node_type.resources, node_type.labels if node_type.resources else None)
             self._workers.append((machine, math.inf if node_type.max_workers is None else node_type.max_workers))
             if name == limits.head_node_type and self._head is None:
                 self._head = machine
@@ -64,12 +64,12 @@ class Capacity:
         self.most_units = cache(lambda name: self._most(lambda machine: machine.amount(name)))
 
     def _most_bundles(self, shape: Shape) -> float:
-        # A job can ask Ray for more than any node could even count.
+        # A job's request may exceed the largest amount that a Ray node can have.
         if any(units > AMOUNT * UNITS for _, units in shape.resources):
             return 0
         return self._most(lambda machine: machine.room_for(shape))
 
-    def _most(self, per_node: Callable[[Machine], float]) -> float:
+    def _most(self, per_node: Callable[[NodeSize], float]) -> float:
         """The largest total that the head and `max_workers` nodes could have."""
         if not self._known:
             return math.inf

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from nodekeeper.seam.exchange import Slot
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.exchange import Slot
+from nodekeeper.protocol.shapes import Shape
 from schemas.demand import Delivery, DeliveryState
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Fact, HeadRecord
-from service.clusters.replicas import last_watched
+from service.clusters.replicas import last_polled
 from service.clusters.state import cluster_state
 from service.database.change import View, read_counters
 from service.demand.planning import as_ray_reports
@@ -22,7 +22,7 @@ class SeenConstraint(Fact):
     key = "demand_seen"
 
     counts: dict[str, int] = {}
-    # The head whose agent saw it. A later head starts without it.
+    # The head whose agent saw it. It does not apply to a later head, whose constraint starts empty.
     head: str | None = None
 
 
@@ -68,7 +68,7 @@ def _obstacle(view: View) -> tuple[DeliveryState, str] | None:
     can = Capabilities(view)
     if not view.config.active:
         return "off", "Nodekeeper sends nothing to Ray in observe mode. Set the cluster's mode to active."
-    if not can.watches_ray:
+    if not can.polls_gcs:
         return "off", "Nodekeeper has no way to send requests to Ray. Attach the cluster, or set its gcs_address."
     cause = _why_unseen(view, can)
     return ("unknown", f"Nodekeeper cannot tell which requests Ray has. {cause}") if cause else None
@@ -77,7 +77,7 @@ def _obstacle(view: View) -> tuple[DeliveryState, str] | None:
 def _why_unseen(view: View, can: Capabilities) -> str | None:
     if can.by_agent and (cluster_state(view) != "active" or HeadRecord.load(view).left):
         return "The agent on the cluster's head is not in touch."
-    if can.direct and (last_watched(view) or 0) <= view.now:
+    if can.direct and (last_polled(view) or 0) <= view.now:
         return "No Nodekeeper worker is watching this cluster."
     if (health := can.health) is None:
         return "Ray has not answered yet."

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import select
 
-from nodekeeper.seam.shapes import Shape, from_units
+from nodekeeper.protocol.shapes import Shape, from_units
 from schemas import limits
 from schemas.clusters import JOB_TOKEN_NAME
 from schemas.demand import DemandOwner, DemandOwners
@@ -21,12 +21,12 @@ from service.demand.sums import read_sums
 from service.demand.tables import resource_requests as requests
 from service.errors import ServiceError
 
-# These decide first. Otherwise each owner with a custom resource of its own would have all of something.
+# Rank by these first, or any owner of a custom resource would have 100% of something, and come top.
 _MAIN_RESOURCES = frozenset(("CPU", "GPU", "TPU", "memory"))
 
 
 class _Asker(NamedTuple):
-    """An owner, or else a request that has none and so stands for itself."""
+    """An owner or, for a request that has none, that request's id."""
 
     owner: str | None
     execution_id: str | None

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from service.demand.capacity import Capacity
 from service.demand.rules import ONE_CPU
 
@@ -39,7 +39,7 @@ class Verdicts:
     feasible: list[Counter[Shape]] = field(default_factory=list)
     infeasible: list[Counter[Shape]] = field(default_factory=list)
 
-    def condemns(self, counts: Counter[Shape]) -> bool:
+    def rules_out(self, counts: Counter[Shape]) -> bool:
         return any(bad <= counts for bad in self.infeasible)
 
     def has_seen_fit(self, shape: Shape) -> bool:
@@ -68,7 +68,7 @@ class _Load:
         self._units: Counter[str] = Counter()
 
     def room(self, shape: Shape) -> tuple[float, str]:
-        """How many more of a shape may go in, and what stops the one after."""
+        """How many more bundles of a shape fit, and the limit that applies beyond that."""
         most = self._capacity.most_bundles(shape)
         if most == 0:
             return 0, "fits_no_node_type"
@@ -92,7 +92,7 @@ def all_fits(counts: Counter[Shape], capacity: Capacity, max_bundles: int, verdi
         if load.room(shape)[0] < count:
             return False
         load.add(shape, count)
-    return not verdicts.condemns(counts)
+    return not verdicts.rules_out(counts)
 
 
 def make_plan(items: Iterable[Item], padding: int, capacity: Capacity, max_bundles: int, verdicts: Verdicts) -> Plan:
@@ -116,7 +116,7 @@ def make_plan(items: Iterable[Item], padding: int, capacity: Capacity, max_bundl
     pushed = int(min(room, padding))
     if crowded_out or not settled:
         pushed, obstacle = 0, crowded_out or "probing"
-    elif verdicts.condemns(plan.counts + Counter({ONE_CPU: pushed})):
+    elif verdicts.rules_out(plan.counts + Counter({ONE_CPU: pushed})):
         pushed, obstacle = 0, "infeasible"
     if pushed:
         plan.counts[ONE_CPU] += pushed
@@ -138,7 +138,7 @@ def _obey_verdicts(plan: Plan, items: list[Item], verdicts: Verdicts) -> bool:
             break
         good = max((_stay_within(plan.counts, items, counts) for counts in verdicts.feasible), default=0)
         # A shape that Ray refuses by itself needs no search.
-        alone = verdicts.condemns(Counter({items[bad].shape: items[bad].bundles}))
+        alone = verdicts.rules_out(Counter({items[bad].shape: items[bad].bundles}))
         if good < bad and not alone:
             middle = (good + bad + 1) // 2
             _admit(plan, items[:middle])

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from schemas.demand import Withheld
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Fact, cluster_limits
@@ -12,7 +12,7 @@ from service.demand.capacity import Capacity
 from service.demand.planning import REASONS, WITHHELD_SHOWN, Item, Plan, Verdicts, all_fits, make_plan
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
 from service.demand.rules import ONE_CPU, by_shape
-from service.demand.slot import JOB_REQUEST, Claims
+from service.demand.slot import JOB_REQUEST, KnownWrites
 from service.demand.sums import Sums, read_sums
 
 _VERDICT_SECONDS = 3_600
@@ -29,7 +29,7 @@ class StoredVerdicts(Fact):
     infeasible: list[tuple[float, dict[str, int]]] = []
 
 
-class PushRecord(Fact, Claims):
+class PushRecord(Fact, KnownWrites):
     key = "demand_push"
 
     withheld: list[Withheld] = []
@@ -39,7 +39,7 @@ class PushRecord(Fact, Claims):
 
 
 class WithheldCounts(Fact):
-    """All that the pusher's last plan left out. Its record lists only the first few, and is read far more often."""
+    """All that the last plan withheld. Stored apart from `PushRecord`, which is read far more often."""
 
     key = "demand_withheld"
 
@@ -48,7 +48,7 @@ class WithheldCounts(Fact):
 
 @dataclass(frozen=True)
 class PlanInputs:
-    """All that a plan depends on, but for who owns which bundles."""
+    """All that a plan depends on, except which request each bundle belongs to."""
 
     counts: Counter[Shape]
     padding: int
@@ -70,7 +70,7 @@ def read_plan_inputs(view: View, sums: Sums) -> PlanInputs:
         verdicts.infeasible = [by_shape(counts) for at, counts in stored.infeasible if view.now - at < _VERDICT_SECONDS]
     max_bundles = view.config.demand.max_pushed_bundles
     if sums.counts.total() + sums.padding > max_bundles:
-        # Plain Ray would take a job's own request, however large.
+        # A job's own `request_resources` does not count against the limit, as plain Ray would accept any size.
         max_bundles += job_request(view).total()
     return PlanInputs(sums.counts, sums.padding, sums.totals.head, limits_text, max_bundles, verdicts)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import ClauseElement, Connection, bindparam, select
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from schemas import limits
 from schemas.demand import ResourceRequest, ResourceRequestInput, ResourceRequestPage
 from schemas.demand import Shape as ShapeReply
@@ -27,8 +27,7 @@ from service.errors import ServiceError, invalid_field
 
 _EXPIRY_BATCH = 500
 _NO_CAPS = Limits(requests_per_cluster=2**31 - 1, shapes_per_cluster=2**31 - 1)
-# After an outage a request gets its own time to live again, within these bounds. A client that was backing off
-# needs the shorter.
+# After an outage a request gets its time to live again, within these bounds. The lower covers a client's backoff.
 _SHORTEST_GRACE_SECONDS, LONGEST_GRACE_SECONDS = 15, 60
 _IN_CLUSTER = select(requests).where(requests.c.cluster == bindparam("cluster"))
 _ONE = _IN_CLUSTER.where(requests.c.execution_id == bindparam("execution_id"))
@@ -100,7 +99,7 @@ def put_request(
         counters.stored_requests += 1
     position, created_at = (old.position, old.created_at) if old else (counters.last_event + 1, change.now)
     stored = by_text(counts)
-    # A renewal changes no sum, and is not news.
+    # A plain renewal changes no sum, and emits no event.
     if (
         old is None
         or (old.pad, old.owner, old.priority) != (pad, owner, priority)
@@ -120,10 +119,7 @@ def put_request(
 
 
 def replace_request(change: Change, execution_id: str, counts: Counter[Shape], ttl: float) -> None:
-    """For a request that Nodekeeper keeps on another's behalf. An empty one is removed.
-
-    There is nobody to refuse, and until it is stored no other request can be passed on to Ray.
-    """
+    """Store a job's or Ray Data's request, or remove it if empty. No cap applies: a refusal would block pushes."""
     if counts:
         put_request(change, execution_id, counts, ttl, pad=False, caps=_NO_CAPS)
     elif row := find_request(change, execution_id):
@@ -167,7 +163,7 @@ def live_requests(view: View, last_first: bool = False) -> Iterator[StoredReques
 
 
 def expired_requests(view: View) -> list[StoredRequest]:
-    """Those that the stored sums still count."""
+    """The expired requests that have not been removed yet, and so are still in the stored sums."""
     return [StoredRequest(*row) for row in view.rows(_ALL_EXPIRED, now=view.now)]
 
 

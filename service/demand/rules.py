@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
-from nodekeeper.seam.shapes import UNITS, Shape, from_units, to_units
+from nodekeeper.protocol.shapes import UNITS, Shape, from_units, to_units
 from schemas.demand import ResourceRequestInput
 
 ONE_CPU = Shape((("CPU", UNITS),))
-# No other thread runs during one count.
+# Count in chunks, since one Counter.update holds the GIL throughout.
 _COUNTED_AT_ONCE = 5_000
 
 
@@ -22,7 +22,7 @@ def parse_shape(text: str) -> Shape:
 
 
 def by_text(counts: Mapping[Shape, int]) -> dict[str, int]:
-    """As counts are stored."""
+    """The form in which counts are stored."""
     return {shape.text: count for shape, count in counts.items()}
 
 

@@ -1,4 +1,4 @@
-"""Ray has one slot for a resource constraint, and anyone may write it. Whose is what we find there?"""
+"""Ray has one slot for a resource constraint, and anyone may write it. Work out who did, and what to do next."""
 
 import hashlib
 from collections import Counter
@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from nodekeeper.seam.exchange import Slot
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.exchange import Slot
+from nodekeeper.protocol.shapes import Shape
 from schemas.demand import ResourceRequestInput, ShapeInput
 from service.demand.planning import as_ray_reports
 from service.demand.rules import count_shapes
@@ -18,19 +18,17 @@ JOB_REQUEST = "ray-request-resources"
 COORDINATOR_REQUEST = "ray-autoscaling-coordinator"
 
 
-class Claims(BaseModel):
-    """Digests of constraints that carry no signature, and are accounted for."""
+class KnownWrites(BaseModel):
+    """Digests of unsigned constraints whose author we know."""
 
     # Ours, and not yet seen to have kept its signature.
     ours: list[str] = []
     adopted: str | None = None
-    # The life of the head on which they were seen.
+    # The Ray session in which they were seen.
     session_name: str = ""
 
 
 class Move(Enum):
-    """What to do about the slot next."""
-
     MEET_NEW_HEAD = "What was known of the slot went with the head before."
     ADOPT = "A job has written it, so its bundles become a request."
     REWRITE = "It is accounted for, and is not what we want."
@@ -49,7 +47,7 @@ class FallbackNote(BaseModel):
 
 
 def read_note(text: str | None) -> FallbackNote | None:
-    """Anyone who can reach the GCS can write anything there."""
+    """None if it is invalid: anyone who can reach the GCS can write anything there."""
     try:
         return FallbackNote.model_validate_json(text or "")
     except ValidationError:
@@ -64,35 +62,35 @@ def digest(counts: Counter[Shape]) -> str:
     return hashlib.sha256(repr(sorted(counts.items())).encode()).hexdigest()[:32]
 
 
-def author(slot: Slot, claims: Claims) -> Literal["nobody", "us", "known job", "stranger"]:
+def author(slot: Slot, writes: KnownWrites) -> Literal["nobody", "us", "known job", "stranger"]:
     if slot.signed:
         return "us"
     if not slot.written:
         return "nobody"
-    if digest(slot.counts) == claims.adopted:
+    if digest(slot.counts) == writes.adopted:
         return "known job"
-    return "us" if digest(slot.counts) in claims.ours else "stranger"
+    return "us" if digest(slot.counts) in writes.ours else "stranger"
 
 
-def next_move(wanted: Counter[Shape], claims: Claims, found: Slot, session_name: str) -> Move:
-    if claims.session_name != session_name:
+def next_move(wanted: Counter[Shape], writes: KnownWrites, found: Slot, session_name: str) -> Move:
+    if writes.session_name != session_name:
         return Move.MEET_NEW_HEAD
-    if author(found, claims) == "stranger":
+    if author(found, writes) == "stranger":
         return Move.ADOPT
     return Move.KEEP if wanted == found.counts else Move.REWRITE
 
 
-def parting_move(jobs_own: Counter[Shape], claims: Claims, found: Slot) -> Move:
-    """In observe mode."""
+def withdrawal_move(jobs_own: Counter[Shape], writes: KnownWrites, found: Slot) -> Move:
+    """The move in observe mode, where we only withdraw what we wrote."""
     handed_back = not found.signed and found.counts == jobs_own
-    return Move.HAND_BACK if author(found, claims) == "us" and not handed_back else Move.LET_GO
+    return Move.HAND_BACK if author(found, writes) == "us" and not handed_back else Move.LET_GO
 
 
-def claims_after(slot: Slot, claims: Claims, writing: Counter[Shape] | None) -> Claims:
+def writes_after(slot: Slot, writes: KnownWrites, writing: Counter[Shape] | None) -> KnownWrites:
     """What to remember, given what is in the slot and what is about to replace it."""
-    ours = [] if slot.signed else [known for known in claims.ours if known == digest(slot.counts)]
-    return Claims(
+    ours = [] if slot.signed else [known for known in writes.ours if known == digest(slot.counts)]
+    return KnownWrites(
         ours=ours if writing is None else [*ours, digest(writing)],
-        adopted=claims.adopted if author(slot, claims) == "known job" else None,
-        session_name=claims.session_name,
+        adopted=writes.adopted if author(slot, writes) == "known job" else None,
+        session_name=writes.session_name,
     )

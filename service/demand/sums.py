@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from nodekeeper.seam.shapes import Shape, from_units
+from nodekeeper.protocol.shapes import Shape, from_units
 from schemas.demand import ClusterResources
 from service.clusters.facts import Fact, Totals
 from service.clusters.nodes import all_nodes
@@ -22,7 +22,7 @@ _SUMS = PerCluster(
 
 
 class _PaddingBase(Fact):
-    """The CPUs from which padding is worked out, while the machines that it has bought are not at work."""
+    """Freezes the CPU total that padding is computed from, while some workers are idle."""
 
     key = "padding_base"
 
@@ -62,7 +62,7 @@ def read_sums(view: View) -> Sums:
 
 
 def follow_idle_workers(change: Change) -> None:
-    """Call it when nodes have changed, before the totals do. Or padding would grow an idle cluster without end."""
+    """Freeze padding while a worker is idle, or it would grow the cluster for ever. Call before totals change."""
     sums, before, base = read_sums(change), _PaddingBase.load(change), None
     workers = (node.detail for node in all_nodes(change) if not node.detail.is_head) if sums.padding else ()
     if any(worker.total.get("CPU") and not worker.used.get("CPU") for worker in workers):

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from service.database.change import Change
 from service.demand.planning import Plan, as_ray_reports
 from service.demand.plans import PlanInputs, StoredVerdicts
@@ -31,7 +31,7 @@ def learn(inputs: PlanInputs, plan: Plan, infeasible: Counter[Shape], has_seen_p
         alone
         for item, code in plan.withheld
         if code == "infeasible" and item.execution_id and not verdicts.has_seen_fit(item.shape)
-        if not verdicts.condemns(alone := Counter({item.shape: item.bundles}))
+        if not verdicts.rules_out(alone := Counter({item.shape: item.bundles}))
     ]
     return Lesson(feasible, culprits) if feasible is not None or culprits else None
 

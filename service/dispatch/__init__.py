@@ -1,1 +1,1 @@
-"""The service's side of the seam: it hands the executor its work, and stores what comes back."""
+"""Hands the executor its work, and stores what comes back."""

@@ -11,7 +11,7 @@ from service.instances.host_keys import pin_key, pinned_key
 from service.ssh.connecting import HostKeys, SshAccess, connect
 
 
-class AccessBook:
+class AccessCache:
     """Gives the same values until a reload, so that the executor keeps its connections."""
 
     def __init__(self, store: Store) -> None:

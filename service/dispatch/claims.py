@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from nodekeeper.base.background import Tasks, repeat
 from nodekeeper.base.timing import Timers
-from nodekeeper.seam.claims import Claim, Drain, Install, NodeOffer, Work
+from nodekeeper.protocol.claims import Claim, Drain, Install, NodeResources, Work
 from schemas.clusters import AutoscalerReport
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import Heartbeat
@@ -14,31 +14,31 @@ from service.clusters.moved_head import MovedHead
 from service.database.change import Change, View
 from service.database.store import Store
 from service.instances.rules import InstanceRecord
-from service.operations.claiming import Leaves, end_overdue, lease_due, survey
+from service.operations.claiming import LeftToPeers, end_overdue, lease_due, next_claim_times
 from service.operations.rules import OperationRecord
 from service.worker_groups.work import group_work
 
 
 class Claimer:
-    def __init__(self, store: Store, hand_over: Callable[[Claim, float], None], leaves: Leaves) -> None:
+    def __init__(self, store: Store, hand_over: Callable[[Claim, float], None], left_to_peers: LeftToPeers) -> None:
         """`hand_over` gets each claim, and when it was asked for on the monotonic clock."""
-        self._store, self._hand_over, self._leaves = store, hand_over, leaves
-        # Each cluster claims by itself, so that one whose lock is stuck delays no other.
+        self._store, self._hand_over, self._left_to_peers = store, hand_over, left_to_peers
+        # One task for each cluster, so that a stuck cluster lock delays no other cluster.
         self._claims = Tasks()
 
     async def run(self) -> None:
         with self._store.signals.listen("operations") as self._due:
-            await repeat("claim", self._survey, self._due)
+            await repeat("claim", self._start_claims, self._due)
 
     async def finish(self) -> None:
-        """A claim that is being committed must still reach the worker, to be handed back."""
+        """Wait for claims that are being committed, so that they reach the executor, which hands them back."""
         await self._claims.wait(2)
         await self._claims.cancel()
 
-    async def _survey(self) -> float:
+    async def _start_claims(self) -> float:
         store = self._store
         next_times = await store.query(
-            lambda db: survey(db, View(db, "", store.settings, store.clock()), self._leaves), "urgent"
+            lambda db: next_claim_times(db, View(db, "", store.settings, store.clock()), self._left_to_peers), "urgent"
         )
         pause, now = store.timers.poll, store.clock()
         for cluster, next_time in next_times.items():
@@ -50,24 +50,26 @@ class Claimer:
 
     async def _claim(self, cluster: str) -> None:
         asked_at = time.monotonic()
-        work = partial(_claim_for_service, seconds=self._store.timers.operation_lease, leaves=self._leaves)
+        work = partial(
+            _claim_for_service, seconds=self._store.timers.operation_lease, left_to_peers=self._left_to_peers
+        )
         for claim in await self._store.write(cluster, work, priority="urgent"):
             self._hand_over(claim, asked_at)
         self._due.set()
 
 
-def _claim_for_service(change: Change, seconds: float, leaves: Leaves) -> list[Claim]:
+def _claim_for_service(change: Change, seconds: float, left_to_peers: LeftToPeers) -> list[Claim]:
     if Capabilities(change).by_agent:
         end_overdue(change)
         return []
-    return claim_due(change, seconds, leaves)
+    return claim_due(change, seconds, left_to_peers)
 
 
 def claim_due(
-    change: Change, seconds: float = Timers.operation_lease, leaves: Leaves = lambda *_: False
+    change: Change, seconds: float = Timers.operation_lease, left_to_peers: LeftToPeers = lambda *_: False
 ) -> list[Claim]:
     claims, head = [], cache(lambda: (Heartbeat.load(change).report, Capabilities(change).moved_head))
-    for operation, instance in lease_due(change, seconds, leaves):
+    for operation, instance in lease_due(change, seconds, left_to_peers):
         work: Work
         if operation.worker_group is not None:
             work = group_work(change, operation)
@@ -107,7 +109,7 @@ def _install(
         machine=machine,
         address=instance.address,
         node_type=node_type,
-        offer=NodeOffer(reported.plain_resources, reported.labels) if reported else None,
+        offer=NodeResources(reported.plain_resources, reported.labels) if reported else None,
         session_name=head.session_name or "",
         lock_name=f"{change.counters.uid}/{machine}",
         turn=operation.position * 10**6 + operation.claims,

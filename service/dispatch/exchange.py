@@ -5,9 +5,9 @@ from functools import partial
 
 import structlog
 
-from nodekeeper.seam.claims import Failed
-from nodekeeper.seam.exchange import Head, LiveGroup, Orders, Sighting
-from nodekeeper.seam.watches import WatchRules
+from nodekeeper.protocol.claims import Failed
+from nodekeeper.protocol.exchange import ClusterReport, DesiredState, Head, LiveGroup
+from nodekeeper.protocol.watches import WatchRules
 from schemas.errors import Code
 from schemas.operations import Failure
 from service.clusters.capabilities import Capabilities
@@ -22,8 +22,8 @@ from service.demand.pusher import Pusher
 from service.demand.sums import follow_idle_workers
 from service.errors import ServiceError, Unavailable
 from service.interruptions.watch_rules import watch_rules
+from service.updates.gcs_notices import take_gcs_notices
 from service.updates.heads import require_head
-from service.updates.left_notices import take_left_notices
 from service.waiting.records import changed_backlog, record_backlog
 from service.worker_groups.work import fail_groups, live_groups
 
@@ -31,23 +31,23 @@ log = structlog.get_logger()
 
 
 async def exchange(
-    store: Store, pusher: Pusher, sighting: Sighting, owners_had_time: bool, session: str | None
-) -> Orders:
-    """`session` is that of the head whose agent is calling, or None for the service's own watch."""
+    store: Store, pusher: Pusher, report: ClusterReport, owners_had_time: bool, session: str | None
+) -> DesiredState:
+    """`session` is the id of the head whose agent is calling, or None for the service's own GCS poller."""
 
     def look(view: View) -> tuple[bool, list[LiveGroup], str, WatchRules]:
         if session is not None:
             require_agent(view, session)
-        return _is_news(view, sighting), live_groups(view), read_counters(view).uid, watch_rules(view)
+        return _is_news(view, report), live_groups(view), read_counters(view).uid, watch_rules(view)
 
-    cluster, taken = sighting.cluster, []
+    cluster, taken = report.cluster, []
     news, groups, uid, rules = await store.read(cluster, look)
-    if sighting.notices:
-        taken = await store.write(cluster, partial(take_left_notices, notices=sighting.notices), priority="urgent")
+    if report.notices:
+        taken = await store.write(cluster, partial(take_gcs_notices, notices=report.notices), priority="urgent")
     if news:
-        await store.write(cluster, lambda change: _take_in(change, sighting))
-    orders = await _orders(store, pusher, sighting, groups, owners_had_time)
-    return replace(orders, notices_taken=taken, record=uid, watch_rules=rules)
+        await store.write(cluster, lambda change: _store_report(change, report))
+    desired = await _desired_state(store, pusher, report, groups, owners_had_time)
+    return replace(desired, notices_taken=taken, record=uid, watch_rules=rules)
 
 
 def require_agent(view: View, session: str) -> None:
@@ -56,37 +56,37 @@ def require_agent(view: View, session: str) -> None:
         raise ServiceError(Code.WRONG_STATE, "The cluster has a gcs_address, so the service watches it, and no agent.")
 
 
-async def _orders(
-    store: Store, pusher: Pusher, sighting: Sighting, groups: list[LiveGroup], owners_had_time: bool
-) -> Orders:
+async def _desired_state(
+    store: Store, pusher: Pusher, report: ClusterReport, groups: list[LiveGroup], owners_had_time: bool
+) -> DesiredState:
     """Until owners have had time to renew after an outage, their requests must not leave the constraint."""
-    cluster, head = sighting.cluster, sighting.head
+    cluster, head = report.cluster, report.head
     active = store.settings.cluster(cluster).active
     if isinstance(head, Failed):
         requests = await store.read(cluster, lambda view: read_counters(view).stored_requests)
-        return Orders(settled=not (active and (requests or groups)))
+        return DesiredState(settled=not (active and (requests or groups)))
     if not active:
-        slot = await pusher.step_aside(head.slot)
-        return Orders(slot, settled=slot.rewrite is None)
+        slot = await pusher.withdraw(head.slot)
+        return DesiredState(slot, settled=slot.rewrite is None)
     if not owners_had_time:
-        return Orders(None, groups)
+        return DesiredState(None, groups)
     try:
-        slot = await pusher.push(head, sighting)
+        slot = await pusher.push(head, report)
     except Unavailable:
         raise
     except Exception:
-        # Its worker groups must still be tended.
+        # Still return the worker groups, so that the poller goes on checking them.
         log.exception("push_failed", cluster=cluster)
-        return Orders(None, groups)
-    # A job may overwrite the constraint at any moment, and Ray would then let the reserved nodes go.
-    return Orders(slot, groups, settled=not (groups or slot.rewrite or head.slot.bundles))
+        return DesiredState(None, groups)
+    # Not settled while there is a constraint: if a job overwrote it, Ray would release the reserved nodes.
+    return DesiredState(slot, groups, settled=not (groups or slot.rewrite or head.slot.bundles))
 
 
-def _is_news(view: View, sighting: Sighting) -> bool:
-    told = (sighting.nodes, sighting.lost, sighting.swept, sighting.past_uses, sighting.left_out)
-    if any(told) or _new_health(view, sighting.head):
+def _is_news(view: View, report: ClusterReport) -> bool:
+    told = (report.nodes, report.lost, report.swept, report.past_uses, report.left_out)
+    if any(told) or _new_health(view, report.head):
         return True
-    head, backlog = sighting.head, sighting.backlog
+    head, backlog = report.head, report.backlog
     if isinstance(head, Failed):
         return False
     if _totals(head) != Totals.load(view) or changed_constraint(view, head.slot):
@@ -94,28 +94,28 @@ def _is_news(view: View, sighting: Sighting) -> bool:
     return bool(backlog and changed_backlog(view, backlog, head.session_name))
 
 
-def _take_in(change: Change, sighting: Sighting) -> None:
-    head = sighting.head
+def _store_report(change: Change, report: ClusterReport) -> None:
+    head = report.head
     if health := _new_health(change, head):
         _record_health(change, health)
-    if nodes := sighting.nodes:
+    if nodes := report.nodes:
         enter_nodes(change, nodes.changed, gone=record_nodes(change, nodes), whole=nodes.gone is None)
         follow_idle_workers(change)
-    if sighting.past_uses:
-        enter_past_uses(change, sighting.past_uses)
-    if sighting.left_out:
-        note_left_out(change, sighting.left_out)
+    if report.past_uses:
+        enter_past_uses(change, report.past_uses)
+    if report.left_out:
+        note_left_out(change, report.left_out)
     if isinstance(head, Head) and (totals := _totals(head)) != Totals.load(change):
         totals.save(change)
         change.emit("resources.updated", {"total": totals.resources})
     if isinstance(head, Head) and (constraint := changed_constraint(change, head.slot)):
         constraint.save(change)
-    if isinstance(head, Head) and sighting.backlog:
-        record_backlog(change, sighting.backlog, head.session_name)
-    if sighting.lost:
-        fail_groups(change, sighting.lost)
-    if sighting.swept:
-        change.emit("worker_group.swept", {"count": len(sighting.swept), "names": sighting.swept[:100]})
+    if isinstance(head, Head) and report.backlog:
+        record_backlog(change, report.backlog, head.session_name)
+    if report.lost:
+        fail_groups(change, report.lost)
+    if report.swept:
+        change.emit("worker_group.swept", {"count": len(report.swept), "names": report.swept[:100]})
 
 
 def _totals(head: Head) -> Totals:
@@ -136,7 +136,7 @@ def _new_health(view: View, head: Head | Failed) -> GcsHealth | None:
 def _record_health(change: Change, health: GcsHealth) -> None:
     error = health.error
     if change.counters.ended_at is not None and error:
-        # The head said that it was stopping, so this is no news to wake anyone for.
+        # The head has said that it is stopping, so an unreachable GCS is expected, and emits no event.
         health.save(change)
         return
     if error:

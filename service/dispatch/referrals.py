@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from nodekeeper.seam.claims import Done, Failed, Outcome, Ticket, Wait
+from nodekeeper.protocol.claims import Done, Failed, Outcome, Ticket, Wait
 from service.clusters.capabilities import Capabilities
 from service.clusters.peers import workers_differ_on
 from service.database.change import Change
@@ -33,10 +33,10 @@ class Referrals:
         self._reloaded_at = 0.0
 
     def note_reload(self, now: float) -> None:
-        """Work under way keeps the old config, and peers have not heard of the new one, so it gets another try."""
+        """Work under way still uses the old config, so its failures get another try after a reload."""
         self._reloaded_at = now
 
-    def leaves(self, cluster: str, lane: Lane) -> bool:
+    def left_to_peers(self, cluster: str, lane: Lane) -> bool:
         if time.monotonic() < self._standing_back.get((cluster, lane), 0):
             return True
         return lane != "install" and self._only_peers_reach(cluster)

@@ -18,7 +18,7 @@ from service.events.queries import Cursor, events_after, has_more
 from service.events.search import Reader, read_page
 
 _POLL_SECONDS = 1.0
-# Streams read on a common beat, so that all those at one cursor share one query and one encoding.
+# Streams read at aligned times, so that all those at one cursor share one query and one encoding.
 _BEAT_SECONDS = 0.1
 _STREAM_PAGE = 500
 # Each open stream may hold a page that its reader has not taken.
@@ -46,8 +46,8 @@ class Feed:
         self._store.signals.publish_everywhere()
 
     @contextmanager
-    def seat(self, cluster: str) -> Iterator[None]:
-        """Past the limit, only a cluster that has its share already is refused, so that none shuts another out."""
+    def count_reader(self, cluster: str) -> Iterator[None]:
+        """Count an open reader. Past the limit, refuse only clusters that already have their fair share."""
         limit, readers = self._store.settings.limits.open_streams, self._readers
         if readers.total() >= limit and readers[cluster] >= limit / len({*readers, cluster}):
             detail = f"This cluster has {readers[cluster]:,} streams and long polls open; see limits.open_streams."
@@ -73,7 +73,7 @@ class Feed:
             page = await read_page(read, wanted, after, limit)
             if page.items or not wait_seconds:
                 return page
-            with self.seat(cluster):
+            with self.count_reader(cluster):
                 while not page.items and not self._closing and (left := until - time.monotonic()) > 0:
                     await alarm.sleep(min(left, _POLL_SECONDS))
                     if await hung_up():

@@ -12,7 +12,7 @@ from schemas.instances import Status
 from service.database.tables import events
 from service.errors import invalid_field
 
-# Replies round times to the microsecond, and one that is copied from an event must still meet that event.
+# Replies round times to the microsecond, and a time copied from an event must still match that event.
 _ROUNDING_SECONDS = 5e-7
 
 
@@ -34,7 +34,7 @@ class EventFilter:
         return bool(self.types or self.instance_ids or self.statuses) or (self.start, self.end) != (None, None)
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
-        """All but the instances, which have an index and are looked up one by one."""
+        """The SQL conditions, except for the instance ids, which are looked up one by one in their index."""
         if self.types:
             yield events.c.type.in_(self.types)
         if self.statuses:
@@ -46,7 +46,7 @@ class EventFilter:
 
 
 def _moves_to(status: Status) -> ColumnElement[bool]:
-    """Every release writes the status first. PostgreSQL could not parse details that have a NUL as JSON."""
+    """Match the data's prefix, as the status always comes first. PostgreSQL cannot parse JSON that has a NUL."""
     opening = f'{{"status":"{status}"'
     return func.substr(events.c.data, 1, len(opening)) == opening
 

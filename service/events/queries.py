@@ -44,7 +44,7 @@ def _expired(cursor: int, why: str) -> ServiceError:
 
 
 def _was_lost(view: View, counters: Counters, cursor: int) -> bool:
-    """A new epoch leaves a gap, in which are the numbers of all events that came after the backup."""
+    """Whether the cursor's event was lost in a restore: its number lies in the gap before the new epoch."""
     if not counters.pruned_event < cursor < counters.epoch:
         return False
     return not select_rows(view.db, _AT, cluster=view.cluster, position=cursor)
@@ -94,7 +94,7 @@ def has_more(view: View, page: EventPage) -> bool:
 
 def _rows(view: View, after: int, limit: int, most_bytes: int) -> list[Any]:
     values = {"cluster": view.cluster, "after": after, "limit": limit}
-    # A reader that keeps up gets a few at a time, and is spared the measuring.
+    # Skip measuring sizes when even the longest events would fit, as for a reader that keeps up.
     if limit * limits.DETAILS_LENGTH <= most_bytes:
         return select_rows(view.db, _AFTER, **values) if limit else []
     return rows_within(view.db, _AFTER.params(values), events.c.data, most_bytes)[0]

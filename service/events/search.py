@@ -23,7 +23,7 @@ from service.events.queries import Cursor, cursor_back, events_after, events_at,
 Result = TypeVar("Result")
 
 STRETCH = 100_000
-# Nothing is recorded this long before it happens: a sender's clock may be a little ahead, and ours may be set back.
+# An event is recorded at most this long before its `occurred_at`, allowing for clock skew on both sides.
 _EARLY_SECONDS = limits.CLOCK_SKEW_SECONDS + 3_600
 _HERE = select(events.c.position, events.c.at).where(events.c.cluster == bindparam("cluster")).limit(1)
 _AT_OR_AFTER = _HERE.where(events.c.position >= bindparam("position")).order_by(events.c.position)
@@ -42,7 +42,7 @@ class _Stretch(NamedTuple):
 
 
 async def read_page(read: Reader, wanted: EventFilter, after: Cursor, limit: int) -> EventPage:
-    """Its cursor is past all that was passed over. It is empty only if the feed has no more that is wanted."""
+    """The page's cursor is past all events searched. The page is empty only if no later event matches."""
     if not wanted:
         return await read(partial(events_after, cursor=after, limit=limit))
     found: list[int] = []
@@ -89,7 +89,7 @@ def _forward(view: View, wanted: EventFilter, cursor: Cursor, count: int) -> _St
 
 
 def _backward(view: View, wanted: EventFilter, cursor: int, count: int) -> _Stretch:
-    """It stops just before the oldest that it found, so that the page which starts there has no search to repeat."""
+    """Search back one stretch. The cursor ends just before the oldest match, so the page need not search again."""
     low = oldest = _skip_earlier(view, wanted, read_counters(view).pruned_event)
     if not wanted.instance_ids:
         low = max(oldest, _last_up_to(view, cursor - STRETCH))

@@ -15,12 +15,12 @@ from service.database.change import View, read_counters
 from service.database.tables import clusters, events
 
 
-class Delivery(Fact):
+class WebhookProgress(Fact):
     key = "webhook:"
 
     cursor: int | None = None
     failures: int = 0
-    # Those of the failures that blamed the message.
+    # How many of the failures blamed the message itself (400, 413 or 422).
     refusals: int = 0
     failing_since: float | None = None
     error: str = ""
@@ -45,17 +45,17 @@ def note_starts(db: Connection, hooks: list[Webhook], now: float) -> None:
             _Start(at=now, clusters=hook.clusters).save_shared(db, hook.name)
 
 
-def delivery_of(view: View, hook: Webhook) -> Delivery:
-    if (delivery := Delivery.load(view, hook.name)) != Delivery():
+def delivery_of(view: View, hook: Webhook) -> WebhookProgress:
+    if (delivery := WebhookProgress.load(view, hook.name)) != WebhookProgress():
         return delivery
     earlier = (events.c.cluster == view.cluster) & (events.c.at < (_Start.load_shared(view.db, hook.name).at or 0))
     last = view.db.scalar(select(events.c.position).where(earlier).order_by(events.c.position.desc()).limit(1))
-    return Delivery(cursor=max(last or 0, read_counters(view).pruned_event))
+    return WebhookProgress(cursor=max(last or 0, read_counters(view).pruned_event))
 
 
 def clusters_behind(db: Connection, hook: Webhook) -> list[str]:
-    delivery = and_(facts.c.cluster == clusters.c.name, facts.c.name == Delivery.key + hook.name)
-    # As `Delivery` is stored when nothing is left to do. Comparing the text spares reading thousands of them.
+    delivery = and_(facts.c.cluster == clusters.c.name, facts.c.name == WebhookProgress.key + hook.name)
+    # The stored JSON of a cursor that has caught up. Comparing text avoids parsing thousands of rows.
     caught_up = '{"cursor":' + cast(clusters.c.last_event, Text) + "}"
     has_news = clusters.c.stirred_at >= (_Start.load_shared(db, hook.name).at or 0)
     behind = or_(facts.c.value != caught_up, facts.c.value.is_(None) & has_news)

@@ -13,10 +13,10 @@ from service.database.change import Change, View
 from service.explanations.problems import survey_problems
 from service.explanations.subjects import head_machine, owners_of
 
-# A blip wakes nobody, and a problem that comes and goes is one problem.
+# Delay both, so that a brief problem sends no alert, and a flapping one sends only one.
 _OPEN_AFTER_SECONDS, _RESOLVE_AFTER_SECONDS = 30, 300
 _AT_ONCE = ("head_interrupted",)
-# So many of one kind are open at a time. A fleet that leaks must not send a thousand messages.
+# The most alerts of one kind that are open at once, so that a leaking fleet cannot send a thousand.
 _OPEN_OF_A_KIND = 5
 _SURVEYED = 1_000
 _OF_THE_HEAD = ("gcs_unreachable", "autoscaler_silent", "agent_outdated", "agent_not_running", "steering_failing")
@@ -66,7 +66,7 @@ def _compare(view: View) -> _Difference:
     kept, resolved, opened = {}, [], {}
     for subject, alert in _OpenAlerts.load(view).by_subject.items():
         absent_since = None if subject in present else alert.absent_since or view.now
-        # Nothing comes back in a cluster that has ended, and nothing will look at it again.
+        # Resolve at once in an ended cluster, which will be archived and not checked again.
         if absent_since is not None and (has_ended or view.now - absent_since >= _RESOLVE_AFTER_SECONDS):
             resolved.append(alert)
         else:
@@ -81,7 +81,7 @@ def _compare(view: View) -> _Difference:
 
 
 def _subject(problem: Problem) -> str:
-    """A machine keeps its cloud's id through a restart of the autoscaler."""
+    """Prefer the cloud instance id, which survives a restart of the autoscaler."""
     about = problem.cloud_instance_id or problem.instance_id or problem.node_type or problem.execution_id
     return f"{problem.kind} {about or ''}"
 

@@ -19,7 +19,7 @@ def survey_ended(survey: Survey, since: float) -> None:
     survey_idle_leaks(survey, only_live=True)
     leaks = {problem.instance_id for problem in survey.items}
     count = sum(row.count for row in live_counts(view)) - survey.counts.get("suspected_leak", 0)
-    # Leaks that are only counted cannot be told from the rest here, so then the rest is only counted too.
+    # If some leaks were counted but not listed, they cannot be excluded here, so list none of the others.
     can_show = count and survey.limit and len(leaks) == survey.counts.get("suspected_leak", 0)
     live = find_instances(view, instances.c.status.in_(LIVE), limit=survey.limit + len(leaks)) if can_show else []
     shown = [instance for instance in live if instance.instance_id not in leaks]

@@ -6,7 +6,7 @@ from service.clusters.state import absence_of
 from service.explanations.survey import Survey
 from service.instances.queries import live_counts
 from service.instances.silence import silent_since
-from service.timing import describe_span
+from service.timing import format_duration
 
 _RESTART = "`nodekeeper upgrade FILE`, or on KubeRay `nodekeeper-autoscaler --upgrade` in the container `autoscaler`"
 
@@ -27,7 +27,7 @@ def survey_absence(survey: Survey) -> bool:
 def survey_autoscaler(survey: Survey) -> None:
     view, heartbeat = survey.view, Heartbeat.load(survey.view)
     if (heard_at := silent_since(view)) is not None and live_counts(view):
-        detail = f"The autoscaler has not been heard from for {describe_span(view.now - heard_at)}."
+        detail = f"The autoscaler has not been heard from for {format_duration(view.now - heard_at)}."
         survey.add("autoscaler_silent", heard_at, detail, "Check that it runs on the head and can reach this service.")
     elif error := heartbeat.report.steering_error:
         detail = f"Steering fails on Ray {heartbeat.report.ray_version}, so Ray chooses machines by itself. {error}"

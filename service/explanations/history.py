@@ -16,12 +16,12 @@ from service.database.change import Change, View
 from service.database.statements import select_rows
 from service.demand.rules import sum_amounts
 from service.demand.sums import read_sums
-from service.explanations.thinning import Reading, thin
+from service.explanations.downsampling import Reading, downsample
 from service.instances.queries import live_counts
 
 _BUCKETS = 240
 _BYTES_READ = 8 * 1024 * 1024
-# With the fewest, a slice of a week is still under ten minutes.
+# Even with the fewest, a week is cut into slices of under ten minutes.
 _FEWEST_READ, _MOST_READ = 1_200, 4_800
 _DRIFT = 0.05
 _DRIFT_HORIZONS = (30, 60, 120, 300, 600, 1_200, 2_400)
@@ -43,7 +43,7 @@ def _current(view: View) -> Sample:
 
 
 def take_sample(change: Change) -> None:
-    """Unless the latest says the same."""
+    """Store a sample, unless it equals the latest."""
     value = _current(change).model_dump_json(exclude={"at"})
     if select_rows(change.db, _LATEST, cluster=change.cluster) != [(value,)]:
         upsert_rows(change.db, samples, [(change.cluster, change.now, value)])
@@ -68,12 +68,12 @@ def read_history(view: View, seconds: float, end: float | None = None) -> Histor
     standing = select(samples.c.value).where(samples.c.cluster == view.cluster, samples.c.at <= start)
     first = view.db.scalars(standing.order_by(samples.c.at.desc()).limit(1))
     items = [Sample(at=start, **orjson.loads(value)) for value in first]
-    items += map(Sample.model_validate, thin(_readings(view, start, end, most), seconds / _BUCKETS))
+    items += map(Sample.model_validate, downsample(_readings(view, start, end, most), seconds / _BUCKETS))
     return History(items=[*items, current] if end == view.now else items, gaps=read_gaps(view, start, end))
 
 
 def _readings(view: View, start: float, end: float, most: int) -> Iterator[Reading]:
-    """Of more than `most`, the last in each of that many slices of time. Whatever lasted a slice is among them."""
+    """The period's samples. If there are more than `most`, the last of each of `most` equal slices of time."""
     here = samples.c.cluster == view.cluster
     wanted: ColumnElement[bool] = (samples.c.at > start) & (samples.c.at <= end)
     if view.db.execute(select(func.count()).where(here, wanted)).scalar_one() > most:

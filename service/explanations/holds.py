@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from nodekeeper.seam.groups import describe_ranks
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.groups import describe_ranks
+from nodekeeper.protocol.shapes import Shape
 from schemas.explanations import Hold, Holds
 from schemas.fields import format_time
 from service.clusters.capabilities import Capabilities
@@ -12,7 +12,7 @@ from service.clusters.facts import cluster_limits
 from service.clusters.nodes import KnownNode, load_nodes
 from service.database.change import View
 from service.database.paging import Paging
-from service.demand.capacity import Machine
+from service.demand.capacity import NodeSize
 from service.demand.requests import live_requests, shapes_of
 from service.explanations.demand import read_demand
 from service.instances.queries import live_counts, require_instance
@@ -20,7 +20,7 @@ from service.instances.rules import JOINED, InstanceRecord
 from service.interruptions.draining import draining_since
 from service.operations.budget import Budget
 from service.operations.queries import OperationFilter, list_operations
-from service.timing import describe_span
+from service.timing import format_duration
 from service.worker_groups.records import groups_in
 
 _REQUESTS_SHOWN = 50
@@ -32,7 +32,7 @@ def read_holds(view: View, instance_id: str) -> Holds:
         state = f"superseded by {instance.superseded_by}" if instance.superseded_by else instance.status
         return Holds(items=[], summary=f"The instance is {state}.")
     can = Capabilities(view)
-    nodes = load_nodes(view, [instance.ray_node_id]) if can.watches_ray and instance.ray_node_id else []
+    nodes = load_nodes(view, [instance.ray_node_id]) if can.polls_gcs and instance.ray_node_id else []
     node = nodes[0] if nodes else None
     draining = draining_since(view, [instance]).get(instance_id)
     holds = list(_by_work(view, instance, node)) if instance.status in JOINED else []
@@ -53,7 +53,7 @@ def read_holds(view: View, instance_id: str) -> Holds:
         summary = "Nothing that Nodekeeper can see holds it. Stopping it is up to the autoscaler."
     else:
         summary = f"It has been {instance.status} since {format_time(int(instance.status_since))}."
-    if not can.watches_ray:
+    if not can.polls_gcs:
         summary += " Running work is unknown, as the cluster has neither an agent nor a gcs_address."
     elif can.health and can.health.error:
         summary += " The GCS does not answer, so running work is as it was last seen."
@@ -64,7 +64,7 @@ def _by_work(view: View, instance: InstanceRecord, node: KnownNode | None) -> It
     if node and (node.status == "RUNNING" or node.detail.used):
         used = f"Tasks or actors use {Shape.of(node.detail.used).describe()}." if node.detail.used else "It is busy."
         detail = " ".join([used, "Ray says:", *node.detail.activity]) if node.detail.activity else used
-        # A draining node's time is that of the drain, and its work is older.
+        # A draining node's `since` is when the drain began, not the work, so it is left out.
         yield Hold(kind="running_work", detail=detail, since=None if node.status == "DRAINING" else node.since)
     for group in groups_in(view, "running", "stopping"):
         if ranks := [worker.rank for worker in group.workers if worker.node_id == instance.ray_node_id]:
@@ -81,9 +81,9 @@ def _by_work(view: View, instance: InstanceRecord, node: KnownNode | None) -> It
 def _by_requests(view: View, instance: InstanceRecord, node: KnownNode | None) -> Iterator[Hold]:
     limits = cluster_limits(view).node_types.get(instance.instance_type or "")
     if node:
-        machine = Machine.of(node.detail.total, node.detail.labels, declared=False)
+        machine = NodeSize.of(node.detail.total, node.detail.labels, declared=False)
     else:
-        machine = Machine.of(limits.resources, limits.labels) if limits and limits.resources else Machine(None, None)
+        machine = NodeSize.of(limits.resources, limits.labels) if limits and limits.resources else NodeSize(None, None)
     withheld = {
         (item.execution_id, Shape.of(item.resources, item.label_selector)) for item in read_demand(view).withheld
     }
@@ -162,5 +162,5 @@ def _by_autoscaler(view: View, instance: InstanceRecord, node: KnownNode | None)
         yield Hold(kind="spare", detail=f"steering.spare keeps {', '.join(spare)} free, which this node has.")
     timeout = limits.idle_timeout_seconds
     if node and node.status == "IDLE" and timeout is not None and view.now < node.since + timeout:
-        detail = f"It is idle, but not yet for the autoscaler's idle timeout of {describe_span(timeout)}."
+        detail = f"It is idle, but not yet for the autoscaler's idle timeout of {format_duration(timeout)}."
         yield Hold(kind="idle_timeout", detail=detail, since=node.since, until=node.since + timeout)

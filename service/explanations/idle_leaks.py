@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from service.clusters.facts import cluster_limits
 from service.clusters.nodes import KnownNode, idle_nodes
 from service.database.change import View
-from service.demand.capacity import Machine
+from service.demand.capacity import NodeSize
 from service.demand.sums import read_sums
 from service.explanations.overdue import CHECK_CLOUD
 from service.explanations.survey import Survey
 from service.instances.queries import live_counts, load_instances
 from service.instances.rules import JOINED, InstanceRecord
-from service.timing import describe_span
+from service.timing import format_duration
 
 _IDLE_LEAK_SECONDS = 3_600
 
@@ -27,7 +27,7 @@ def survey_idle_leaks(survey: Survey, only_live: bool = False) -> None:
     latest = {record.cloud_instance_id: record for record in sorted(records, key=lambda r: (r.live, r.position))}
     unmet, spare = read_sums(view).counts, Counter(view.config.steering.kept_free if view.config.active else {})
     for node in idle:
-        machine, span = node.detail.cloud_instance_id, describe_span(now - node.since)
+        machine, span = node.detail.cloud_instance_id, format_duration(now - node.since)
         record = latest.get(machine)
         about = survey.about(record) if record else {"cloud_instance_id": machine}
         if not (record and record.live):
@@ -50,7 +50,7 @@ def survey_idle_leaks(survey: Survey, only_live: bool = False) -> None:
 
 def _meets(node: KnownNode, unmet: Counter[Shape]) -> bool:
     """Whether a request may be keeping the node. One bundle accounts for one node."""
-    machine = Machine.of(node.detail.total, node.detail.labels, declared=False)
+    machine = NodeSize.of(node.detail.total, node.detail.labels, declared=False)
     shape = next((shape for shape, count in unmet.items() if count and machine.room_for(shape)), None)
     if shape is not None:
         unmet[shape] -= 1

@@ -1,9 +1,9 @@
 """Demand that has waited long with nothing on its way."""
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from schemas.waiting import Wait
 from service.explanations.survey import Survey
-from service.timing import describe_span
+from service.timing import format_duration
 from service.waiting.listing import Waits
 from service.waiting.records import Shortfall, StoredBacklog
 
@@ -13,7 +13,7 @@ _PATIENCE_SECONDS = 600
 def survey_long_waits(survey: Survey) -> None:
     view, overdue = survey.view, list[Wait]()
     before, waits = view.now - _PATIENCE_SECONDS, Waits(view)
-    # Every list of clusters comes through here, so reasons are worked out only for a cluster with an old wait.
+    # This runs for every listed cluster, so compute reasons only where something has waited long.
     if any((item.since or before) <= before for item in StoredBacklog.load(view).items) and waits.sees_ray:
         overdue += waits.in_ray()
     if view.config.active and any(since <= before for since in Shortfall.load(view).since.values()):
@@ -25,7 +25,7 @@ def survey_long_waits(survey: Survey) -> None:
             whose = f", of {wait.owner}" if wait.owner else ""
             detail = (
                 f"{wait.count:,} x {Shape.of(wait.resources).describe()} ({what}{whose}) has waited "
-                f"{describe_span(view.now - wait.since)}, and no machine is on its way."
+                f"{format_duration(view.now - wait.since)}, and no machine is on its way."
             )
             request = wait.name if wait.source == "request" else None
             survey.add("demand_waiting", wait.since, detail, wait.detail, execution_id=request)

@@ -12,7 +12,7 @@ from service.explanations.survey import Survey
 from service.instances.queries import live_counts, load_instances
 from service.instances.rules import JOINED, LEAKING_AFTER, WITHOUT_MACHINE, InstanceRecord
 from service.instances.tables import instances
-from service.timing import describe_span
+from service.timing import format_duration
 
 # Ray's own timeouts, where it has one. Past them, its autoscaler should have moved the instance on.
 _STUCK_AFTER: dict[Status, int] = {
@@ -34,7 +34,7 @@ _OLDEST = (
     .limit(bindparam("limit"))
 )
 _ITS_MACHINE = and_(machines.c.cluster == instances.c.cluster, machines.c.name == instances.c.cloud_instance_id)
-# The ledger remembers what a new status or a new record would forget. It may be a few seconds behind them.
+# The ledger's `leak_at` survives changes of status and of record. It may lag by a few seconds.
 _WITH_MACHINE = PerCluster(
     select(
         instances.c.instance_id,
@@ -92,7 +92,7 @@ def _machines(survey: Survey, status: Status, only_leaks: bool) -> None:
     for _, since, instance_id, leaked in shown:
         instance = records[instance_id]
         if leaked:
-            span = describe_span(now - since)
+            span = format_duration(now - since)
             detail = f"{instance.cloud_instance_id} is {status}, unused for {span}: it may be up, and runs no Ray."
             survey.add("suspected_leak", since, detail, CHECK_CLOUD, **survey.about(instance))
         else:
@@ -100,7 +100,10 @@ def _machines(survey: Survey, status: Status, only_leaks: bool) -> None:
 
 
 def _add_stuck(survey: Survey, instance: InstanceRecord) -> None:
-    span, allowed = describe_span(survey.view.now - instance.status_since), describe_span(_STUCK_AFTER[instance.status])
+    span, allowed = (
+        format_duration(survey.view.now - instance.status_since),
+        format_duration(_STUCK_AFTER[instance.status]),
+    )
     detail = f"{instance.instance_id} has been {instance.status} for {span}, past its {allowed}."
     remedy = "Check that the autoscaler is running, and read its log."
     survey.add("stuck_instance", instance.status_since, detail, remedy, **survey.about(instance))

@@ -13,12 +13,12 @@ from service.availability.rules import BAD_INSTALLS, LAUNCH_FAILING_SECONDS
 from service.availability.scores import known_types
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import GcsHealth, Heartbeat
-from service.clusters.replicas import last_watched
+from service.clusters.replicas import last_polled
 from service.clusters.state import ended_since
 from service.database.change import View
 from service.demand.plans import PushRecord
-from service.events.embargoes import Embargo
-from service.events.webhooks import Delivery, hooks_for
+from service.events.webhook_pauses import WebhookPause
+from service.events.webhooks import WebhookProgress, hooks_for
 from service.explanations.blind_watches import survey_blind_watches
 from service.explanations.ended import survey_ended
 from service.explanations.heads import survey_absence, survey_autoscaler
@@ -34,7 +34,7 @@ from service.operations.tables import operations
 from service.steering.advice import Advice
 from service.steering.rules import could_return
 from service.steering.stand_ins import movable, running_stand_ins
-from service.timing import describe_span
+from service.timing import format_duration
 from service.worker_groups.records import groups_in
 
 _WORKER_SILENCE_SECONDS = 60
@@ -48,7 +48,7 @@ _GROUP_STOP_SECONDS = 120
 
 def survey_problems(view: View, limit: int) -> Survey:
     survey = Survey(view, limit)
-    # What else is on record of it is out of date, and nothing of ours is at work there.
+    # While it runs as plain Ray, all other records are stale, so this is its only problem.
     if survey_absence(survey):
         return survey
     if (since := ended_since(view)) is not None:
@@ -71,7 +71,7 @@ def _survey_running(survey: Survey) -> None:
     _stuck_groups(survey)
     _failing_webhooks(survey)
     survey_replicas(survey)
-    if Capabilities(view).watches_ray:
+    if Capabilities(view).polls_gcs:
         _gcs(survey)
         _withheld_demand(survey)
         survey_blind_watches(survey)
@@ -132,7 +132,7 @@ def _failing_installs(survey: Survey, node_type: str, count: int, since: float) 
     latest = failed.order_by(operations.c.position.desc()).limit(_FAILED_OPERATIONS_READ).subquery()
     of_instance = (instances.c.cluster == latest.c.cluster) & (instances.c.instance_id == latest.c.instance_id)
     installs = select(latest.c.id).join(instances, of_instance).order_by(latest.c.position.desc()).limit(1)
-    # Not by the operation's end, which comes before the autoscaler's report of it.
+    # Compare the instance's time, as the operation ends before the autoscaler reports the failure.
     in_this_run = (instances.c.instance_type == node_type) & (instances.c.status_since >= since)
     ours = view.db.scalar(installs.where(latest.c.kind == "install", in_this_run))
     source = "the output of a failed install" if ours else "Ray's own log of them (monitor.log, on the head)"
@@ -157,7 +157,9 @@ def _lingering_stand_ins(survey: Survey) -> None:
         if spot := spot_for.get(name := instance.instance_type or ""):
             own, cheapest = advice.candidates[name], min(spot, key=lambda other: other.unit_cost or math.inf)
             detail = f"{instance.cloud_instance_id} ({name}) has stood in for spot for "
-            detail += f"{describe_span(view.now - instance.status_since)}, and {cheapest.name} may have capacity again."
+            detail += (
+                f"{format_duration(view.now - instance.status_since)}, and {cheapest.name} may have capacity again."
+            )
             if own.hourly_cost:
                 detail += f" It costs {own.hourly_cost:g} an hour"
                 detail += (
@@ -180,25 +182,25 @@ def _stuck_groups(survey: Survey) -> None:
 def _failing_webhooks(survey: Survey) -> None:
     view = survey.view
     for hook in hooks_for(view.settings.webhooks, view.cluster):
-        delivery, embargo = Delivery.load(view, hook.name), Embargo.seen_from(view, hook)
-        if embargo.is_gone(hook):
+        delivery, state = WebhookProgress.load(view, hook.name), WebhookPause.seen_from(view, hook)
+        if state.is_gone(hook):
             detail = f"The webhook {hook.name} answered 410: its address is gone, and is no longer called."
             remedy = (
                 "Give it a new url and reload the config; a reload alone tries the same one again. "
                 f"Its events wait in order, for {view.settings.retention.days:g} days (retention.days)."
             )
-            survey.add("webhook_failing", embargo.gone_since, detail, remedy)
+            survey.add("webhook_failing", state.gone_since, detail, remedy)
         elif delivery.failing_since is not None and delivery.failures >= _FAILURES:
             detail = f"The webhook {hook.name} has failed {delivery.failures} times in a row: {delivery.error}."
-            if view.now < embargo.paused_until:
-                detail += f" It asked for no calls until {format_time(embargo.paused_until)}."
+            if view.now < state.paused_until:
+                detail += f" It asked for no calls until {format_time(state.paused_until)}."
             survey.add("webhook_failing", delivery.failing_since, detail, "Check its url. Its events wait in order.")
 
 
 def _gcs(survey: Survey) -> None:
     view = survey.view
     direct = Capabilities(view).direct
-    watched_until = last_watched(view) if direct else None
+    watched_until = last_polled(view) if direct else None
     if watched_until and view.now - watched_until > _WORKER_SILENCE_SECONDS:
         detail = "No Nodekeeper worker is watching this cluster, so nothing is installed, drained or pushed."
         survey.add("workers_silent", watched_until, detail, "Start `nodekeeper worker`, or serve without --no-workers.")

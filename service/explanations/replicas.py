@@ -2,12 +2,12 @@
 
 from itertools import combinations
 
-from service.clusters.peers import Peer, outline_of, present_peers
+from service.clusters.peers import Peer, digests_of, present_peers
 from service.database.change import View
 from service.explanations.survey import Survey
-from service.timing import describe_span
+from service.timing import format_duration
 
-# A rollout is over in this time.
+# Report differing configs only after this long, by when a rolling update should be over.
 _LASTING_SECONDS = 300
 
 
@@ -27,7 +27,7 @@ def _skewed_clocks(survey: Survey, present: list[Peer]) -> None:
         return
     worst = max((peer for _, peer in skewed), key=lambda peer: abs(peer.skew))
     side = "ahead of" if worst.skew > 0 else "behind"
-    detail = f"The clock of the replica {worst.label} is {describe_span(abs(worst.skew))} {side} the database's."
+    detail = f"The clock of the replica {worst.label} is {format_duration(abs(worst.skew))} {side} the database's."
     if len(skewed) == len(present):
         remedy = "Run NTP on the database's machine, whose clock decides every deadline, and on the replicas."
     else:
@@ -37,12 +37,12 @@ def _skewed_clocks(survey: Survey, present: list[Peer]) -> None:
 
 def _differing_configs(survey: Survey, present: list[Peer]) -> None:
     view = survey.view
-    # Of those with one config, the one that has had it longest.
+    # For each config, the replica that has had it longest.
     oldest = {peer.digest: peer for peer in sorted(present, key=lambda peer: -peer.configured_at)}
     for one, other in combinations(oldest.values(), 2):
         since = max(one.configured_at, other.configured_at)
         if view.now - since > _LASTING_SECONDS and (
-            keys := outline_of(view.db, one).differences(outline_of(view.db, other), view.cluster)
+            keys := digests_of(view.db, one).differences(digests_of(view.db, other), view.cluster)
         ):
             detail = f"The replicas {one.label} and {other.label} have different configs: {', '.join(keys)}."
             survey.add("config_differs", since, detail, "Give every replica and worker the same file, and reload.")

@@ -14,7 +14,7 @@ def head_machine(view: View) -> InstanceRecord | None:
 
 
 def owners_of(view: View, cloud_instance_id: str | None) -> list[str]:
-    """Those whose work ran last on this machine. Without one, those whose work runs in the cluster."""
+    """The owners of this machine's latest work or, with no machine, of all work that runs in the cluster."""
     if cloud_instance_id:
         names = {name for row in machine_rows(view, [cloud_instance_id]) for name in machine_of(row).last_owners}
     else:

@@ -63,12 +63,12 @@ class Survey:
 
     @cached_property
     def known_until(self) -> float:
-        """Of a silent or an ended cluster's machines, nothing later is known."""
+        """The time up to which the machines' state is known: now, unless the cluster is silent or has ended."""
         return unseen_since(self.view) or self.view.now
 
     @property
     def as_last_known(self) -> View:
-        """For a query that takes `known_until`. A batch would run it for all of its clusters at each one's time."""
+        """The view for a query on `known_until`. It is unbatched if that time is this cluster's own."""
         return self.view if self.known_until == self.view.now else replace(self.view, batch=None)
 
     def cost_since(self, node_type: str | None, since: float) -> float | None:

@@ -40,14 +40,14 @@ def read_lineage(view: View, record: InstanceRecord) -> Lineage | None:
     for row in reversed(rows):
         if row.type == "instance.superseded":
             superseded.add(row.instance_id)
-        # What becomes of a record after that says nothing of the machine.
+        # Once a record is superseded, its later steps say nothing about the machine.
         elif row.instance_id not in superseded:
             history.append(LineageEntry(instance_id=row.instance_id, **_step(row)))
     return Lineage(instance_ids=ids, history=history, cut=earlier is not None or len(ids) < len(positions))
 
 
 def _records_of_machine(view: View, record: InstanceRecord) -> dict[str, int]:
-    """Their positions by id, oldest first. Clouds reuse machines' ids, so only supersession joins two records."""
+    """The machine's records, as positions by id. Clouds reuse ids, so only supersession links two records."""
     if record.cloud_instance_id is None:
         return {record.instance_id: record.position}
     query = select(instances.c.instance_id, instances.c.position, instances.c.superseded_by).where(

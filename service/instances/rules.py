@@ -165,6 +165,6 @@ def supersedes(newer: InstanceRecord, older: InstanceRecord) -> bool:
     """For two records of one cloud instance."""
     if not (older.position < newer.position and older.live and newer.live):
         return False
-    # A restarted autoscaler also replays the dead raylets that once ran on the machine.
+    # A record of another raylet wins only if it is running, since a restarted autoscaler replays dead ones.
     other_raylet = newer.ray_node_id and older.ray_node_id and newer.ray_node_id != older.ray_node_id
     return not other_raylet or newer.status in ("RAY_RUNNING", "RAY_STOP_REQUESTED")

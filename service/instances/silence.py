@@ -14,6 +14,6 @@ def silent_since(view: View) -> float | None:
     heard_at = max((heartbeat.at or 0) - heartbeat.report.loop_age_seconds, updated_at or 0)
     if heartbeat.at is not None:
         return heard_at if view.now - heard_at > SILENCE_SECONDS else None
-    # Without heartbeats a steady cluster is rightly silent. One with instances in motion is not.
+    # Without heartbeats, silence is a fault only if some instance is between statuses.
     overdue = view.now - heard_at > _UPDATE_SILENCE_SECONDS
     return heard_at if overdue and any(row.status != "RAY_RUNNING" for row in live_counts(view)) else None

@@ -1,4 +1,4 @@
-"""Which nodes Ray is draining. Ray cannot undo a drain, so that outlasts the operation that began it, if one did."""
+"""Which nodes Ray is draining. Ray cannot undo a drain, so this lasts even after our operation is cancelled."""
 
 from collections.abc import Sequence
 
@@ -23,8 +23,8 @@ _ACCEPTED_BY_RAY = select(operations.c.ray_node_id, operations.c.started_at).whe
 def draining_since(view: View, records: Sequence[InstanceRecord]) -> dict[str, float]:
     """By instance id, for those of these that are draining."""
     joined = [record for record in records if record.live and record.status in JOINED]
-    nodes = _draining_nodes(view, joined) if joined and Capabilities(view).watches_ray else {}
-    # This is the autoscaler's word for a node that it sees draining.
+    nodes = _draining_nodes(view, joined) if joined and Capabilities(view).polls_gcs else {}
+    # The autoscaler reports a draining node as RAY_STOPPING.
     reported = {record.instance_id: record.status_since for record in joined if record.status == "RAY_STOPPING"}
     return reported | {
         record.instance_id: nodes[record.ray_node_id] for record in joined if record.ray_node_id in nodes
@@ -37,7 +37,7 @@ def is_draining(view: View, record: InstanceRecord) -> bool:
 
 def _draining_nodes(view: View, records: Sequence[InstanceRecord]) -> dict[str | None, float]:
     alive = node_statuses(view, [record.ray_node_id for record in records if record.ray_node_id])
-    # Our copy of the node table is seconds behind Ray's answer to a drain, and stands still while the GCS is away.
+    # Also count drains that Ray has accepted, as our copy of the node table lags, and stalls without the GCS.
     accepted = select_in(view.db, _ACCEPTED_BY_RAY, view.cluster, [record.instance_id for record in records])
     return {
         **{node_id: since for node_id, (status, since) in alive.items() if status == "DRAINING"},

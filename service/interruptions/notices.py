@@ -267,7 +267,7 @@ def _read_gcp(entry: _GcpEntry, now: float) -> list[Message]:
         raise invalid_field("protoPayload.resourceName", "is required")
     if method == "preempted":
         return [Notice(machine, "preemption", "gcp", min(at, now), at + _GCP_WARNING_SECONDS)]
-    # Only its words tell that a window is over.
+    # Only the message's text says that a maintenance window is over.
     if re.search(r"(?i)\b(?:completed|cancell?ed)\b", payload.status.message):
         return [Withdrawal(machine, "maintenance", "gcp", min(at, now))]
     if payload.metadata.windowStartTime is None:

@@ -24,18 +24,18 @@ class NoticeRecord:
     received_at: float
     deadline: float | None
     operation_id: str | None
-    # The cloud's own name for the event, and the time of its latest word on it.
+    # The cloud's id for the event, and the time of its latest message about it.
     event_id: str | None
     occurred_at: float
     state: Literal["standing", "waived", "moved", "withdrawn"] = "standing"
 
     @property
     def holds(self) -> bool:
-        """The cloud still means it, even if an operator has waived the drain."""
+        """Whether the cloud has neither moved nor withdrawn it, even if an operator has waived the drain."""
         return self.state in ("standing", "waived")
 
     def has_passed(self, now: float, live_drains: Collection[str]) -> bool:
-        """A drain that was made in time is seen through. None is begun after the deadline."""
+        """Whether its deadline is past with no drain under way. No new drain is begun for it then."""
         return self.deadline is not None and self.deadline < now and self.operation_id not in live_drains
 
     def drain_starts_at(self, drains: Drains) -> float:
@@ -86,7 +86,7 @@ def plan_drain(notices: list[NoticeRecord], drains: Drains) -> DrainPlan | None:
     return DrainPlan(
         start_at=min(notice.drain_starts_at(drains) for _, notice in timed),
         deadline=deadline,
-        # The cloud ends a preempted machine itself, so until then its work may as well go on.
+        # The cloud ends a preempted machine itself, so we stop it only after a backstop, and work runs until then.
         stop_at=min(at + (drains.backstop_seconds if notice.kind == "preemption" else 0) for at, notice in timed),
         reason=f"The cloud gave notice of {first.kind}.",
     )

@@ -2,13 +2,13 @@
 
 from sqlalchemy import bindparam, select
 
-from nodekeeper.seam.watches import MOST_WAIVERS, Waiver, WatchRules
+from nodekeeper.protocol.watches import MOST_WAIVERS, Waiver, WatchRules
 from service.database.change import View
 from service.database.statements import select_rows
 from service.interruptions.rules import STALE_SECONDS
 from service.interruptions.tables import interruptions
 
-# By the index of deadlines: few lie ahead, while a cluster may have a great many notices behind it.
+# `concat` keeps the planner on the index of deadlines: few lie ahead, but a cluster may have many past ones.
 _WAIVED = select(interruptions.c.deadline, interruptions.c.cloud_instance_id, interruptions.c.kind).where(
     interruptions.c.deadline > bindparam("since"),
     interruptions.c.cluster.concat("") == bindparam("cluster"),

@@ -1,6 +1,6 @@
 """Whether each worker's `nodekeeper-watch` runs, and can read its cloud's notices."""
 
-from nodekeeper.seam.watches import Blindness
+from nodekeeper.protocol.watches import Blindness
 from schemas.fields import format_time
 from schemas.interruptions import Watches, WatchState, WorkerWatch
 from service.clusters.capabilities import Capabilities

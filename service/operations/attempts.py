@@ -2,7 +2,7 @@
 
 from sqlalchemy import and_, bindparam, select
 
-from nodekeeper.seam.claims import Failed, Retry
+from nodekeeper.protocol.claims import Failed, Retry
 from service.database.bulk import insert_rows
 from service.database.change import Change
 from service.operations.records import OperationSet

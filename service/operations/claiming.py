@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, case, func, or_, select
 
-from nodekeeper.seam.claims import Ticket
+from nodekeeper.protocol.claims import Ticket
 from service.clusters.capabilities import is_direct
 from service.clusters.facts import cluster_limits
 from service.database.change import Change, View
@@ -13,15 +13,15 @@ from service.database.statements import select_rows
 from service.database.tables import clusters
 from service.instances.queries import load_instances
 from service.instances.rules import InstanceRecord
-from service.operations.gate import Gate
+from service.operations.gate import StartGate
 from service.operations.records import OperationSet
 from service.operations.rules import LANE_CAPS, Lane, OperationRecord, give_up
 from service.operations.tables import operations
 
-# One claim stays short, and leaves work for other replicas.
+# Limits one claim, so that its transaction is short and other replicas get some of the work.
 _CLAIM_SIZE = 250
 # Whether a lane of a cluster is left to other replicas.
-Leaves = Callable[[str, Lane], bool]
+LeftToPeers = Callable[[str, Lane], bool]
 
 _now = bindparam("now", type_=operations.c.due_at.type)
 _live = operations.c.due_at.is_not(None)
@@ -60,7 +60,7 @@ _DUE = (
 )
 
 
-class _Lane(NamedTuple):
+class _LaneLoad(NamedTuple):
     running: int
     due_at: float
     give_up_at: float | None
@@ -77,7 +77,7 @@ def lane_cap(view: View, lane: Lane) -> int:
     return cap - int(select_rows(view.db, _LINGERING, cluster=view.cluster, now=view.now)[0][0])
 
 
-def survey(db: Connection, like: View, leaves: Leaves) -> dict[str, float]:
+def next_claim_times(db: Connection, like: View, left_to_peers: LeftToPeers) -> dict[str, float]:
     """For each cluster, when a claim by the service could next do something."""
     next_times: dict[str, float] = {}
     for row in select_rows(db, _ALL_LANES, now=like.now):
@@ -87,9 +87,9 @@ def survey(db: Connection, like: View, leaves: Leaves) -> dict[str, float]:
             continue
         times = [give_up_at]
         if agent and not is_direct(like.settings.cluster(cluster)):
-            # An agent that went while it held a claim leaves it running.
+            # An agent that died with a claim leaves it `running`, so the service must end it at its deadline.
             times.append(abandoned_at)
-        elif not leaves(cluster, lane) and running < lane_cap(View(db, cluster, like.settings, like.now), lane):
+        elif not left_to_peers(cluster, lane) and running < lane_cap(View(db, cluster, like.settings, like.now), lane):
             times.append(due_at)
         if known := [time for time in (*times, next_times.get(cluster)) if time is not None]:
             next_times[cluster] = min(known)
@@ -111,32 +111,34 @@ def end_overdue(change: Change) -> None:
 
 
 def match_leases(change: Change, held: Collection[Ticket], seconds: float) -> None:
-    """A cluster has one agent, so its word on what it holds counts for more than the leases."""
+    """Make the leases match the claims that the agent says it holds. A cluster has only one agent."""
     numbers = {(ticket.operation_id, ticket.number) for ticket in held}
     with OperationSet(change) as changed:
         for row in select_rows(change.db, _RUNNING, cluster=change.cluster):
             operation = OperationRecord(*row)
             holds, leased = (operation.id, operation.claims) in numbers, (operation.due_at or 0) > change.now
             if leased and not holds:
-                # It was lost on the way, or with the agent's process.
+                # The claim was lost in transit, or in a restart of the agent, so make it due again.
                 operation.due_at = change.now
                 changed.touch(operation)
             elif holds and not leased and operation.kind == "install":
-                # An outage has kept its result back. Other work is done again, but a node that has joined is not.
+                # The lease lapsed in an outage. Extend it so that the result still counts: an install cannot be redone.
                 operation.due_at = change.now + seconds
                 changed.touch(operation)
 
 
-def lease_due(change: Change, seconds: float, leaves: Leaves) -> list[tuple[OperationRecord, InstanceRecord | None]]:
+def lease_due(
+    change: Change, seconds: float, left_to_peers: LeftToPeers
+) -> list[tuple[OperationRecord, InstanceRecord | None]]:
     here = {"cluster": change.cluster, "now": change.now}
-    lanes = {row[1]: _Lane(*row[2:]) for row in select_rows(change.db, _CLUSTER_LANES, **here)}
+    lanes = {row[1]: _LaneLoad(*row[2:]) for row in select_rows(change.db, _CLUSTER_LANES, **here)}
     claims: list[tuple[OperationRecord, InstanceRecord | None]] = []
     if any(lane.give_up_at is not None and lane.give_up_at <= change.now for lane in lanes.values()):
         end_overdue(change)
     with OperationSet(change) as changed:
-        gate = Gate(changed)
+        gate = StartGate(changed)
         for lane in LANE_CAPS:
-            if lane not in lanes or lanes[lane].due_at > change.now or leaves(change.cluster, lane):
+            if lane not in lanes or lanes[lane].due_at > change.now or left_to_peers(change.cluster, lane):
                 continue
             room = min(lane_cap(change, lane) - lanes[lane].running, _CLAIM_SIZE - len(claims))
             rows = select_rows(change.db, _DUE, **here, lane=lane, room=max(room, 0))

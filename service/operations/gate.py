@@ -4,7 +4,7 @@ from functools import cached_property
 
 from sqlalchemy import select
 
-from nodekeeper.seam.claims import Failed, refused
+from nodekeeper.protocol.claims import Failed, refused
 from schemas.fields import format_time
 from service.clusters.facts import Heartbeat
 from service.database.change import View
@@ -27,7 +27,7 @@ def installs_held(view: View) -> bool:
     return until is not None and until <= view.now < until + _LAPSED_LEASE_HOLD_SECONDS
 
 
-class Gate:
+class StartGate:
     def __init__(self, changed: OperationSet) -> None:
         self._changed = changed
         self._change = changed.change
@@ -71,7 +71,7 @@ class Gate:
         return True
 
     def _refuse_protected(self, operation: OperationRecord, instance: InstanceRecord) -> None:
-        """The autoscaler asks again within seconds, all night. So a repeat is refused only after a while."""
+        """Refuse a repeated request only after a wait, or the autoscaler would ask again every few seconds."""
         until = format_time(int(instance.protected_until or 0))
         message = f"The node is protected until {until}. {instance.protection_reason or ''}".strip()
         refusals = select(operations.c.id).where(

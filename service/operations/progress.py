@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nodekeeper.base.terminal import tail
-from nodekeeper.seam.claims import Begun, ClaimLost, Done, Failed, Outcome, Report, Retry, Ticket, Wait
+from nodekeeper.protocol.claims import AttemptReport, BeginReply, ClaimLost, Done, Failed, Outcome, Retry, Ticket, Wait
 from schemas import limits
 from service.database.change import Change
 from service.operations.attempts import close_attempt, open_attempt, update_attempt
@@ -23,15 +23,15 @@ def require_claim(change: Change, ticket: Ticket) -> OperationRecord:
     raise ClaimLost
 
 
-def begin(change: Change, ticket: Ticket, calling_ray: bool) -> Begun:
+def begin(change: Change, ticket: Ticket, calling_ray: bool) -> BeginReply:
     with OperationSet(change) as changed:
         operation = require_claim(change, ticket)
         operation.call_sent = operation.call_sent or calling_ray
-        # The worker has got through. What stood in its way stays on record with the earlier attempts.
+        # Clear the wait and the error. Earlier attempts keep their own errors on record.
         operation.waiting = operation.error_code = operation.error_message = None
         changed.touch(operation)
         output = open_attempt(changed, operation)
-    return Begun(operation.attempt_count, output)
+    return BeginReply(operation.attempt_count, output)
 
 
 def renew(change: Change, tickets: list[Ticket], outputs: dict[str, str], seconds: float) -> list[Ticket]:
@@ -52,7 +52,9 @@ def renew(change: Change, tickets: list[Ticket], outputs: dict[str, str], second
     return kept
 
 
-def finish(change: Change, ticket: Ticket, report: Report, referred_at: float | None = None) -> OperationRecord | None:
+def finish(
+    change: Change, ticket: Ticket, report: AttemptReport, referred_at: float | None = None
+) -> OperationRecord | None:
     """Returns None if the result came too late to count."""
     kept: dict[str, object] = {} if report.output is None else {"output": tail(report.output)}
     report = replace(report, outcome=_bounded(report.outcome))
@@ -70,7 +72,7 @@ def finish(change: Change, ticket: Ticket, report: Report, referred_at: float | 
                 changed.touch(operation)
             change.wake("operations")
         if kept and operation.claims == ticket.number and operation.attempt_open:
-            # It was cancelled under us. What the command printed is still worth having.
+            # It was cancelled while it ran. Keep what the command printed anyway.
             update_attempt(change, operation, exit_code=report.exit_code, **kept)
     return None
 
@@ -86,7 +88,9 @@ def _bounded(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _record_attempt(changed: OperationSet, operation: OperationRecord, report: Report, kept: dict[str, object]) -> None:
+def _record_attempt(
+    changed: OperationSet, operation: OperationRecord, report: AttemptReport, kept: dict[str, object]
+) -> None:
     outcome = report.outcome
     if isinstance(outcome, Wait):
         if kept and operation.attempt_open:
@@ -117,7 +121,7 @@ def _apply(changed: OperationSet, operation: OperationRecord, ticket: Ticket, ou
             pause = outcome.seconds if operation.deadline == ticket.deadline else 0
             operation.state, operation.due_at, operation.waiting = "pending", now + pause, outcome.reason
             if outcome.announced_deadline is not None:
-                # The GCS has just answered, though no attempt may have begun.
+                # The GCS has just answered, so clear any error, even if no attempt has begun.
                 operation.announced_deadline = outcome.announced_deadline
                 operation.error_code = operation.error_message = None
             changed.touch(operation)

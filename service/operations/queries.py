@@ -29,7 +29,7 @@ _QUEUES = PerCluster(
     operations.c.cluster,
     grouped=True,
 )
-# The fields with a default take more than the record to tell, and controls/offers.py fills them in.
+# Fields with a default need more than the record, and controls/available_actions.py fills them in.
 _COPIED = [name for name, info in Operation.model_fields.items() if info.is_required() and name != "error"]
 _LIVE: list[State] = ["pending", "running"]
 
@@ -102,7 +102,7 @@ def list_attempts(view: View, operation: OperationRecord) -> list[Attempt]:
 
 
 def _attempt(row: Any, operation: OperationRecord) -> Attempt:
-    # One that is still open ends with its operation, if something other than its worker has ended that.
+    # An open attempt of an ended operation, such as a cancelled one, is shown with the operation's ending.
     ending = operation if row.ended_at is None and not operation.live else row
     return Attempt(
         number=row.number,

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from sqlalchemy import bindparam, select
 
-from nodekeeper.seam.claims import Failed
+from nodekeeper.protocol.claims import Failed
 from schemas.errors import Code
 from schemas.events import EventType
 from schemas.fields import format_time
@@ -117,7 +117,7 @@ class OperationSet:
         change = self.change
         upsert_rows(change.db, operations, [_values(item) for item in self._changed.values()], _CHANGING)
         self._changed.clear()
-        # To wake an agent's poll costs a write of its own. Work that falls due later is found by the clock.
+        # Waking an agent's poll costs a write, so skip that if nothing is due. Later work is found by polling.
         for_agent = "operations" in change.topics and not self.created and change.counters.by_agent(change.config)
         if for_agent and not select_rows(change.db, _ANY_DUE, cluster=change.cluster, now=change.now):
             change.topics.discard("operations")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from nodekeeper.seam.claims import Failed, Ticket, refused
+from nodekeeper.protocol.claims import Failed, Ticket, refused
 from schemas.instances import Status
 from schemas.operations import AttemptState, Kind, Origin, Phase, State
 from service.instances.rules import BOOTING, JOINED
@@ -45,7 +45,7 @@ class OperationRecord:
     retry_of: str | None = None
     # When a pending operation may be claimed, or a running one's lease ends. None once it has ended.
     due_at: float | None = None
-    # An install that was cancelled under its worker keeps its place until its command has been ended.
+    # An install that is cancelled while it runs counts against the cap until its command has been ended.
     lingers_until: float | None = None
     deadline: float | None = None
     give_up_at: float | None = None
@@ -69,7 +69,7 @@ class OperationRecord:
     asked_deadline: float | None = None
     # Since when each replica that claimed it has only passed it on.
     referred_at: float | None = None
-    # The token with which an operator asked for it, or for the retry that it is.
+    # The name of the operator's token that asked for this drain or retry.
     asked_by: str | None = None
     retried_as: str | None = None
 
@@ -79,7 +79,7 @@ class OperationRecord:
 
     @property
     def phase(self) -> Phase:
-        """A live operation changes its state each time that a worker looks at it, which is no news to a person."""
+        """The state for people. `state` itself flips between pending and running each time a worker checks."""
         if self.state != "pending" and self.state != "running":
             return self.state
         if self.announced_deadline is not None:

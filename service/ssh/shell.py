@@ -71,7 +71,7 @@ class SshShell:
                 command, encoding=None, stderr=asyncssh.STDOUT, request_pty=False, window=2**18
             )
         except (asyncssh.Error, OSError) as error:
-            raise ShellError("connection_lost", f"SSH could not run a command: {error}.", passing=True) from None
+            raise ShellError("connection_lost", f"SSH could not run a command: {error}.", transient=True) from None
         return _SshChannel(process)
 
     @contextmanager
@@ -142,11 +142,11 @@ async def open_ssh(login: Login, pinned_key: str | None) -> SshShell:
     except asyncssh.PermissionDenied:
         # A booting machine may accept connections a little before it has been given our key.
         message = f"{login.host} refused the login as {login.user_name}; check ssh.user and ssh.key_file."
-        raise ShellError("ssh_login_refused", message, passing=True) from None
+        raise ShellError("ssh_login_refused", message, transient=True) from None
     except (OSError, asyncssh.ConnectionLost):
         raise NotReady(f"Waiting for SSH on {login.host}, port {login.port}.") from None
     except asyncssh.Error as error:
         if pinned_key and "host key" in error.reason:
             raise host_key_changed(login) from None
-        raise ShellError("ssh_failed", f"SSH to {login.host} failed: {error.reason}.", passing=True) from None
+        raise ShellError("ssh_failed", f"SSH to {login.host} failed: {error.reason}.", transient=True) from None
     return SshShell(connection, login)

@@ -59,9 +59,9 @@ class Advice:
 class Announced(Fact):
     key = "steering"
 
-    # Of the types that are not open.
+    # The state of each node type that is not open.
     states: dict[str, str] = {}
-    # The types that can stand in, so that the launch of any other needs no look at the advice.
+    # The types that can stand in for spot. Launches of any other type can skip computing the advice.
     on_demand: list[str] = []
 
     @classmethod

@@ -33,14 +33,14 @@ class Candidate:
     launchable: bool = True
 
     def can_stand_in_for(self, other: "Candidate") -> bool:
-        """Work for GPUs and work without them never trade places."""
+        """A type with GPUs never stands in for one without, or the other way round."""
         if not (self.resources and other.resources):
             return True
         return bool(self.resources.get("GPU")) == bool(other.resources.get("GPU"))
 
     @property
     def unit_cost(self) -> float:
-        """Of a GPU, else of a CPU."""
+        """The hourly cost of one GPU or, without GPUs, of one CPU."""
         resources = self.resources or {}
         return (self.hourly_cost or 0) / (resources.get("GPU") or resources.get("CPU") or 1)
 
@@ -108,7 +108,7 @@ def _price_objection(candidate: Candidate, others: list[Candidate], most: float,
     cheapest = min(priced, key=lambda other: other.unit_cost)
     ratios = [(candidate.unit_cost / cheapest.unit_cost, cheapest.name)]
     if whole_machines:
-        # A large machine at a fair unit price is still a dear stand-in for a small one.
+        # Compare whole machines too: a large one is a costly stand-in for a small one, even at a fair unit price.
         dearest = max(priced, key=lambda other: other.hourly_cost or 0)
         ratios.append((candidate.hourly_cost / (dearest.hourly_cost or 1), dearest.name))
     ratio, name = max(ratios)

@@ -89,7 +89,7 @@ def read_plan(view: View, advice: Advice) -> SteeringPlan:
 
 
 def drain_replaced(change: Change, instance_ids: list[str]) -> None:
-    """The autoscaler has seen that spot machines run with room for these stand-ins' work."""
+    """Drain these stand-ins, for whose work the autoscaler has seen room on running spot machines."""
     if not (instance_ids and change.config.active):
         return
     recent = select(operations.c.instance_id).where(
@@ -103,7 +103,7 @@ def drain_replaced(change: Change, instance_ids: list[str]) -> None:
     with OperationSet(change) as drains:
         drains.load_live(wanted)
         for record in _returnable(change):
-            # A drain that waited for the budget would use up its work's grace, and its replacement might go meanwhile.
+            # Create a drain only if the budget admits it now. Waiting would use up its grace, and risk its replacement.
             if record.instance_id in wanted and not drains.live(record.instance_id):
                 if budget.obstacle(record.instance_id):
                     break

@@ -16,7 +16,7 @@ from service.instances.rules import FINISHED
 from service.instances.tables import instances
 from service.interruptions.notices import Irrelevant, Message, read_notices
 from service.interruptions.tables import interruptions
-from service.updates.notices import take_in
+from service.updates.notices import record_notices
 
 _NOBODYS = "No cluster that this token may reach has an instance with that cloud instance id or host id."
 _RECORDS = select(instances.c.status_since, instances.c.cluster, instances.c.status).where(
@@ -52,12 +52,12 @@ async def route_notice(
             ignored.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=reason))
     results = await asyncio.gather(
         *(
-            store.write(cluster, partial(take_in, messages=own), actor=actor, priority="urgent")
+            store.write(cluster, partial(record_notices, messages=own), actor=actor, priority="urgent")
             for cluster, own in by_cluster.items()
         )
     )
     if unserved:
-        # What was stored above is then a duplicate, which does no harm.
+        # The sender will retry, and what was stored above then counts as a harmless duplicate.
         await refer_to_peers(store, unserved)
     return NoticeResult(items=[*(item for result in results for item in result.items), *ignored])
 
@@ -69,6 +69,6 @@ def _clusters_meant(db: Connection, message: Message, allowed: Callable[[str], b
         noticed = select(interruptions.c.cluster).where(interruptions.c.event_id == (message.event_id or ""))
         return sorted(filter(allowed, set(db.execute(noticed).scalars())))
     rows = sorted(row for row in select_rows(db, _ON_MACHINE, machine=message.machine) if allowed(row[1]))
-    # One machine may have pods of several clusters. Of those that have left it, only the last is told.
+    # A machine may host pods of several clusters. Tell those with live pods, or else the last that had one.
     live = {cluster for _, cluster, status in rows if status not in FINISHED}
     return sorted(live) or [cluster for _, cluster, _ in rows[-1:]]

@@ -5,7 +5,7 @@ from functools import lru_cache
 from sqlalchemy import bindparam, select
 
 from schemas.instances import InstanceUpdate, Status
-from service.availability.failures import Cause, read_cause
+from service.availability.failures import FailureCause, read_cause
 from service.availability.outcomes import failed_launch, loss_of
 from service.availability.recording import record_observations
 from service.availability.rules import Observation
@@ -15,10 +15,10 @@ from service.instances.rules import BOOTING, InstanceRecord
 from service.operations.rules import TAKEN_OVER
 from service.operations.tables import operations
 
-_NEVER_CAME = Cause("capacity", "The cloud gave no machine and no error.")
-_NEVER_JOINED = Cause("capacity", "The machine or pod did not come up in time.")
-_VANISHED = Cause("capacity", "The machine vanished before it joined.")
-# A machine that goes this close to an announced time went for that reason.
+_NEVER_CAME = FailureCause("capacity", "The cloud gave no machine and no error.")
+_NEVER_JOINED = FailureCause("capacity", "The machine or pod did not come up in time.")
+_VANISHED = FailureCause("capacity", "The machine vanished before it joined.")
+# A machine that ends within this time of a notice's deadline is taken to have ended for that notice.
 _AS_ANNOUNCED_SECONDS = 3_600
 _OF_INSTANCES = select(operations.c.instance_id).where(
     operations.c.cluster == bindparam("cluster"), among_keys(operations.c.instance_id)
@@ -77,7 +77,7 @@ class Evidence:
         if previous == "RAY_INSTALLING":
             self._seen.append(Observation("installed", node_type, at))
         if record.requested_at is not None:
-            # A launch that came after it was counted as overdue must undo that count.
+            # Date a late success no earlier than its overdue failure, so that it cancels that failure.
             asked_at = max(record.requested_at, record.overdue_at or 0)
             self._seen.append(Observation("launched", node_type, at, requested_at=asked_at))
             self._change.tally_duration("launch_seconds", node_type, at - record.requested_at)

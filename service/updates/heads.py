@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nodekeeper.seam.features import NEEDED_FEATURES
+from nodekeeper.protocol.features import NEEDED_FEATURES
 from schemas.errors import Code
 from schemas.heads import Absence, Detached, Farewell, Greeting, Versions
 from schemas.instances import InstanceUpdate
@@ -11,7 +11,7 @@ from service.clusters.gaps import last_outage_ended_at, note_autoscaler_is_heard
 from service.clusters.head_ids import session_of
 from service.clusters.removal import bring_back
 from service.clusters.state import absence_of
-from service.costs.keeping import keep_books
+from service.costs.ledger_updates import update_ledger
 from service.database.change import Change, View, read_counters
 from service.demand.requests import find_request, shape_reply, shapes_of
 from service.demand.slot import JOB_REQUEST
@@ -19,18 +19,18 @@ from service.errors import ServiceError, cluster_removed
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE
 from service.instances.tables import instances
-from service.timing import describe_span
+from service.timing import format_duration
 from service.updates.steps import Steps
 from service.worker_groups.records import groups_in
 from service.worker_groups.rules import LIVE_STATES
 
 # An adapter sends a heartbeat every 5 s, and an idle agent polls every 40 s.
 _GONE_AFTER = {False: 30, True: 60}
-# The silence may be due to an outage of our own. So the newcomer must get through for this long, and the holder not.
+# A new head must keep asking this long while the holder is silent, as our own outage may be the cause.
 _CONTEST_SECONDS = 10
-# A caller that does not say which head it is cannot be told from a late write, except by the time.
+# For this long after a removal, a write with no head id is refused as a late one, and creates no cluster.
 _LATE_SECONDS = 900
-# Longer than a head's silence through an outage that is too short to be recorded.
+# Longer than any silence that an outage too short to be recorded could cause.
 _SURELY_GONE_SECONDS = 180
 _RIVALS_KEPT = 8
 _ENDED_WITH = {
@@ -41,7 +41,7 @@ _ENDED_WITH = {
 
 
 def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer: str) -> ServiceError | None:
-    """Takes digests of the two tokens. A refusal is returned, as the attempt must be committed too."""
+    """`job_token` and `issuer` are digests. A refusal is returned, not raised, so that the attempt is committed."""
     counters = change.counters
     _revive(change, head)
     if not _may_hold(change, head, greeting):
@@ -52,8 +52,8 @@ def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer:
         _record_absence(change, head, Absence(**dict(versions), reason=reason, outdated=True))
         return ServiceError(Code.AGENT_OUTDATED, reason)
     if counters.head != head:
-        # The time since the last head was heard must not be charged on this one's word.
-        keep_books(change)
+        # Update the ledger first, so that the time since the previous head fell silent is not charged.
+        update_ledger(change)
     note_autoscaler_is_heard(change)
     if (counters.head, counters.agent, counters.ended_at) != (head, greeting.agent, None):
         data = {"session_name": greeting.session_name, "agent": greeting.agent, "previous": session_of(counters.head)}
@@ -99,7 +99,7 @@ def _record_absence(change: Change, head: str | None, absence: Absence) -> None:
 
 
 def _may_hold(change: Change, head: str, greeting: Greeting) -> bool:
-    """A session's name proves nothing, as any reader can see it. The secret in a head's id does, and its place."""
+    """Whether this head may take the name. Any reader can see a session's name, so only secret or place prove it."""
     holder, health = HeadRecord.load(change), GcsHealth.load(change)
     now, session = change.now, greeting.session_name
     is_holders = session == session_of(change.counters.head)
@@ -109,7 +109,7 @@ def _may_hold(change: Change, head: str, greeting: Greeting) -> bool:
         return True
     if change.config.gcs_address and not (health.error or is_holders) and health.session_name == session:
         return True
-    # A head that ran beside the holder is another cluster's, and the holder may only be restarting.
+    # A head that was refused while the holder lived is another cluster's. The holder may only be restarting.
     if holder.left and session not in holder.rivals:
         return True
     if _is_heard(change):
@@ -128,14 +128,14 @@ def _is_heard(view: View) -> bool:
 
 
 def _holder_lives(view: View) -> bool:
-    """As a caller that has not greeted is to take it. No contest stands between that caller and the name."""
+    """Whether the holder counts as alive for a caller with no greeting. It waits longer, as no contest follows."""
     if HeadRecord.load(view).left:
         return False
     return view.now - max(Heartbeat.load(view).at or 0, last_outage_ended_at(view)) < _SURELY_GONE_SECONDS
 
 
 def _other_head(view: View) -> ServiceError:
-    counters, heard = read_counters(view), describe_span(view.now - (Heartbeat.load(view).at or 0))
+    counters, heard = read_counters(view), format_duration(view.now - (Heartbeat.load(view).at or 0))
     patience = _GONE_AFTER[bool(counters.agent)] + _CONTEST_SECONDS
     detail = (
         f"cluster: {view.cluster!r} is held by another head, {session_of(counters.head)}, last heard "
@@ -168,7 +168,7 @@ def admit(change: Change, head: str | None, *, for_all: bool = False) -> None:
         raise _other_head(change)
 
 
-def release_to_stranger(change: Change) -> None:
+def release_for_unnamed_head(change: Change) -> None:
     """A heartbeat has come from an autoscaler that does not say which head it is."""
     counters = change.counters
     if counters.head is not None and not _holder_lives(change):
@@ -176,7 +176,7 @@ def release_to_stranger(change: Change) -> None:
         HeadRecord().save(change)
 
 
-def part(change: Change, head: str | None, farewell: Farewell) -> None:
+def record_farewell(change: Change, head: str | None, farewell: Farewell) -> None:
     _require_own_cluster(change, head)
     holder, heartbeat = HeadRecord.load(change), Heartbeat.load(change)
     if heartbeat.absence is None and change.counters.ended_at is None:
@@ -203,7 +203,7 @@ def detach(change: Change, head: str | None) -> Detached:
 
 
 def _require_own_cluster(change: Change, head: str | None) -> None:
-    """A head that runs as plain Ray holds no name, but it too may say that it is leaving."""
+    """A head that runs as plain Ray does not hold the name, but may still say farewell or detach."""
     if (absence := Heartbeat.load(change).absence) is None or absence.head != head:
         require_head(change, head)
 

@@ -45,7 +45,7 @@ def apply_snapshot(change: Change, snapshot: Snapshot) -> BatchResult:
             raise _as_error(refusal, f"instances[{index}]")
         present.add(entry.instance_id)
     present.update(snapshot.unchanged)
-    # What has gone during a silence is known to have run only until that began.
+    # An instance that vanished during a silence is dated to its start, the last time that it was known to run.
     gone = {
         "new_instance_status": "TERMINATED",
         "details": "not in snapshot",

@@ -15,10 +15,10 @@ from service.database.change import Change, View
 from service.instances.queries import load_instances, save_instance
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
 from service.instances.tables import instances
+from service.interruptions.notice_drains import follow_notices, make_missing_drains, undrained_instances
 from service.interruptions.notices import Irrelevant, Message, Notice, Withdrawal, read_notices
 from service.interruptions.records import HeadNotice, load_notices, save_notices
 from service.interruptions.rules import STALE_SECONDS, NoticeRecord, already_known, is_about
-from service.interruptions.standing import follow_notices, make_missing_drains, undrained_instances
 from service.operations.records import OperationSet
 from service.operations.rules import OperationRecord
 from service.steering.advice import announce_changes
@@ -34,19 +34,19 @@ class NoSuchCluster(Exception):
 
 
 def receive(change: Change, body: Any, sender: str | None = None) -> NoticeResult:
-    result = take_in(change, read_notices(body, change.now, sender))
+    result = record_notices(change, read_notices(body, change.now, sender))
     if change.is_first:
         raise NoSuchCluster(result)
     return result
 
 
-def take_in(change: Change, messages: Iterable[Message]) -> NoticeResult:
+def record_notices(change: Change, messages: Iterable[Message]) -> NoticeResult:
     items: list[NoticeOutcome] = []
     for message in messages:
         if isinstance(message, Irrelevant):
             items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=message.reason))
             continue
-        # Several pods on one machine are one fact about the cloud.
+        # Score each node type once, however many of its pods the machine has.
         scored: set[str] = set()
         meant = _instances_meant(change, message)
         for instance in meant:
@@ -57,7 +57,7 @@ def take_in(change: Change, messages: Iterable[Message]) -> NoticeResult:
                 else:
                     items.append(_announce(operations, message, instance, scored))
         if not meant:
-            items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=_stranger(change)))
+            items.append(NoticeOutcome(cloud_instance_id=message.machine, outcome="ignored", reason=_no_match(change)))
     if any(item.outcome == "accepted" for item in items):
         announce_changes(change)
     return NoticeResult(items=items)
@@ -76,14 +76,14 @@ def _instances_meant(view: View, message: Notice | Withdrawal) -> list[InstanceR
     records = [record for _, record in sorted(found.items())]
     live = [record for record in records if record.live]
     for ended in reversed([record for record in records if not record.live]):
-        # Clouds reuse names. A late notice about the last holder must not stop the present one.
+        # Clouds reuse ids. A late notice about the previous machine must not stop the present one.
         reused = any(record.cloud_instance_id == ended.cloud_instance_id for record in live)
         if not live or (reused and message.occurred_at < ended.status_since):
             return [ended]
     return live
 
 
-def _stranger(change: Change) -> str:
+def _no_match(change: Change) -> str:
     if change.is_first:
         return f"There is no cluster {change.cluster!r} yet, and a notice creates none. Check its name."
     reason = "No instance of this cluster has that cloud instance id or host id."
@@ -157,7 +157,7 @@ def _count(change: Change, notice: Notice, instance: InstanceRecord, scored: set
     if notice.kind == "maintenance" or not node_type or node_type in scored:
         return
     scored.add(node_type)
-    # Clouds give whole seconds, on another clock. A node cannot be taken before it was launched.
+    # Never date it before the launch, as clouds give whole seconds, on their own clock.
     at = max(notice.occurred_at, instance.status_since if instance.live else instance.created_at)
     seen = loss_of(instance, at) if notice.kind == "preemption" else Observation("rebalance", node_type, at)
     record_observations(change, [seen])
@@ -207,7 +207,7 @@ def _withdraw(operations: OperationSet, withdrawal: Withdrawal, instance: Instan
     ended = [record for record in earlier if record.holds and record.occurred_at <= withdrawal.occurred_at]
     if not ended and (earlier or withdrawal.event_id is None):
         return _answer(instance, "duplicate" if earlier else "ignored", "There is no such notice to withdraw.", None)
-    # With nothing to end, this is kept in case the notice itself is still on its way.
+    # With no notice to withdraw, store the withdrawal itself, in case the notice arrives later.
     own_record = _record(change, withdrawal, instance)
     for record in (ended := ended or [own_record]):
         record.state, record.occurred_at = "withdrawn", withdrawal.occurred_at

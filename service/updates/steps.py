@@ -9,8 +9,8 @@ from service.database.change import Change
 from service.instances.queries import ids_on_machines, instance_rows, values_of
 from service.instances.rules import BOOTING, JOINED, WITHOUT_MACHINE, InstanceRecord, supersedes
 from service.instances.tables import instances
+from service.interruptions.notice_drains import follow_notices, hand_over_notices
 from service.interruptions.records import load_notices
-from service.interruptions.standing import follow_notices, hand_over_notices
 from service.operations.following import follow_status, follow_supersession, provide_operation
 from service.operations.records import OperationSet
 from service.steering.advice import announce_changes
@@ -85,7 +85,7 @@ class Steps:
     def save(self) -> list[str]:
         """Returns the ids of the operations that were created."""
         self._operations.save()
-        # The advice must know of this batch's own failures.
+        # Update the advice first, so that marking stand-ins sees this batch's own failures.
         if self._evidence.save():
             announce_changes(self._change)
         mark_stand_ins(self._change, self._launches)
@@ -107,10 +107,10 @@ class Steps:
                 self._launches.append(record)
         else:
             self._count(record, -1)
-            # The report of a shortage can come just after the launch that it led to.
+            # Check for a stand-in again, as the shortage may be reported just after the launch that it caused.
             if status == "RAY_RUNNING" and record.requested_at is not None and previous in BOOTING:
                 self._launches.append(record)
-        # A live install is about to be cancelled by this very step.
+        # A live install does not count as ended by us, since this very step is about to cancel it.
         ended_operation = None if self._operations.live(record.instance_id) else record.operation_id
         record.status, record.status_since, record.operation_id = status, at, None
         record.take_fields(update)
@@ -168,7 +168,7 @@ class Steps:
 
     @cached_property
     def _notices(self) -> defaultdict[str, int]:
-        """How many each record has. Few have any, so a restart of the autoscaler need not ask for each."""
+        """The number of notices of each record, in one query, so that superseding many records needs none each."""
         return defaultdict(int, Counter(notice.instance_id for notice in load_notices(self._change, self.records)))
 
     def _follow_notices(self, record: InstanceRecord) -> None:

@@ -18,7 +18,7 @@ from service.clusters import replicas
 from service.clusters.replicas import Duty
 from service.database.store import Store
 from service.errors import Unavailable
-from service.upkeep.dealing import deal, reaching
+from service.upkeep.assignment import assign, reaching
 
 log = structlog.get_logger()
 
@@ -26,7 +26,7 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class Offer:
     perform: Callable[[], Coroutine[Any, Any, None]]
-    # The work begins again when this changes.
+    # The duty is restarted when this value changes.
     settings: Hashable = None
 
 
@@ -39,10 +39,10 @@ class Duties:
         self._offers: dict[Duty, Offer] = {}
         self._edition = 0
         # The edition of each live replica's offers, and the share that follows from those.
-        self._dealt_from: dict[str, int] = {}
+        self._assigned_from: dict[str, int] = {}
         self._share: set[Duty] = set()
-        # When each duty of the share fell to us.
-        self._dealt_at: dict[Duty, float] = {}
+        # When each duty of our share was assigned to us.
+        self._assigned_at: dict[Duty, float] = {}
         self._doing: set[Duty] = set()
         self._tasks, self._alarm = Tasks(), Alarm()
 
@@ -57,7 +57,7 @@ class Duties:
         return Duty("watch", cluster) not in self._offers or cluster in self._cut_off()
 
     def needs_another_try(self) -> set[str]:
-        """The clusters that we are cut off from, and do not watch, so that nothing would show us the way open again."""
+        """The clusters whose GCS we cannot reach and do not poll. Only a probe can show that it is reachable again."""
         watches = (Duty("watch", name) for name in self._cut_off())
         return {duty.name for duty in watches if duty in self._offers and duty not in self._doing}
 
@@ -77,31 +77,31 @@ class Duties:
         self._edition, self._said_cut_off = self._edition + (cut_off != self._said_cut_off), cut_off
         try:
             async with asyncio.timeout(lease * 2 / 3):
-                self._dealt_from, self._share, self._reached_by_peers = await self._store.write_shared(
+                self._assigned_from, self._share, self._reached_by_peers = await self._store.write_shared(
                     partial(self._renew, edition=self._edition, duties={*self._offers, *cut_off})
                 )
         except (Unavailable, TimeoutError):
-            self._dealt_from, self._share, self._dealt_at = {}, set(), {}
+            self._assigned_from, self._share, self._assigned_at = {}, set(), {}
             self._do(set())
             return lease / 12
         now, beat = time.monotonic(), lease / 3
-        self._dealt_at = {duty: self._dealt_at.get(duty, now) for duty in self._share}
-        # A duty is dropped at once but taken up a beat late, by when the replica that had it has seen the change too.
-        # That is counted in time, as a new config brings the next beat forward.
-        ripe = {duty for duty, since in self._dealt_at.items() if duty in self._doing or now - since > beat * 0.9}
-        self._do(self._share if len(self._dealt_from) == 1 else ripe)
+        self._assigned_at = {duty: self._assigned_at.get(duty, now) for duty in self._share}
+        # Drop a duty at once, but start one a beat late, by when its previous replica has seen the change too. The
+        # delay is measured in seconds, since a new config brings the next beat forward.
+        ripe = {duty for duty, since in self._assigned_at.items() if duty in self._doing or now - since > beat * 0.9}
+        self._do(self._share if len(self._assigned_from) == 1 else ripe)
         return beat
 
     def _renew(self, db: Connection, edition: int, duties: set[Duty]) -> tuple[dict[str, int], set[Duty], set[str]]:
         now = self._store.clock()
         until = now + self._store.timers.replica_lease
-        if self._dealt_from.get(self._id) != edition or not replicas.renew(db, self._id, now, until):
+        if self._assigned_from.get(self._id) != edition or not replicas.renew(db, self._id, now, until):
             replicas.join(db, self._id, edition, duties, now, until)
         live = replicas.live_editions(db, now)
-        if live == self._dealt_from:
+        if live == self._assigned_from:
             return live, self._share, self._reached_by_peers
         offered = replicas.offers_of(db, live)
-        share = {duty for duty, replica in deal(offered).items() if replica == self._id}
+        share = {duty for duty, replica in assign(offered).items() if replica == self._id}
         by_peers = {name for (kind, name), able in reaching(offered).items() if kind == "watch" and able - {self._id}}
         return live, share, by_peers
 
@@ -113,4 +113,4 @@ class Duties:
                 self._tasks.start(offer.perform(), key)
         if duties != self._doing:
             self._doing, kinds = duties, Counter(duty.kind for duty in duties)
-            log.info("duties", watches=kinds["watch"], webhooks=kinds["webhook"], replicas=len(self._dealt_from))
+            log.info("duties", watches=kinds["watch"], webhooks=kinds["webhook"], replicas=len(self._assigned_from))

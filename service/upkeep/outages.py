@@ -19,7 +19,7 @@ class Outage:
     ended_at: float | None = None
 
 
-class Presence:
+class OutageTracker:
     """An outage begins with the process, with a call that the database fails, or with too long a gap between calls."""
 
     def __init__(self, clock: Callable[[], float], gap_seconds: float) -> None:

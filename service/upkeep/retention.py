@@ -12,8 +12,8 @@ from service.clusters.removal import purge, remove
 from service.clusters.state import ended_since
 from service.clusters.tables import samples
 from service.config.model import Retention
-from service.costs.keeping import close_books, keep_books
-from service.costs.records import Bookmark
+from service.costs.ledger_updates import close_ledger, update_ledger
+from service.costs.records import LedgerCursor
 from service.costs.rules import day_of
 from service.costs.tables import daily_costs, hourly_costs, ledger, machines
 from service.database.change import Change
@@ -37,14 +37,14 @@ def pruning_pause(retention: Retention) -> float:
 def remove_if_long_ended(change: Change) -> None:
     since = None if change.counters.removed_at else ended_since(change)
     if since is not None and change.now > since + change.settings.retention.days * _DAY:
-        close_books(change)
+        close_ledger(change)
         remove(change)
-        # Nobody asked for this, so its own head may bring it back too.
+        # This removal is automatic, so forget the head, which may then bring the cluster back.
         change.counters.head = None
 
 
-def bury(change: Change) -> None:
-    """Finish a removal, and in the end drop the row that has kept late writes out."""
+def finish_removal(change: Change) -> None:
+    """Finish a removal. The cluster's row, which refuses late writes, is deleted last, after the retention period."""
     assert change.counters.removed_at is not None
     forget_at = change.counters.removed_at + change.settings.retention.days * _DAY
     if purge(change):
@@ -58,8 +58,8 @@ def bury(change: Change) -> None:
 
 def prune(change: Change) -> bool:
     """Returns whether there may be more to remove."""
-    # Nothing goes that the ledger has yet to read.
-    if keep_books(change):
+    # Remove nothing until the ledger has read all events.
+    if update_ledger(change):
         return True
     retention = change.settings.retention
     old = change.now - retention.days * _DAY
@@ -69,7 +69,7 @@ def prune(change: Change) -> bool:
         instances.c.cluster == host_keys.c.cluster,
         instances.c.cloud_instance_id == host_keys.c.cloud_instance_id,
     )
-    # The newest sample before the cut still says how things stood at the cut.
+    # Keep the newest sample before the cut-off, as it gives the values at the cut-off.
     standing = select(func.max(samples.c.at)).where(samples.c.cluster == change.cluster, samples.c.at < old)
     removed = (
         _prune_events(change, old),
@@ -103,7 +103,7 @@ def _delete_some(change: Change, table: Table, column: str, condition: ColumnEle
 
 
 def _prune_events(change: Change, old: float) -> int:
-    """Move the feed's horizon. Behind it only the history of instances that are still stored remains."""
+    """Delete old events, except the history of instances that are still stored."""
     start = end = change.counters.pruned_event
     oldest = select(events.c.position, events.c.at).where(events.c.cluster == change.cluster, events.c.position > start)
     for position, at in change.db.execute(oldest.order_by(events.c.position).limit(4 * BATCH)).all():
@@ -136,13 +136,13 @@ def _prune_instances(change: Change, old: float) -> int:
 
 
 def _prune_costs(change: Change, old: float) -> int:
-    """Entries go by whole days, so that a day is either there to the second or has only its sums."""
+    """Delete entries by whole days, so that a day has either all of its entries or only its sums."""
     entries = _delete_some(change, ledger, "ends_at", ledger.c.ends_at <= day_of(old))
-    if entries and (mark := Bookmark.load(change)).pruned_to < day_of(old):
-        mark.pruned_to = day_of(old)
-        mark.save(change)
+    if entries and (cursor := LedgerCursor.load(change)).pruned_to < day_of(old):
+        cursor.pruned_to = day_of(old)
+        cursor.save(change)
     _delete(change, hourly_costs, hourly_costs.c.ends_by <= day_of(old))
-    # Of every cluster, as one that was removed gets no more visits.
+    # Delete for all clusters, since a removed one gets no more visits.
     forgotten = day_of(change.now - change.settings.retention.cost_days * _DAY)
     change.db.execute(daily_costs.delete().where(daily_costs.c.day < min(forgotten, day_of(old))))
     ended = machines.c.phase.is_(None) & (machines.c.since < day_of(old)) & (machines.c.activity_since < old)

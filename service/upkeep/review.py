@@ -1,27 +1,24 @@
-"""Look over the clusters that have not been archived: send their alerts, and archive those that have ended.
-
-Most problems come with time and not with a write, and a head that has died sends nothing to set this off.
-"""
+"""Send alerts, and archive ended clusters. It runs by the clock, since most problems come without any write."""
 
 import time
 
 from nodekeeper.base.background import repeat
 from service.clusters.state import cluster_state, ended_since
-from service.costs.keeping import keep_books
+from service.costs.ledger_updates import update_ledger
 from service.database.change import Change, View
 from service.database.store import Store
 from service.explanations.alerts import has_alerts_due, send_alerts
 from service.explanations.problems import survey_problems
-from service.upkeep.outages import CATCH_UP_SECONDS, Presence
+from service.upkeep.outages import CATCH_UP_SECONDS, OutageTracker
 
-# A reading is followed by a rest of this many times its length, so that a large fleet cannot hog the process.
+# After each review, pause this many times its duration, so that a large fleet cannot hog the process.
 _REST_FACTOR = 30
 
 
-async def review_clusters(store: Store, presence: Presence) -> None:
+async def review_clusters(store: Store, outages: OutageTracker) -> None:
     async def step() -> float:
         # After an outage of our own, every head looks silent until it has called again.
-        if not presence.back_for(CATCH_UP_SECONDS):
+        if not outages.back_for(CATCH_UP_SECONDS):
             return store.timers.review
         started = time.monotonic()
         due = await store.read_each(await store.cluster_names(), _name_if_due)
@@ -37,9 +34,9 @@ def _name_if_due(view: View) -> str | None:
 
 
 def review(change: Change) -> None:
-    books_are_behind = keep_books(change)
+    ledger_is_behind = update_ledger(change)
     send_alerts(change)
-    if not books_are_behind:
+    if not ledger_is_behind:
         archive_if_ended(change)
 
 

@@ -1,16 +1,16 @@
 """A visit to a cluster: what is done for it by the clock, and when the next visit is due."""
 
 from service.availability.overdue import count_overdue, next_overdue
-from service.costs.keeping import keep_books
+from service.costs.ledger_updates import update_ledger
 from service.costs.rules import DAY
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
 from service.steering.advice import announce_changes
-from service.upkeep.retention import bury, prune, pruning_pause, remove_if_long_ended
+from service.upkeep.retention import finish_removal, prune, pruning_pause, remove_if_long_ended
 from service.upkeep.review import archive_if_ended
 from service.waiting.shortfall import note_shortfall
 
-# While updates pour in, the ledger takes one step in this time. It catches up in the next lull.
+# While updates pour in, the ledger takes only one step in this time. It catches up afterwards.
 _LULL_SECONDS = 1
 
 
@@ -22,10 +22,10 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     if caught_up:
         remove_if_long_ended(change)
     if counters.removed_at is not None:
-        bury(change)
+        finish_removal(change)
         return
     if counters.archived_at is not None:
-        # Its problems' cost follows a new price, and a new config may even bring it back.
+        # Check again: a new price changes its problems' cost, and a new config may even unarchive it.
         archive_if_ended(change)
     if counters.archived_at is not None:
         _visit_archived(change, counters.archived_at, review_seconds)
@@ -40,14 +40,14 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
         next_drift(change, advice.states.values()),
         *(steering.until for steering in advice.steering.values() if steering.until is not None),
     ]
-    # Replicas learn of news by polling for clusters that are soon due, so one with recent news stays among them.
+    # Keep a cluster with recent news due soon, since replicas find news by polling the front of the queue.
     if now - counters.stirred_at < review_seconds:
         reviews.append(now)
     pause = pruning_pause(change.settings.retention)
     if now >= counters.pruned_at + pause and not prune(change):
         counters.pruned_at = now
     counters.due_at = min(max(min(reviews), now + review_seconds), counters.pruned_at + pause)
-    if keep_books(change):
+    if update_ledger(change):
         counters.due_at = max(now, min(counters.stirred_at, now) + _LULL_SECONDS)
 
 

@@ -10,19 +10,19 @@ from sqlalchemy import Connection
 
 from service.config.model import Webhook
 from service.database.store import Store
-from service.events.embargoes import Embargo, mark_gone, pause, pause_asked
+from service.events.webhook_pauses import WebhookPause, mark_gone, pause, pause_asked
 
 log = structlog.get_logger()
 
 
-class Gate:
-    """It asks the database before each call, since another replica may have been told, or reloaded."""
+class WebhookGate:
+    """Reads the database before each call, since another replica may have stored or cleared a pause."""
 
     def __init__(self, store: Store, hook: Webhook) -> None:
         self._store, self._hook = store, hook
-        # What the receiver has asked for is kept here until it is stored, so that a failed write lets no call out.
+        # Pauses that are not stored yet. They block calls too, so that a failed write lets none through.
         self._unstored: list[Callable[[Connection], None]] = []
-        # Only the first in line polls. The second lock keeps a read from overlapping a write, and missing it.
+        # The first lock lets only one waiter poll. The second keeps a read from missing a concurrent write.
         self._line, self._database = asyncio.Lock(), asyncio.Lock()
 
     async def wait_until_open(self) -> None:
@@ -45,8 +45,8 @@ class Gate:
     async def _is_shut(self) -> bool:
         async with self._database:
             await self._store_requests()
-            embargo = await self._store.query(partial(Embargo.of, hook=self._hook))
-            return bool(self._unstored) or embargo.bars(self._hook, self._store.clock())
+            state = await self._store.query(partial(WebhookPause.of, hook=self._hook))
+            return bool(self._unstored) or state.blocks(self._hook, self._store.clock())
 
     async def _store_requests(self) -> None:
         while self._unstored:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from nodekeeper.seam.pending import MOST_PENDING
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.pending import MOST_PENDING
+from nodekeeper.protocol.shapes import Shape
 from schemas.demand import Withheld
 from schemas.waiting import Wait, WaitReason, WaitSource
 from service.clusters.capabilities import Capabilities
@@ -16,9 +16,9 @@ from service.demand.plans import PushRecord, read_withheld
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
 from service.demand.sums import read_sums
 from service.instances.silence import silent_since
-from service.timing import describe_span
+from service.timing import format_duration
 from service.waiting.records import Shortfall, StoredBacklog
-from service.waiting.rules import Finding, explain
+from service.waiting.rules import WaitCause, explain
 from service.waiting.shortfall import unmet_bundles
 from service.waiting.sources import read_sources
 from service.worker_groups.records import groups_in
@@ -53,7 +53,7 @@ class Waits:
     def caveat(self) -> str | None:
         if cluster_state(self._view) == "ended":
             return None
-        if not Capabilities(self._view).watches_ray:
+        if not Capabilities(self._view).polls_gcs:
             return (
                 "Only requests are listed: to see Ray's own pending work, Nodekeeper needs the agent or a gcs_address."
             )
@@ -73,7 +73,7 @@ class Waits:
 
     def in_ray(self) -> Iterator[Wait]:
         view = self._view
-        items = StoredBacklog.load(view).items if Capabilities(view).watches_ray else []
+        items = StoredBacklog.load(view).items if Capabilities(view).polls_gcs else []
         groups = (
             {group.parts.placement_group: group for group in groups_in(view, "pending", "running")} if items else {}
         )
@@ -87,7 +87,7 @@ class Waits:
             yield _wait(item.shape, item.count, asker, finding)
 
     def requested(self) -> Iterator[Wait]:
-        """What is short of a shape is put down to the requests that come last."""
+        """A shape's shortfall is attributed to the requests that are served last."""
         view, unmet = self._view, self._unmet[0].copy()
         if not unmet:
             return
@@ -102,9 +102,9 @@ class Waits:
                     since = max(row.created_at, noted.get(shape.text, latest_news))
                     yield _wait(shape, count, _Asker("request", row.execution_id, row.owner, since), findings[shape])
 
-    def _explain_request(self, shape: Shape, count: int) -> Finding:
+    def _explain_request(self, shape: Shape, count: int) -> WaitCause:
         if not self._view.config.active:
-            return Finding(
+            return WaitCause(
                 "blocked", "Requests are not sent to Ray in observe mode", "Set the cluster's mode to active."
             )
         return explain(shape, count, self._sources(), self._silence, infeasible=False, gang=False)
@@ -115,7 +115,7 @@ class Waits:
             if item.execution_id and (row := find_request(view, item.execution_id)):
                 since = PushRecord.load(view).withheld_from.get(row.execution_id, row.updated_at)
                 reason, remedy = _WITHHELD.get(item.code, ("unknown", "If that lasts, ask for less."))
-                finding = Finding(reason, f"It is not sent to Ray. {item.reason.rstrip('.')}", remedy)
+                finding = WaitCause(reason, f"It is not sent to Ray. {item.reason.rstrip('.')}", remedy)
                 yield _wait(_shape_of(item), item.count, _Asker("request", row.execution_id, row.owner, since), finding)
 
     @cached_property
@@ -127,19 +127,19 @@ class Waits:
         return read_withheld(self._view, read_sums(self._view))[0]
 
     @cached_property
-    def _silence(self) -> Finding | None:
+    def _silence(self) -> WaitCause | None:
         view, remedy = self._view, "Check that it runs on the head and can reach this service."
         if not heard_at(view):
-            return Finding("autoscaler_silent", "No autoscaler has reported", remedy)
+            return WaitCause("autoscaler_silent", "No autoscaler has reported", remedy)
         if (since := silent_since(view)) is None:
             return None
-        words = f"The autoscaler has not been heard from for {describe_span(view.now - since)}"
-        return Finding("autoscaler_silent", words, remedy)
+        words = f"The autoscaler has not been heard from for {format_duration(view.now - since)}"
+        return WaitCause("autoscaler_silent", words, remedy)
 
 
 def _shape_of(item: Withheld) -> Shape:
     return Shape.of(item.resources, item.label_selector)
 
 
-def _wait(shape: Shape, count: int, asker: _Asker, finding: Finding) -> Wait:
+def _wait(shape: Shape, count: int, asker: _Asker, finding: WaitCause) -> Wait:
     return Wait(**shape_reply(shape, count), **vars(asker), reason=finding.reason, detail=finding.detail)

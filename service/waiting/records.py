@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nodekeeper.seam.pending import Backlog, Pending
+from nodekeeper.protocol.pending import Backlog, Pending
 from service.clusters.facts import Fact
 from service.database.change import Change, View
 

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from schemas.instances import Status
 from schemas.waiting import WaitReason
-from service.demand.capacity import Machine
+from service.demand.capacity import NodeSize
 
 SERVING: tuple[Status, ...] = ("RAY_RUNNING", "RAY_STOP_REQUESTED")
-# When types are held back for different reasons, the first of these is given: a fault before a choice.
+# If types are held back for different reasons, the earliest here is reported: faults before limits.
 _PRECEDENCE: tuple[WaitReason, ...] = ("launch_error", "no_capacity", "blocked", "max_workers")
 _TYPES_NAMED = 4
 # Ray gives every node one of each resource with this prefix.
 _ON_EVERY_NODE = "node:__internal_implicit_resource_"
 
 
-class Finding(NamedTuple):
+class WaitCause(NamedTuple):
     reason: WaitReason
     words: str
     remedy: str = ""
@@ -29,22 +29,22 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class Supply:
     """A node type, as a source of machines at this moment."""
 
     name: str
-    machine: Machine
+    machine: NodeSize
     # Machines that can be expected to join.
     launching: int = 0
     installing: int = 0
     # Why no more can be had.
-    obstacle: Finding | None = None
+    obstacle: WaitCause | None = None
     # Why it stands in for no other type.
-    too_dear: Finding | None = None
+    too_dear: WaitCause | None = None
 
 
-def left_over(wanted: Counter[Shape], machines: Sequence[tuple[Machine, int]]) -> Counter[Shape]:
-    """The choosiest and largest go first. Machines that would be filled alike are filled in one step."""
+def left_over(wanted: Counter[Shape], machines: Sequence[tuple[NodeSize, int]]) -> Counter[Shape]:
+    """The bundles that do not fit. The hardest are packed first, and machines with equal loads in one step."""
     left = Counter(wanted)
     order = sorted(left, key=_difficulty, reverse=True)
     for machine, count in machines:
@@ -60,7 +60,7 @@ def _difficulty(shape: Shape) -> tuple[bool, int, int]:
     return bool(shape.selector), scarce, sum(units for name, units in shape.resources if name != "memory")
 
 
-def _fill(machine: Machine, order: list[Shape], left: Counter[Shape]) -> dict[Shape, int]:
+def _fill(machine: NodeSize, order: list[Shape], left: Counter[Shape]) -> dict[Shape, int]:
     free, load = dict(machine.units or {}), {}
     emptying = replace(machine, units=free)
     for shape in order:
@@ -73,17 +73,17 @@ def _fill(machine: Machine, order: list[Shape], left: Counter[Shape]) -> dict[Sh
 
 
 def explain(
-    shape: Shape, count: int, sources: Sequence[Source], silence: Finding | None, infeasible: bool, gang: bool
-) -> Finding:
-    """`infeasible` is the verdict of Ray's autoscaler, which does not tell a misfit from a limit."""
+    shape: Shape, count: int, sources: Sequence[Supply], silence: WaitCause | None, infeasible: bool, gang: bool
+) -> WaitCause:
+    """`infeasible` is the verdict of Ray's autoscaler, which is the same for "fits no type" and "at max_workers"."""
     if _is_pinned(shape):
-        return Finding(
+        return WaitCause(
             "fits_no_node_type", "It asks for one particular node", "Make room there, or let it run anywhere."
         )
     fitting = [source for source in sources if source.machine.room_for(shape)]
     if sources and not fitting:
         words = f"No node type that can be launched holds {_in_words(shape)}"
-        return Finding("fits_no_node_type", words, "Ask for less, or add a node type that has it.")
+        return WaitCause("fits_no_node_type", words, "Ask for less, or add a node type that has it.")
     if silence:
         return silence
     if any(source.launching or source.installing for source in fitting):
@@ -93,12 +93,12 @@ def explain(
     if infeasible and below_limit:
         if all(source.machine.is_in_doubt(shape) for source in fitting):
             words = f"Ray's autoscaler finds no node type for {_in_words(shape)}"
-            return Finding("fits_no_node_type", words, "Declare those resources and labels on a node type.")
+            return WaitCause("fits_no_node_type", words, "Declare those resources and labels on a node type.")
         if gang and len(below_limit) == len(fitting):
             words = (
                 "Its bundles must all be placed at once, and Ray's autoscaler cannot launch machines for all of them"
             )
-            return Finding("max_workers", words, "Raise max_workers, or ask for fewer bundles.")
+            return WaitCause("max_workers", words, "Raise max_workers, or ask for fewer bundles.")
     return _held_back(fitting) or _unexplained(fitting)
 
 
@@ -114,7 +114,7 @@ def _in_words(shape: Shape) -> str:
     return shape.describe() + (f" with {labels}" if labels else "")
 
 
-def _on_its_way(shape: Shape, count: int, fitting: list[Source]) -> Finding:
+def _on_its_way(shape: Shape, count: int, fitting: list[Supply]) -> WaitCause:
     clauses = [
         f"{machines:,} {source.name} {'is' if machines == 1 else 'are'} {doing}"
         for source in fitting
@@ -125,17 +125,17 @@ def _on_its_way(shape: Shape, count: int, fitting: list[Source]) -> Finding:
     coming = [source for source in fitting if source.launching or source.installing]
     room = sum(source.machine.room_for(shape) * (source.launching + source.installing) for source in coming)
     if room >= count:
-        return Finding(reason, _listed(clauses))
+        return WaitCause(reason, _listed(clauses))
     rest = _held_back(fitting)
-    return Finding(reason, f"{_listed(clauses)}, with room for {room:,.0f} of these", rest.detail if rest else "")
+    return WaitCause(reason, f"{_listed(clauses)}, with room for {room:,.0f} of these", rest.detail if rest else "")
 
 
-def _obstacle(source: Source, fitting: list[Source]) -> Finding | None:
+def _obstacle(source: Supply, fitting: list[Supply]) -> WaitCause | None:
     has_rival = any(not other.too_dear for other in fitting)
     return source.obstacle or (source.too_dear if has_rival else None)
 
 
-def _held_back(fitting: list[Source]) -> Finding | None:
+def _held_back(fitting: list[Supply]) -> WaitCause | None:
     obstacles = [obstacle for source in fitting if (obstacle := _obstacle(source, fitting))]
     obstacles.sort(key=lambda obstacle: _PRECEDENCE.index(obstacle.reason))
     free = [source.name for source in fitting if not _obstacle(source, fitting)]
@@ -144,16 +144,16 @@ def _held_back(fitting: list[Source]) -> Finding | None:
         return None
     clauses = [obstacle.words for obstacle in obstacles] + [f"{name} has not been asked for" for name in free]
     remedies = dict.fromkeys(obstacle.remedy for obstacle in obstacles[:_TYPES_NAMED])
-    return Finding(obstacles[0].reason, _listed(clauses), " ".join(remedies))
+    return WaitCause(obstacles[0].reason, _listed(clauses), " ".join(remedies))
 
 
-def _unexplained(fitting: list[Source]) -> Finding:
+def _unexplained(fitting: list[Supply]) -> WaitCause:
     if not fitting:
         words = "Nodekeeper does not know this cluster's node types"
-        return Finding("unknown", words, "Attach the cluster, or list them under node_types.")
+        return WaitCause("unknown", words, "Attach the cluster, or list them under node_types.")
     names = _listed([source.name for source in fitting if not _obstacle(source, fitting)], ", ")
     words = f"It fits {names}, and the autoscaler has asked for no machine yet"
-    return Finding("unknown", words, "If that lasts, read its log on the head.")
+    return WaitCause("unknown", words, "If that lasts, read its log on the head.")
 
 
 def _listed(clauses: list[str], separator: str = "; ") -> str:

@@ -7,11 +7,11 @@ are. Ray does not say what is unmet, so the bundles are packed here.
 from collections import Counter
 from itertools import islice
 
-from nodekeeper.seam.pending import MOST_PENDING
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.pending import MOST_PENDING
+from nodekeeper.protocol.shapes import Shape
 from service.clusters.facts import Totals, cluster_limits
 from service.database.change import Change, View
-from service.demand.capacity import Machine
+from service.demand.capacity import NodeSize
 from service.demand.plans import read_withheld
 from service.demand.sums import read_sums
 from service.instances.queries import live_counts
@@ -32,17 +32,17 @@ def unmet_bundles(view: View) -> tuple[Counter[Shape], bool]:
     return left_over(some, _running_machines(view)), len(+counts) > MOST_PENDING or withheld_count > len(withheld)
 
 
-def _running_machines(view: View) -> list[tuple[Machine, int]]:
+def _running_machines(view: View) -> list[tuple[NodeSize, int]]:
     types = cluster_limits(view).node_types
     running = [(types.get(row.instance_type), row.count) for row in live_counts(view) if row.status in SERVING]
-    known = [(Machine.of(kind.resources, kind.labels), count) for kind, count in running if kind and kind.resources]
+    known = [(NodeSize.of(kind.resources, kind.labels), count) for kind, count in running if kind and kind.resources]
     if known and len(known) == len(running):
         return known
     # With only the totals to go by, the cluster is taken for one machine.
     if totals := Totals.load(view).resources:
-        return [(Machine.of(totals, None, declared=False), 1)]
+        return [(NodeSize.of(totals, None, declared=False), 1)]
     # A type of unknown size may hold anything. One that is not listed, as the head's may not be, is left out.
-    return [(Machine.of(kind.resources, kind.labels), count) for kind, count in running if kind]
+    return [(NodeSize.of(kind.resources, kind.labels), count) for kind, count in running if kind]
 
 
 def note_shortfall(change: Change) -> None:

@@ -7,13 +7,13 @@ from schemas.fields import format_time
 from service.availability.failures import REMEDIES
 from service.availability.rules import BAD_INSTALLS, LAUNCH_FAILING_SECONDS, TypeState
 from service.database.change import View
-from service.demand.capacity import Machine
+from service.demand.capacity import NodeSize
 from service.instances.queries import find_instances, live_counts
 from service.instances.rules import BOOTING, InstanceRecord
 from service.instances.tables import instances
 from service.steering.advice import Advice
-from service.timing import describe_span
-from service.waiting.rules import SERVING, Finding, Source
+from service.timing import format_duration
+from service.waiting.rules import SERVING, Supply, WaitCause
 
 _COMING = ("QUEUED", "REQUESTED", *BOOTING)
 _CLOUDS_WORDS = 200
@@ -21,7 +21,7 @@ _CLOUDS_WORDS = 200
 _HOPELESS_SECONDS = 1_800
 
 
-def read_sources(view: View) -> list[Source]:
+def read_sources(view: View) -> list[Supply]:
     advice, counts = Advice(view), live_counts(view)
     head = advice.limits.head_node_type
     workers: Counter[str] = Counter()
@@ -38,52 +38,52 @@ def read_sources(view: View) -> list[Source]:
     ]
 
 
-def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming: list[InstanceRecord]) -> Source:
+def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming: list[InstanceRecord]) -> Supply:
     limits, own, steering = advice.limits.node_types[name], advice.states[name][1], advice.steering[name]
     steers = view.config.active and view.config.steering.enabled
-    # A launch that was overdue may have come after all.
+    # An instance that has changed status since it was overdue counts as timely again.
     timely = [record for record in coming if (record.overdue_at or 0) < record.status_since]
     hopeful = [one for one in timely if one.node_kind != "HEAD" and view.now - one.status_since < _HOPELESS_SECONDS]
     hangs = len(timely) < len(coming)
     failing = _failing_installs(name, own) or _failing_launches(name, own, view.now, hangs)
-    # Another try at a type that keeps failing is not a machine on its way.
+    # Retries of a type that keeps failing do not count as machines on their way.
     installing = 0 if _failing_installs(name, own) else sum(record.status in BOOTING for record in hopeful)
     launching = 0 if failing else sum(record.status not in BOOTING for record in hopeful)
     obstacle = failing
-    # Tries that are about to fail do not use up the limit.
+    # Those retries do not count toward max_workers either.
     doomed = len(coming) - installing if failing else 0
     if full := _at_limit(name, limits, advice.limits.max_workers, workers[name] - doomed, workers.total() - doomed):
         obstacle = full
     elif steers and steering.state == "blocked":
         why = f" ({own.block_reason})" if own.block_reason else ""
         words = f"{name} is blocked until {format_time(steering.until or 0)}{why}"
-        obstacle = Finding("blocked", words, "Lift the block, or wait for its end.")
-    too_dear = Finding("blocked", f"{name} costs too much to stand in", "Raise steering.max_price_ratio.")
-    machine = Machine.of(limits.resources, limits.labels if limits.resources else None)
-    return Source(name, machine, launching, installing, obstacle, too_dear if steers and steering.too_dear else None)
+        obstacle = WaitCause("blocked", words, "Lift the block, or wait for its end.")
+    too_dear = WaitCause("blocked", f"{name} costs too much to stand in", "Raise steering.max_price_ratio.")
+    machine = NodeSize.of(limits.resources, limits.labels if limits.resources else None)
+    return Supply(name, machine, launching, installing, obstacle, too_dear if steers and steering.too_dear else None)
 
 
-def _at_limit(name: str, limits: NodeTypeLimits, most_in_all: int | None, own: int, in_all: int) -> Finding | None:
+def _at_limit(name: str, limits: NodeTypeLimits, most_in_all: int | None, own: int, in_all: int) -> WaitCause | None:
     remedy = "Raise max_workers, or wait for other work to end."
     if limits.max_workers is not None and own >= limits.max_workers:
-        return Finding("max_workers", f"{name} is at max_workers ({limits.max_workers:,})", remedy)
+        return WaitCause("max_workers", f"{name} is at max_workers ({limits.max_workers:,})", remedy)
     if most_in_all is not None and in_all >= most_in_all:
-        return Finding("max_workers", f"{name} is held by the cluster's max_workers ({most_in_all:,})", remedy)
+        return WaitCause("max_workers", f"{name} is held by the cluster's max_workers ({most_in_all:,})", remedy)
     return None
 
 
-def _failing_launches(name: str, own: TypeState, now: float, hangs: bool) -> Finding | None:
+def _failing_launches(name: str, own: TypeState, now: float, hangs: bool) -> WaitCause | None:
     if not own.failed_in_a_row or not (hangs or now - (own.failed_at or 0) < LAUNCH_FAILING_SECONDS):
         return None
-    span, remedy = describe_span(now - (own.failing_since or now)), REMEDIES[own.failure_kind]
+    span, remedy = format_duration(now - (own.failing_since or now)), REMEDIES[own.failure_kind]
     if own.failure_kind == "capacity":
-        return Finding("no_capacity", f"{name} has been sold out for {span}", remedy)
+        return WaitCause("no_capacity", f"{name} has been sold out for {span}", remedy)
     cause = f"{own.failure_kind}: {own.failure_message[:_CLOUDS_WORDS].rstrip('.')}"
-    return Finding("launch_error", f"{name} has failed to launch for {span} ({cause})", remedy)
+    return WaitCause("launch_error", f"{name} has failed to launch for {span} ({cause})", remedy)
 
 
-def _failing_installs(name: str, own: TypeState) -> Finding | None:
+def _failing_installs(name: str, own: TypeState) -> WaitCause | None:
     if own.install_failures_in_a_row < BAD_INSTALLS:
         return None
     words = f"{name} has failed to install Ray {own.install_failures_in_a_row:,} times in a row"
-    return Finding("launch_error", words, "Read the output of a failed install, and fix the image or the commands.")
+    return WaitCause("launch_error", words, "Read the output of a failed install, and fix the image or the commands.")

@@ -21,7 +21,7 @@ from service.worker_groups.records import (
     require_group,
     save_group,
 )
-from service.worker_groups.rules import LIVE_STATES, Group
+from service.worker_groups.rules import LIVE_STATES, GroupRecord
 from service.worker_groups.tables import worker_groups
 
 _EVENTS: dict[GroupState, EventType] = {
@@ -49,7 +49,7 @@ def put_group(change: Change, name: str, spec: WorkerGroupInput) -> WorkerGroup:
         raise ServiceError(Code.TOO_MANY, f"A cluster may have {cap:,} live groups (limits.worker_groups_per_cluster).")
     if existing and existing.state == "failed":
         keep_on_record(change, existing)
-    group = Group(
+    group = GroupRecord(
         name=name,
         id=f"wg-{secrets.token_hex(8)}",
         position=change.counters.last_event + 1,
@@ -89,7 +89,7 @@ def delete_group(change: Change, name: str, group_id: str | None, patience_secon
 
 
 def begin_stop(
-    change: Change, group: Group, reason: str, error: Failure | None = None, patience_seconds: float = 5
+    change: Change, group: GroupRecord, reason: str, error: Failure | None = None, patience_seconds: float = 5
 ) -> None:
     """The one way out for a group, however it ends. With an error it ends as `failed`."""
     if group.state not in ("pending", "running"):
@@ -106,13 +106,13 @@ def begin_stop(
     enter(change, group, "stopping")
 
 
-def end_group(change: Change, group: Group) -> None:
+def end_group(change: Change, group: GroupRecord) -> None:
     """Only once Ray holds nothing of it."""
     group.ended_at = change.now
     enter(change, group, "failed" if group.error else "stopped")
 
 
-def enter(change: Change, group: Group, state: GroupState) -> None:
+def enter(change: Change, group: GroupRecord, state: GroupState) -> None:
     group.state = state
     save_group(change, group)
     change.wake("agent")

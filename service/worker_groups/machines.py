@@ -1,4 +1,4 @@
-"""The machines on which a group's workers sit, or sat."""
+"""The machines on which a group's workers run, or ran."""
 
 from collections import defaultdict
 
@@ -9,14 +9,14 @@ from service.database.change import View
 from service.database.statements import among_keys, select_in
 from service.instances.rules import InstanceRecord
 from service.instances.tables import instances
-from service.worker_groups.rules import Group
+from service.worker_groups.rules import GroupRecord
 
 # One pass over the cluster's instances, as for a search: an index on Ray's node id would slow every status update.
 _ON_NODES = select(instances).where(instances.c.cluster == bindparam("cluster"), among_keys(instances.c.ray_node_id))
 _SHOWN = ("instance_id", "instance_type", "status", "cloud_instance_id", "address")
 
 
-def group_machines(view: View, group: Group) -> GroupMachines:
+def group_machines(view: View, group: GroupRecord) -> GroupMachines:
     ranks: defaultdict[str, list[int]] = defaultdict(list)
     for worker in group.workers:
         ranks[worker.node_id].append(worker.rank)
@@ -24,7 +24,7 @@ def group_machines(view: View, group: Group) -> GroupMachines:
     # An autoscaler that restarts makes a second record of each node. The one in force comes last, and wins.
     records.sort(key=lambda record: (record.superseded_by is None, record.position))
     by_node = {record.ray_node_id: record for record in records}
-    return GroupMachines(items=[_machine(node, seated, by_node.get(node)) for node, seated in ranks.items()])
+    return GroupMachines(items=[_machine(node, own_ranks, by_node.get(node)) for node, own_ranks in ranks.items()])
 
 
 def _machine(node_id: str, ranks: list[int], record: InstanceRecord | None) -> GroupMachine:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import bindparam, func, select
 
-from nodekeeper.seam.groups import namespace_of
+from nodekeeper.protocol.groups import namespace_of
 from schemas.demand import GroupDemand
 from schemas.errors import Code
 from schemas.worker_groups import GroupState, WorkerGroup, WorkerGroupPage
@@ -11,7 +11,7 @@ from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.paging import Paging
 from service.errors import ServiceError
-from service.worker_groups.rules import Group
+from service.worker_groups.rules import GroupRecord
 from service.worker_groups.tables import former_groups, worker_groups
 
 _IN_CLUSTER = select(worker_groups.c.record).where(worker_groups.c.cluster == bindparam("cluster"))
@@ -21,12 +21,12 @@ _BY_STATE = PerCluster(select(worker_groups.c.record).where(_in_state), worker_g
 _COUNT = PerCluster(select(func.count()).where(_in_state), worker_groups.c.cluster, grouped=True)
 
 
-def find_group(view: View, name: str) -> Group | None:
+def find_group(view: View, name: str) -> GroupRecord | None:
     record = view.db.execute(_BY_NAME, {"cluster": view.cluster, "name": name}).scalar()
-    return None if record is None else Group.model_validate_json(record)
+    return None if record is None else GroupRecord.model_validate_json(record)
 
 
-def require_group(view: View, name: str, group_id: str | None = None) -> Group:
+def require_group(view: View, name: str, group_id: str | None = None) -> GroupRecord:
     group = find_group(view, name)
     if group is None:
         raise ServiceError(Code.NOT_FOUND, f"name: this cluster has no such worker group {name!r}.")
@@ -35,36 +35,38 @@ def require_group(view: View, name: str, group_id: str | None = None) -> Group:
     return group
 
 
-def recall_group(view: View, name: str, group_id: str | None) -> Group:
+def recall_group(view: View, name: str, group_id: str | None) -> GroupRecord:
     """With an id, also a failed group whose name has been used again."""
     query = select(former_groups.c.record).where(
         former_groups.c.cluster == view.cluster, former_groups.c.id == group_id
     )
     record = view.db.execute(query).scalar() if group_id else None
-    former = None if record is None else Group.model_validate_json(record)
+    former = None if record is None else GroupRecord.model_validate_json(record)
     return former if former and former.name == name else require_group(view, name, group_id)
 
 
-def keep_on_record(change: Change, group: Group) -> None:
+def keep_on_record(change: Change, group: GroupRecord) -> None:
     row = (change.cluster, group.id, group.position, group.ended_at, group.model_dump_json())
     upsert_rows(change.db, former_groups, [row])
 
 
-def groups_in(view: View, *states: GroupState) -> list[Group]:
-    return [Group.model_validate_json(record) for state in states for (record,) in view.rows(_BY_STATE, state=state)]
+def groups_in(view: View, *states: GroupState) -> list[GroupRecord]:
+    return [
+        GroupRecord.model_validate_json(record) for state in states for (record,) in view.rows(_BY_STATE, state=state)
+    ]
 
 
 def count_groups(view: View, states: tuple[GroupState, ...]) -> dict[str, int]:
     return {state: count for state in states for (count,) in view.rows(_COUNT, state=state)}
 
 
-def save_group(change: Change, group: Group) -> None:
+def save_group(change: Change, group: GroupRecord) -> None:
     due_at = group.ended_at or group.expires_at
     row = (change.cluster, group.name, group.position, group.state, due_at, group.model_dump_json())
     upsert_rows(change.db, worker_groups, [row])
 
 
-def present_group(view: View, group: Group) -> WorkerGroup:
+def present_group(view: View, group: GroupRecord) -> WorkerGroup:
     names = {"namespace": namespace_of(view.cluster), "sync_actor_name": group.parts.sync_actor}
     return WorkerGroup.model_validate({**dict(group.spec), **dict(group), **names})
 
@@ -78,7 +80,7 @@ def list_groups(view: View, states: list[GroupState], paging: Paging) -> WorkerG
         query = query.where(worker_groups.c.state.in_(states))
     listed = (query.union_all(former) if not states or "failed" in states else query).subquery()
     rows, cursor = paging.fetch(view.db, select(listed), listed.c.position, listed.c.record)
-    items = [present_group(view, Group.model_validate_json(row.record)) for row in rows]
+    items = [present_group(view, GroupRecord.model_validate_json(row.record)) for row in rows]
     return WorkerGroupPage(items=items, next_cursor=cursor)
 
 

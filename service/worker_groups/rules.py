@@ -2,14 +2,14 @@
 
 from pydantic import BaseModel
 
-from nodekeeper.seam.groups import GroupParts
+from nodekeeper.protocol.groups import GroupParts
 from schemas.operations import Failure
 from schemas.worker_groups import GroupState, Worker, WorkerGroupInput
 
 LIVE_STATES: tuple[GroupState, ...] = ("pending", "running", "stopping")
 
 
-class Group(BaseModel):
+class GroupRecord(BaseModel):
     name: str
     id: str
     position: int

@@ -1,8 +1,8 @@
 """A group's work as the executor is given it, and what its answers do to the group."""
 
-from nodekeeper.seam.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Progress, StartGroup, StopGroup
-from nodekeeper.seam.exchange import LiveGroup
-from nodekeeper.seam.groups import SeatedWorker
+from nodekeeper.protocol.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Progress, StartGroup, StopGroup
+from nodekeeper.protocol.exchange import LiveGroup
+from nodekeeper.protocol.groups import RankedWorker
 from schemas.clusters import JOB_TOKEN_NAME
 from schemas.operations import Failure
 from schemas.worker_groups import Worker
@@ -48,7 +48,7 @@ def follow_outcome(change: Change, operation: OperationRecord, outcome: Outcome)
             group.started_at, group.actor_ids = change.now, started.actor_ids
             group.workers = [Worker.model_validate(worker) for worker in started.workers]
             enter(change, group, "running")
-        case Failed() if Capabilities(change).watches_ray:
+        case Failed() if Capabilities(change).polls_gcs:
             begin_stop(change, group, "It failed to start.", Failure(code=outcome.code, message=outcome.message))
         case Failed():
             # Ray was never asked, so there is nothing to remove.
@@ -61,7 +61,7 @@ def live_groups(view: View) -> list[LiveGroup]:
         LiveGroup(
             group.parts,
             group.state == "running",
-            [SeatedWorker(w.rank, w.local_rank, w.actor_name, w.node_id) for w in group.workers],
+            [RankedWorker(w.rank, w.local_rank, w.actor_name, w.node_id) for w in group.workers],
             group.actor_ids,
             group.spec.owner or (None if group.owner == JOB_TOKEN_NAME else group.owner),
             group.spec.job_id,

@@ -6,14 +6,14 @@ from itertools import islice
 
 import pytest
 
-from api import bodies, outlines
+from api import bodies, json_limits
 from api.routes.heads import Message
-from nodekeeper.seam.wire import Renewal
+from nodekeeper.protocol.wire import RenewRequest
 from schemas import limits
 from schemas.clusters import AutoscalerReport
 from schemas.demand import ResourceRequestInput
 from schemas.instances import Snapshot
-from service.costs import keeping
+from service.costs import ledger_updates
 from service.demand.capacity import Capacity
 from service.demand.planning import Item, Verdicts, make_plan
 from service.demand.rules import ONE_CPU
@@ -35,10 +35,10 @@ def keys(count, value=0):
 
 
 @pytest.fixture
-def small_outlines(monkeypatch):
+def small_limits(monkeypatch):
     for name, limit in (("JSON_KEYS", 20), ("JSON_CONTAINERS", 30), ("JSON_ITEMS", 40)):
         monkeypatch.setattr(limits, name, limit)
-    monkeypatch.setattr(outlines, "_PIECE_BYTES", 7)
+    monkeypatch.setattr(json_limits, "_PIECE_BYTES", 7)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def small_outlines(monkeypatch):
         (lambda count: {"a": ['",[{:\\'] * 20, "b": [0] * (count - 21) + [keys(15)]}, 40, "items"),
     ],
 )
-def test_an_outline_is_refused_just_past_each_limit(small_outlines, make, limit, words):
-    outlines.check_outline(json.dumps(make(limit)).encode())
+def test_json_is_refused_just_past_each_limit(small_limits, make, limit, words):
+    json_limits.check_json_limits(json.dumps(make(limit)).encode())
     assert f"{limit} {words}" in refusal(make(limit + 1)).detail
 
 
@@ -62,7 +62,7 @@ def test_an_outline_is_refused_just_past_each_limit(small_outlines, make, limit,
         (ResourceRequestInput, {"shapes": [keys(100)] * 500}),
         (AutoscalerReport, {"node_types": keys(100, {"labels": keys(500)})}),
         (Snapshot, {"instances": [{}] * 25_000}),
-        (Message[Renewal], {"tickets": [{}] * 25_000}),
+        (Message[RenewRequest], {"tickets": [{}] * 25_000}),
     ],
 )
 def test_a_body_full_of_errors_is_refused_in_little_memory(model, value):
@@ -117,7 +117,7 @@ def test_a_long_history_comes_in_pages_which_the_client_joins(long_history):
 
 
 def test_the_ledger_enters_long_events_a_page_at_a_time(long_history):
-    assert [long_history.write(keeping.keep_books) for _ in range(2)] == [True, False]
+    assert [long_history.write(ledger_updates.update_ledger) for _ in range(2)] == [True, False]
 
 
 def test_a_list_of_large_requests_ends_its_pages_early_and_misses_none(service, monkeypatch):

@@ -127,7 +127,7 @@ def test_a_job_token_is_for_one_cluster_and_ends_with_its_head_or_the_heads_toke
     assert code(job.get_cluster) is None
     later = client(service, job.cluster, head.greet(greeting("second", place="place-of-first")))
     assert (code(job.get_cluster), code(later.get_cluster)) == ("unauthenticated", None)
-    head.take_leave("head")
+    head.say_farewell("head")
     assert code(later.get_cluster) == "unauthenticated"
 
 

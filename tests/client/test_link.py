@@ -9,7 +9,7 @@ import pytest
 import ray.autoscaler.v2.monitor
 
 from nodekeeper.adapter import link as link_module
-from nodekeeper.adapter import seams
+from nodekeeper.adapter import ray_internals
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.adapter.link import Link
 from tests.rigs.agent import greeting
@@ -140,12 +140,12 @@ def test_scores_fill_in_the_prior_and_fall_before_the_service_has_answered(servi
 
 
 def test_a_ray_that_does_not_fit_is_named_by_its_version(monkeypatch):
-    seams.check_ray()
-    with pytest.raises(seams.UnsupportedRay, match=r"Autoscaler\._instance_manager"):
-        seams.Graft(SimpleNamespace(), None)
+    ray_internals.check_ray()
+    with pytest.raises(ray_internals.UnsupportedRay, match=r"Autoscaler\._instance_manager"):
+        ray_internals.AutoscalerHooks(SimpleNamespace(), None)
     monkeypatch.delattr(ray.autoscaler.v2.monitor, "AutoscalerMonitor")
-    with pytest.raises(seams.UnsupportedRay, match=rf"Ray {ray.__version__} .*AutoscalerMonitor"):
-        seams.check_ray()
+    with pytest.raises(ray_internals.UnsupportedRay, match=rf"Ray {ray.__version__} .*AutoscalerMonitor"):
+        ray_internals.check_ray()
 
 
 def test_an_instance_whose_status_we_cannot_read_keeps_the_one_it_had(service, attach):

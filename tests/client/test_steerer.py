@@ -71,7 +71,7 @@ def test_a_failure_counts_for_its_whole_pool_before_the_service_has_heard_of_it(
     bench = Bench()
     bench.pools = {"small": "zone", "medium": "zone"}
     bench.advise()
-    bench.advice.set_back("small")
+    bench.advice.note_setback("small")
     assert bench.loop(advised=False, tasks=[GPU]) == {"steady": 1}
 
 

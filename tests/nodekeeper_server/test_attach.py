@@ -323,7 +323,7 @@ def test_a_pods_hook_runs_the_users_own_and_installs_the_client_that_the_service
     assert "--metadata-url" in machine("nodekeeper-watch", "--help")
     assert "--agent" in machine("nodekeeper-autoscaler", "--help")
     assert str(Path("python").resolve()) in machine(
-        "python", "-c", "import nodekeeper.executor.worker as w; print(w.__file__)"
+        "python", "-c", "import nodekeeper.executor.executor as w; print(w.__file__)"
     )
 
 

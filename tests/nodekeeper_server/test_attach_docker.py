@@ -9,11 +9,11 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from nodekeeper_server.attach.editing import edit_text
+from nodekeeper_server.attach.options import AttachOptions
 from nodekeeper_server.attach.ray_up import attach_ray_up
 from nodekeeper_server.attach.undoing import detach_text
-from nodekeeper_server.attach.wishes import Wishes
 
-WISHES = Wishes("https://10.0.0.2:8600", token_file=Path("head.token"), ca_file=Path("ca.crt"))
+OPTIONS = AttachOptions("https://10.0.0.2:8600", token_file=Path("head.token"), ca_file=Path("ca.crt"))
 DOCKER = {"image": "example/ray", "container_name": "ray"}
 RESTARTS = "restarts its containers"
 
@@ -22,9 +22,9 @@ def file(cloud="aws", **more):
     return yaml.safe_dump({"cluster_name": "prod", "provider": {"type": cloud}, **more})
 
 
-def attach(text, wishes=WISHES):
+def attach(text, options=OPTIONS):
     def edit(document, changes):
-        attach_ray_up(document, changes, wishes)
+        attach_ray_up(document, changes, options)
         return True
 
     text, changes = edit_text(text, "c.yaml", edit)
@@ -112,7 +112,7 @@ def setup(*commands):
     ],
 )
 def test_software_that_will_not_run_the_agent_is_noted(content, said):
-    (note,) = attach(file(**content), Wishes("https://10.0.0.2"))[2].notes[1:]
+    (note,) = attach(file(**content), AttachOptions("https://10.0.0.2"))[2].notes[1:]
     assert said in note and "Ray's own autoscaler will" in note
 
 
@@ -131,4 +131,4 @@ def test_software_that_will_not_run_the_agent_is_noted(content, said):
     ],
 )
 def test_other_software_is_not(content):
-    assert attach(file(**content), Wishes("https://10.0.0.2"))[2].notes[1:] == []
+    assert attach(file(**content), AttachOptions("https://10.0.0.2"))[2].notes[1:] == []

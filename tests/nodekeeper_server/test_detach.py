@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from nodekeeper_server.attach import kuberay, ray_up
 from nodekeeper_server.attach.editing import edit_text, section
+from nodekeeper_server.attach.options import AttachOptions
 from nodekeeper_server.attach.record import COMMENT
 from nodekeeper_server.attach.undoing import detach_text
-from nodekeeper_server.attach.wishes import Wishes
 from service.config.yaml_text import read_text
 from service.errors import SetupError
 
@@ -85,9 +85,9 @@ def manifest(kind="RayCluster", cluster=CLUSTER):
 def attach(text, url=URL, **flags):
     def edit(document, changes):
         if kuberay.is_manifest(document):
-            kuberay.attach_manifest(document, changes, Wishes(url, **flags))
+            kuberay.attach_manifest(document, changes, AttachOptions(url, **flags))
         elif ray_up.is_ray_up_file(document):
-            ray_up.attach_ray_up(document, changes, Wishes(url, **flags))
+            ray_up.attach_ray_up(document, changes, AttachOptions(url, **flags))
         return True
 
     return edit_text(text, "c.yaml", edit)[0]

@@ -8,11 +8,11 @@ from dataclasses import asdict
 from random import Random
 
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.seam import claims, exchange
-from nodekeeper.seam.groups import SeatedWorker
-from nodekeeper.seam.pending import Backlog, Pending
-from nodekeeper.seam.shapes import Shape
-from nodekeeper.seam.watches import Blindness, WatchReport
+from nodekeeper.protocol import claims, exchange
+from nodekeeper.protocol.groups import RankedWorker
+from nodekeeper.protocol.pending import Backlog, Pending
+from nodekeeper.protocol.shapes import Shape
+from nodekeeper.protocol.watches import Blindness, WatchReport
 from service.upkeep.retention import prune
 from service.upkeep.review import review
 from service.upkeep.visits import visit
@@ -55,7 +55,7 @@ def good_messages(now, tickets):
     shape, failed = Shape.of({"GPU": 1}, {"zone": "in(a,b)"}), claims.Failed("code", "message")
     amounts, blind = {"CPU": 4, "GPU": 1}, WatchReport("aws", Blindness("unreadable", "why"))
     about = (False, amounts, amounts, {"zone": "a"}, ["busy"])
-    sighting = exchange.Sighting(
+    cluster_report = exchange.ClusterReport(
         tickets[0]["cluster"],
         exchange.Head("first", exchange.Slot([(shape, 1)], True, False), amounts, amounts),
         exchange.NodeChanges(
@@ -74,21 +74,21 @@ def good_messages(now, tickets):
         past_uses=[exchange.PastUse("vm-a", now - 60, now, "RUNNING", {"speech": 1})],
         left_out=["value"],
     )
-    started = claims.GroupStarted([SeatedWorker(0, 0, "actor", node_id("a"))], {"actor": "id"})
+    started = claims.GroupStarted([RankedWorker(0, 0, "actor", node_id("a"))], {"actor": "id"})
     outcomes = (claims.Done(), claims.Done(started), claims.Wait(1, "why", now), claims.Retry(1, "code", "why"), failed)
     steps = (claims.GroupPlaced("id"), claims.HooksCalled([0], {"0": "error"}))
     kind = {"resources": amounts, "labels": {"zone": "a"}, "max_workers": 1, "idle_timeout_seconds": 1, "priority": 1}
     report = {"node_types": {"gpu": kind}, "head_address": "h:1", "unschedulable": {"vm-b": "why"}, "left_out": ["x"]}
     return [
-        *[("POST /agent/exchange", asdict(sighting))] * 50,
-        ("POST /agent/exchange", {**asdict(sighting), "head": asdict(failed)}),
+        *[("POST /agent/exchange", asdict(cluster_report))] * 50,
+        ("POST /agent/exchange", {**asdict(cluster_report), "head": asdict(failed)}),
         ("POST /agent/poll", poll(tickets)),
         ("POST /agent/renew", {"tickets": tickets, "outputs": {"op-1": "text"}, "lease_seconds": 60}),
         *(("POST /agent/joined", ticket) for ticket in tickets),
         *(("POST /agent/begin", {"ticket": ticket, "calling_ray": True}) for ticket in tickets),
         *(("POST /agent/note", {"ticket": ticket, "step": asdict(step)}) for ticket in tickets for step in steps),
         *(
-            ("POST /agent/finish", {"ticket": ticket, "report": asdict(claims.Report(outcome, "text", 1))})
+            ("POST /agent/finish", {"ticket": ticket, "report": asdict(claims.AttemptReport(outcome, "text", 1))})
             for ticket in tickets
             for outcome in outcomes
         ),

@@ -7,7 +7,7 @@ from functools import partial
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.adapter.link import Link
 from nodekeeper.agent.agent import Agent
-from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.agent.work_api import HttpWorkApi
 from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.transport import authorization, connection_options
 from service.config.model import Config
@@ -28,9 +28,13 @@ def greeting(session="first", **more):
 def start_agent(url, cluster, settings, autoscaler, session="first", token=None, timers=TIMERS):
     own = access_to(Config.model_validate({"clusters": {cluster: settings}}), cluster, None)
     headers = {**authorization(token), HEAD_HEADER: session}
-    desk = partial(RemoteDesk, connection_options(url, None), cluster, lambda: headers)
+    work_api = partial(HttpWorkApi, connection_options(url, None), cluster, lambda: headers)
     agent = Agent(
-        cluster, desk, lambda limits: replace(own, install=replace(own.install, **asdict(limits))), autoscaler, timers
+        cluster,
+        work_api,
+        lambda limits: replace(own, install=replace(own.install, **asdict(limits))),
+        autoscaler,
+        timers,
     )
     agent.start()
     return agent

@@ -7,7 +7,7 @@ from collections import deque
 
 from nodekeeper.executor.ray.channel import protos
 from nodekeeper.executor.ray.watch_store import REPORT_PREFIX
-from nodekeeper.seam.watches import Blindness, WatchReport
+from nodekeeper.protocol.watches import Blindness, WatchReport
 from tests.rigs.ports import free_port
 
 grpc, pb = protos().grpc, protos().autoscaler_pb2

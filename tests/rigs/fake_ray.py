@@ -2,7 +2,7 @@
 
 import asyncio
 
-from nodekeeper.executor.kit import Kit
+from nodekeeper.executor.context import ExecutorContext
 from nodekeeper.executor.ray.namespace import PlacementGroup
 
 
@@ -69,6 +69,6 @@ class FakeRay:
         async def namespace(*_):
             return self
 
-        monkeypatch.setattr(Kit, "namespace", namespace)
-        monkeypatch.setattr(Kit, "driver", lambda *_: self)
+        monkeypatch.setattr(ExecutorContext, "namespace", namespace)
+        monkeypatch.setattr(ExecutorContext, "driver", lambda *_: self)
         return self

@@ -17,7 +17,7 @@ def run_a_job(service, name, token=None, ended="all"):
         head.send_updates([*running("head", node_kind="HEAD"), *launched("a")])
         service.advance(60)
         if ended:
-            head.take_leave(ended)
+            head.say_farewell(ended)
     service.write(review, name)
 
 
@@ -29,5 +29,5 @@ def copy_cluster(service, original, names):
                 rows = db.execute(select(table).where(table.c[key] == original)).mappings().all()
                 insert_rows(db, table, [tuple({**row, key: name}.values()) for name in names for row in rows])
 
-    with service.store.database.transaction(write=True, pace="long") as db:
+    with service.store.database.transaction(write=True, timeouts="long") as db:
         copy(db)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.gcs import Gcs
-from nodekeeper.seam.groups import namespace_of
+from nodekeeper.protocol.groups import namespace_of
 from nodekeeper_server.demo.local_ray import LocalRay, end_processes, processes_of
 from tests.rigs.service import CLUSTER
 from tests.rigs.waiting import eventually

@@ -8,9 +8,9 @@ from ray.autoscaler.v2.schema import AutoscalerInstance
 from ray.core.generated import autoscaler_pb2 as pb
 from ray.core.generated.instance_manager_pb2 import Instance
 
-from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.adapter.steering.advice import AdviceCache
 from nodekeeper.adapter.steering.messages import launches_of
-from nodekeeper.adapter.steering.steerer import Steerer, Surroundings
+from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
 from service.config.model import SteeringSettings
 from service.steering.rules import plan_settings
 
@@ -27,9 +27,9 @@ class Bench:
         self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
-        self.advice = Advice(35, lambda: self.now)
-        around = Surroundings(self.decisions.append, lambda: self.left, lambda: self.stuck, clock=lambda: self.now)
-        self.steerer = Steerer(ResourceDemandScheduler(), ResourceDemandScheduler(), self.advice, around)
+        self.advice = AdviceCache(35, lambda: self.now)
+        context = SteererContext(self.decisions.append, lambda: self.left, lambda: self.stuck, clock=lambda: self.now)
+        self.steerer = Steerer(ResourceDemandScheduler(), ResourceDemandScheduler(), self.advice, context)
 
     def advise(self):
         def item(name):

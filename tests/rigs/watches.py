@@ -6,12 +6,12 @@ from contextlib import suppress
 from email.utils import formatdate
 
 from nodekeeper.executor.access import GcsAccess
-from nodekeeper.lookout.clouds import CLOUDS
-from nodekeeper.lookout.lookout import Lookout
-from nodekeeper.lookout.metadata import MetadataService
-from nodekeeper.lookout.node_watch import Settings
-from nodekeeper.lookout.raylets import Raylet
-from nodekeeper.lookout.reader import Reader
+from nodekeeper.notice_watcher.clouds import CLOUDS
+from nodekeeper.notice_watcher.metadata import MetadataService
+from nodekeeper.notice_watcher.node_watch import WatchSettings
+from nodekeeper.notice_watcher.raylets import Raylet
+from nodekeeper.notice_watcher.reader import MetadataReader
+from nodekeeper.notice_watcher.watcher import NoticeWatcher
 from schemas.fields import format_time
 from tests.rigs.metadata import SPOT
 from tests.rigs.updates import node_id
@@ -53,10 +53,10 @@ class ThreadWatch:
     """Its node is that of the instance `name`, as tests.rigs.updates makes it."""
 
     def __init__(self, cloud, url, gcs_address, name="a", node_type="gpu", **settings):
-        self.reader = Reader(CLOUDS[cloud].sources(MetadataService(url)))
+        self.reader = MetadataReader(CLOUDS[cloud].sources(MetadataService(url)))
         raylet = Raylet(node_id(name), gcs_address, f"vm-{name}", node_type)
-        self._lookout = Lookout(
-            self.reader, lambda: [raylet], GcsAccess, Settings(cloud, retry_seconds=0.05, **settings)
+        self._watcher = NoticeWatcher(
+            self.reader, lambda: [raylet], GcsAccess, WatchSettings(cloud, retry_seconds=0.05, **settings)
         )
         self._stop = None
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), daemon=True)
@@ -66,7 +66,7 @@ class ThreadWatch:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         self._stop = lambda: loop.call_soon_threadsafe(task.cancel)
         with suppress(asyncio.CancelledError):
-            await self._lookout.run()
+            await self._watcher.run()
 
     def close(self):
         if self._thread.is_alive():

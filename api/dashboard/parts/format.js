@@ -27,7 +27,7 @@ export function words(code) {
   return text[0].toUpperCase() + text.slice(1);
 }
 
-/** The rule of the client's base/spans.py, which words the service's sentences and the command line. */
+/** The rule of the client's base/durations.py, which words the service's sentences and the command line. */
 export function span(seconds) {
   let whole = Math.max(0, Math.round(seconds));
   if (whole >= WHOLE_MINUTES_FROM) whole -= whole % 60;

@@ -31,7 +31,7 @@ def dotted(version: tuple[int, ...]) -> str:
 
 
 def check_installation(for_agent: bool) -> None:
-    # Not by its folder, as the present one may have another of that name.
+    # Ask the package metadata: the working directory may hold another folder named ray.
     if (ray_version := installed_version("ray")) is None:
         raise CannotRun(
             f"Ray is not installed for {sys.executable}, which is the Python of the head's `pip`. "
@@ -48,7 +48,7 @@ def check_installation(for_agent: bool) -> None:
             raise CannotRun(f"The agent needs {' and '.join(missing)}. Install ray[default], and not plain ray.")
         _require("pydantic", installed_version("pydantic"), (2, 0))
     try:
-        import_module("nodekeeper.adapter.seams").check_ray()
+        import_module("nodekeeper.adapter.ray_internals").check_ray()
         import_module("nodekeeper.adapter.with_agent" if for_agent else "nodekeeper.adapter.running")
     except CannotRun:
         raise

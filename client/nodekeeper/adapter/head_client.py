@@ -12,5 +12,5 @@ class HeadClient(Client):
         self._transport.headers[HEAD_HEADER] = head or greeting["session_name"]
         return str(self._call("PUT", self._path("/head"), greeting, key="")["job_token"])
 
-    def take_leave(self, ended: str, by_ray_stop: bool = False) -> None:
+    def say_farewell(self, ended: str, by_ray_stop: bool = False) -> None:
         self._call("POST", self._path("/head/farewell"), {"ended": ended, "by_ray_stop": by_ray_stop}, key="")

@@ -23,12 +23,12 @@ from typing import Any
 from nodekeeper import types
 from nodekeeper.adapter.check import CannotRun
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.adapter.outbox import Entry, Outbox, Task
+from nodekeeper.adapter.outbox import NodeTask, Outbox, QueuedUpdate
 from nodekeeper.adapter.refused_fields import without_refused
 from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
-from nodekeeper.adapter.standing import Gap, State
-from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.adapter.steering.advice import AdviceCache
+from nodekeeper.adapter.sync_state import ResyncReason, SyncState
 from nodekeeper.base.timing import parse_time
 from nodekeeper.errors import ApiError, NodekeeperError
 
@@ -57,11 +57,11 @@ _BAD_CONTENT = (400, 413, 422)
 
 @dataclass
 class _Batch:
-    """Kept until it is answered, so that a retry has the same body under the same key."""
+    """Kept until the service answers, so that a retry sends the same body with the same idempotency key."""
 
     key: str
     updates: list[dict[str, Any]]
-    tasks: list[Task | None]
+    tasks: list[NodeTask | None]
 
 
 class Link:
@@ -82,26 +82,26 @@ class Link:
         self._patience_seconds = fallback_seconds + _MARGIN_SECONDS
         # An earlier adapter's lease may still be running.
         self.outbox = Outbox(capacity, time.monotonic() + self._patience_seconds)
-        self.advice = Advice(self._patience_seconds)
+        self.advice = AdviceCache(self._patience_seconds)
         self.scores = Scores(self.advice.setbacks)
         self._decisions: deque[dict[str, Any]] = deque(maxlen=_DECISIONS_KEPT)
         self._advice_wanted, self._advice_fresh = False, threading.Event()
         self._nudged = self._scores_moved = False
         # When a rest or a block is over.
         self._advice_ends_at = float("inf")
-        # Heads that came together would otherwise go on asking together.
+        # Jitter, so that heads that started together do not keep calling together.
         self._stagger = random.uniform(0.7, 1)
         self.cluster: types.Cluster | None = None
         # Given a status and a cloud instance id, the `address` or `host_id` to send with the update.
         self.locate: Callable[[str, str], dict[str, str]] = lambda _status, _machine: {}
         self.welcomed = False
         self.job_token = ""
-        # Why the service will not work with this head, as when that is too old.
-        self.hopeless: CannotRun | None = None
+        # Set when the service refuses this head for good, as when its client is too old.
+        self.fatal_error: CannotRun | None = None
         self._client, self._greet, self._reconnect = client, greet, reconnect
         self._farewell = "nothing", False
         self._fallback_seconds = fallback_seconds
-        # How long before Ray takes over the service's lease ends.
+        # The service's lease ends this many seconds before Ray's own parts take over.
         self._notice_seconds = _MARGIN_SECONDS + renewal_seconds
         self._report: dict[str, Any] | None = None
         self._sent_report: dict[str, Any] | None = None
@@ -126,11 +126,11 @@ class Link:
 
     @property
     def updates_are_in(self) -> bool:
-        return self.welcomed and self.outbox.state is State.IN_STEP
+        return self.welcomed and self.outbox.state is SyncState.IN_SYNC
 
     @property
     def _has_poll(self) -> bool:
-        """A cluster that the service reaches directly has none that counts, even if its head runs the agent."""
+        """Whether an agent does the work. Never in direct mode, even if the head runs one."""
         return self.cluster is not None and self.cluster["agent"]
 
     def start(self) -> None:
@@ -156,7 +156,7 @@ class Link:
                 located = False
         whole = self.outbox.add(update, event, located)
         if failed := is_failure(whole):
-            self.advice.set_back(whole.get("instance_type", ""))
+            self.advice.note_setback(whole.get("instance_type", ""))
         self._scores_moved |= failed or update["new_instance_status"] in _SCORED
 
     def decided(self, decision: dict[str, Any]) -> None:
@@ -169,7 +169,7 @@ class Link:
         self._advice_fresh.clear()
         self._advice_wanted = True
         self.outbox.filled.set()
-        if self.outbox.state is not State.CUT_OFF:
+        if self.outbox.state is not SyncState.DISCONNECTED:
             self._advice_fresh.wait(seconds)
 
     def describe(self, report: dict[str, Any]) -> None:
@@ -182,7 +182,7 @@ class Link:
     # For the agent.
 
     def give_up(self, reason: str) -> None:
-        self.hopeless = CannotRun(reason)
+        self.fatal_error = CannotRun(reason)
 
     def poll_heard(self) -> None:
         self._poll_heard_at = time.monotonic()
@@ -213,7 +213,7 @@ class Link:
             self.outbox.call_failed()
             self._sent_report, self.welcomed = None, False
             if isinstance(error, ApiError) and error.code == "agent_outdated":
-                self.hopeless = CannotRun(error.detail, outdated=True)
+                self.fatal_error = CannotRun(error.detail, outdated=True)
             if self._reconnect and isinstance(error, ApiError) and error.status in (401, 403):
                 with suppress(NodekeeperError, OSError):
                     refused, self._client = self._client, self._reconnect()
@@ -234,7 +234,7 @@ class Link:
 
     def _step(self) -> None:
         nudged, self._nudged = self._nudged, False
-        cut_off = not self.welcomed or self.outbox.state is State.CUT_OFF
+        cut_off = not self.welcomed or self.outbox.state is SyncState.DISCONNECTED
         if due := nudged or cut_off or time.monotonic() - self._contact_at > self._contact_seconds():
             self._contact()
         # With no poll to bring the service's news, the link asks whenever there may be some.
@@ -242,10 +242,10 @@ class Link:
         if (report := self._report) is not None and report != self._sent_report:
             self._send_report(report)
             if must_ask:
-                # An install depends on this head's session and node types, and so does who is to do it.
+                # Send a changed report first: the session and node types decide how, and by whom, a node is installed.
                 self._contact()
         changed = self._send_batch()
-        resynced = self.outbox.state is State.BEHIND and self._has_reconciled and self._send_snapshot()
+        resynced = self.outbox.state is SyncState.BEHIND and self._has_reconciled and self._send_snapshot()
         due = due or resynced
         if report is not None and self._extend_lease(due, resynced):
             self._lease_sent_at = time.monotonic()
@@ -267,7 +267,7 @@ class Link:
         return (_RETURNING_SECONDS if guidance and guidance.plan["returning"] else _CALM_SECONDS) * self._stagger
 
     def _extend_lease(self, due: bool, resynced: bool) -> bool:
-        """Ray's parts wait for as long as the service is heard. Returns whether to send it the new lease."""
+        """Delay Ray's takeover while the service answers. Returns whether to send it the new lease."""
         if not self._has_poll:
             # Counted from when we learned the service's time, so that a delayed heartbeat cannot stretch it.
             return due and self.outbox.extend_lease(self._contact_at + self._patience_seconds)
@@ -293,7 +293,7 @@ class Link:
             self._advice_fresh.set()
 
     def _send_decisions(self, decisions: list[dict[str, Any]]) -> None:
-        """They are dropped first: a decision that is lost does less harm than one that holds up the link."""
+        """Remove them before sending: losing a decision does less harm than blocking the link with retries."""
         for _ in decisions:
             self._decisions.popleft()
         try:
@@ -325,11 +325,11 @@ class Link:
         if cluster["mode"] != "active":
             self.scores.replace(None)
         if self._batch is None and cluster["version"] != self._version:
-            self.outbox.gap_found(Gap.OTHER_VERSION)
+            self.outbox.request_resync(ResyncReason.OTHER_VERSION)
         self._results.feed_is_at(cluster["event_cursor"])
 
-    def _prepare(self, entry: Entry) -> dict[str, Any]:
-        # On the service's clock, so that the head's need not agree with it.
+    def _prepare(self, entry: QueuedUpdate) -> dict[str, Any]:
+        # Convert the update's time to the service's clock, as the head's may be wrong.
         update = {**entry.update, "occurred_at": self._service_time + entry.at - self._contact_at}
         if entry.task is not None:
             update["handled"] = not self.outbox.offer(entry.task)
@@ -347,14 +347,14 @@ class Link:
                 raise
             log.warning("Nodekeeper refused a batch; a snapshot follows. %s", error)
             self._batch = None
-            self.outbox.gap_found(Gap.REFUSED)
+            self.outbox.request_resync(ResyncReason.REFUSED)
             return True
         self._batch = None
         if result["rejected"]:
             log.warning("Nodekeeper refused an update; a snapshot follows. %s", result["rejected"][0]["detail"])
-            self.outbox.gap_found(Gap.REFUSED)
+            self.outbox.request_resync(ResyncReason.REFUSED)
         elif result["version"] - 1 != self._version:
-            self.outbox.gap_found(Gap.OTHER_VERSION)
+            self.outbox.request_resync(ResyncReason.OTHER_VERSION)
         self._version = result["version"]
         if not result["rejected"]:
             _accept(batch.tasks)
@@ -382,7 +382,7 @@ class Link:
         return True
 
     def _send_report(self, report: dict[str, Any], leaving: bool = False) -> None:
-        """It states the lease that the outbox has granted, and never a longer one."""
+        """Send the report. Its install lease is never longer than the one that the outbox has granted."""
         until = self._service_time + self.outbox.take_over_at - self._notice_seconds - self._contact_at
         body = {**report, "loop_age_seconds": self.loop_age_seconds, "install_lease_until": None if leaving else until}
         while True:
@@ -398,16 +398,16 @@ class Link:
         self._sent_report = report
 
     def _leave(self) -> None:
-        if self.outbox.state is State.CUT_OFF:
+        if self.outbox.state is SyncState.DISCONNECTED:
             self._contact()
         while self._send_batch():
             pass
-        if self._report is not None and self.outbox.state is State.IN_STEP:
+        if self._report is not None and self.outbox.state is SyncState.IN_SYNC:
             self._send_report(self._report, leaving=True)
-        self._client.take_leave(*self._farewell)
+        self._client.say_farewell(*self._farewell)
 
 
-def _accept(tasks: list[Task | None]) -> None:
+def _accept(tasks: list[NodeTask | None]) -> None:
     for task in tasks:
         if task is not None:
             task.accepted = True

@@ -17,8 +17,8 @@ from typing import NoReturn
 from nodekeeper.adapter.check import NOT_V2, CannotRun, check_installation
 from nodekeeper.base.service_calls import DEFAULT_URL
 from nodekeeper.supervisor import control
-from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, Folder
-from nodekeeper.supervisor.rays_own import RaysOwn, gcs_port, is_v2
+from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, StateFolder
+from nodekeeper.supervisor.ray_autoscaler import RayAutoscaler, gcs_port, is_v2
 from nodekeeper.supervisor.supervising import LEAVE, UPGRADE, Supervisor, report_if_left_running
 
 
@@ -115,11 +115,11 @@ def main() -> None:
     if not (arguments.part or arguments.detach or arguments.kuberay or arguments.upgrade or arguments.leave):
         _run_autoscaler(arguments, None)
     try:
-        folder = Folder(gcs_port(arguments))
+        folder = StateFolder(gcs_port(arguments))
     except OSError as error:
         if arguments.upgrade or arguments.leave:
             sys.exit(f"error: {error}")
-        return RaysOwn(arguments).take_this_place(f"Nodekeeper's autoscaler cannot start: {error}")
+        return RayAutoscaler(arguments).run_instead(f"Nodekeeper's autoscaler cannot start: {error}")
     if arguments.upgrade:
         return control.show_status(control.ask(folder, UPGRADE))
     if arguments.leave:
@@ -127,9 +127,9 @@ def main() -> None:
     elif arguments.part == "agent":
         _run_autoscaler(arguments, folder)
     elif arguments.part == "tidy":
-        from nodekeeper.adapter import setup, tidying
+        from nodekeeper.adapter import cleanup, setup
 
-        tidying.tidy(setup.Setup(arguments), json.load(sys.stdin))
+        cleanup.clean_up_gcs(setup.Setup(arguments), json.load(sys.stdin))
     elif arguments.part == "aftermath":
         report_if_left_running(arguments, folder)
     elif arguments.detach and not arguments.part:
@@ -140,18 +140,18 @@ def main() -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    """It also works before `ray start`, which it then expects to get the same variables."""
+    """This also works before `ray start`, assuming that `ray start` will get the same variables."""
     try:
         check_installation(arguments.agent)
     except CannotRun as error:
         sys.exit(f"error: {error}")
-    if not (arguments.kuberay or is_v2(RaysOwn(arguments).environment())):
+    if not (arguments.kuberay or is_v2(RayAutoscaler(arguments).environment())):
         sys.exit(f"error: {NOT_V2}")
     print("Nodekeeper's autoscaler can run here.")
 
 
-def _run_autoscaler(arguments: argparse.Namespace, folder: Folder | None) -> NoReturn:
-    """`folder` is its supervisor's, if it has one."""
+def _run_autoscaler(arguments: argparse.Namespace, folder: StateFolder | None) -> NoReturn:
+    """`folder` is the supervisor's, or None without a supervisor."""
     signal.signal(signal.SIGTERM, _stop)
     code, why = 0, ""
     try:

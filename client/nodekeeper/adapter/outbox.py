@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from nodekeeper.adapter.standing import Gap, Standing, State
+from nodekeeper.adapter.sync_state import ResyncReason, SyncState, SyncTracker
 
 _FINAL = ("TERMINATED", "ALLOCATION_FAILED")
 _TASKS = {"RAY_INSTALLING": "install", "RAY_STOP_REQUESTED": "stop"}
@@ -24,18 +24,18 @@ _LASTING_FIELDS = (
 
 
 @dataclass(eq=False)
-class Task:
-    """An install or a stop. It lasts as long as the status that called for it, so it is never stale."""
+class NodeTask:
+    """An install or a stop. It is dropped when the instance leaves the status that asked for it."""
 
     instance_id: str
     kind: str
     # Ray's own event, in case Ray's own part has to do the work.
     event: Any
     node_type: str = ""
-    # Whether this adapter launched the machine, so that no earlier one can have offered its install.
+    # Whether this process launched the machine, so that no earlier adapter can have offered its install.
     new_machine: bool = False
     local: bool = False
-    # Whether the service may have heard of it, and whether it is known to have.
+    # `offered`: it was sent, and may have arrived. `accepted`: the service has confirmed it.
     offered: bool = False
     accepted: bool = False
     failure: str | None = None
@@ -44,23 +44,23 @@ class Task:
 
 
 @dataclass
-class Entry:
+class QueuedUpdate:
     update: dict[str, Any]
-    task: Task | None
+    task: NodeTask | None
     at: float = field(default_factory=time.monotonic)
 
 
 class Outbox:
-    """An ordered, bounded queue of updates, beside the latest entry of each live instance, for snapshots."""
+    """A bounded queue of updates, and the latest entry of each live instance, from which snapshots are made."""
 
     def __init__(self, capacity: int, take_over_at: float) -> None:
         self.filled = threading.Event()
-        self._standing = Standing()
+        self._sync = SyncTracker()
         self._capacity = capacity
-        self._queue: deque[Entry] = deque()
-        self._latest: dict[str, Entry] = {}
+        self._queue: deque[QueuedUpdate] = deque()
+        self._latest: dict[str, QueuedUpdate] = {}
         self._lock = threading.Lock()
-        # Until this time the service may be acting on what it was offered.
+        # Until this time the service may still be working on offered tasks, so Ray must not take them over.
         self._take_over_at = take_over_at
         self._service_does = {"install": True, "stop": True}
         self._left_to_ray: Collection[str] = ()
@@ -77,12 +77,12 @@ class Outbox:
         return time.monotonic() >= self._take_over_at
 
     @property
-    def state(self) -> State:
-        return self._standing.state
+    def state(self) -> SyncState:
+        return self._sync.state
 
-    def gap_found(self, gap: Gap) -> None:
+    def request_resync(self, gap: ResyncReason) -> None:
         with self._lock:
-            self._standing.gap_found(gap)
+            self._sync.request_resync(gap)
 
     # For the reconcile loop.
 
@@ -94,35 +94,35 @@ class Outbox:
             known = {name: before.update[name] for name in _LASTING_FIELDS if name in before.update} if before else {}
             task = None
             if status in _TASKS:
-                task = Task(
+                task = NodeTask(
                     instance_id, _TASKS[status], event, known.get("instance_type", ""), "launch_request_id" in known
                 )
                 # Ray's own installer can wait for an address that the cloud does not have yet.
                 task.local = task.kind == "install" and not located
             if status not in _FINAL:
-                self._latest[instance_id] = Entry({**known, **update}, task)
+                self._latest[instance_id] = QueuedUpdate({**known, **update}, task)
             if len(self._queue) >= self._capacity:
                 self._queue.clear()
-                self._standing.gap_found(Gap.OVERFLOW)
-            self._queue.append(Entry(update, task))
+                self._sync.request_resync(ResyncReason.OVERFLOW)
+            self._queue.append(QueuedUpdate(update, task))
         self.filled.set()
         return {**known, **update}
 
-    def claim_local_work(self) -> list[Task]:
-        """The tasks that Ray's own parts must do, each once."""
+    def claim_local_work(self) -> list[NodeTask]:
+        """Return the tasks that Ray's own installer or stopper must do. Each is returned only once."""
         with self._lock:
             for task in self._open_tasks():
                 if not task.local and task.failure is None and (self.taken_over or self._declined(task)):
                     task.local = True
                     if task.offered:
-                        self._standing.gap_found(Gap.TAKEN_OVER)
+                        self._sync.request_resync(ResyncReason.TAKEN_OVER)
             work = [task for task in self._open_tasks() if task.local]
             for task in work:
                 task.settled = True
             return work
 
-    def failures(self) -> list[Task]:
-        """Set `settled` on each once Ray has it."""
+    def failures(self) -> list[NodeTask]:
+        """The tasks that failed. The caller sets `settled` on each after passing the failure to Ray."""
         with self._lock:
             return [task for task in self._open_tasks() if task.failure is not None and not task.local]
 
@@ -130,27 +130,27 @@ class Outbox:
 
     def call_failed(self) -> None:
         with self._lock:
-            self._standing.call_failed()
+            self._sync.call_failed()
 
     def answered(self, install: bool, stop: bool, left_to_ray: Collection[str]) -> None:
         """The service has said what it can do."""
         wanted = {"install": install, "stop": stop}
         with self._lock:
-            self._standing.answered()
+            self._sync.answered()
             if wanted != self._service_does:
-                self._standing.gap_found(Gap.OTHER_CAPABILITIES)
+                self._sync.request_resync(ResyncReason.OTHER_CAPABILITIES)
             self._service_does, self._left_to_ray = wanted, left_to_ray
 
-    def next_batch(self, size: int) -> list[Entry]:
+    def next_batch(self, size: int) -> list[QueuedUpdate]:
         with self._lock:
             return [self._queue.popleft() for _ in range(min(size, len(self._queue)))]
 
-    def snapshot(self) -> list[Entry] | None:
+    def snapshot(self) -> list[QueuedUpdate] | None:
         """None while updates are queued, since they would arrive after a snapshot that already has them."""
         with self._lock:
             if self._queue:
                 return None
-            self._standing.snapshot_taken()
+            self._sync.snapshot_taken()
             return list(self._latest.values())
 
     def machine_of(self, instance_id: str) -> str | None:
@@ -166,7 +166,7 @@ class Outbox:
             updates = (entry.update for entry in self._latest.values())
             return any(u.get("cloud_instance_id") == machine and u.get("node_kind") != "HEAD" for u in updates)
 
-    def offer(self, task: Task) -> bool:
+    def offer(self, task: NodeTask) -> bool:
         """Whether the service is to do a task. If not, its update is sent as `handled`."""
         with self._lock:
             latest = self._latest.get(task.instance_id)
@@ -176,31 +176,31 @@ class Outbox:
             task.offered = task.offered or not task.local
             return not task.local
 
-    def awaited(self) -> list[Task]:
+    def awaited(self) -> list[NodeTask]:
         with self._lock:
             return [task for task in self._open_tasks() if task.accepted and not task.local and task.failure is None]
 
-    def take_over(self, task: Task) -> None:
-        """The service could not do it."""
+    def take_over(self, task: NodeTask) -> None:
+        """Hand to Ray a task that the service could not do."""
         with self._lock:
             task.local = True
-            self._standing.gap_found(Gap.TAKEN_OVER)
+            self._sync.request_resync(ResyncReason.TAKEN_OVER)
 
     def extend_lease(self, take_over_at: float) -> bool:
-        """Refused until the service has been told of all that was taken over, or it would do that too."""
+        """Refused until a snapshot has told the service what Ray took over, or both would do that work."""
         with self._lock:
-            if in_step := self.state is State.IN_STEP:
+            if in_sync := self.state is SyncState.IN_SYNC:
                 self._take_over_at = take_over_at
-            return in_step
+            return in_sync
 
-    def _declined(self, task: Task) -> bool:
+    def _declined(self, task: NodeTask) -> bool:
         if task.offered:
             return False
-        # There is no need to wait out a lease on an install of which the service cannot have heard.
-        unheard = self.state is State.CUT_OFF and task.new_machine
+        # The service cannot know of a new machine while it is unreachable, so Ray need not wait for its lease.
+        unheard = self.state is SyncState.DISCONNECTED and task.new_machine
         return not self._service_does[task.kind] or (
             task.kind == "install" and (unheard or task.node_type in self._left_to_ray)
         )
 
-    def _open_tasks(self) -> list[Task]:
+    def _open_tasks(self) -> list[NodeTask]:
         return [entry.task for entry in self._latest.values() if entry.task and not entry.task.settled]

@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from nodekeeper.adapter.steering.messages import protos
-from nodekeeper.seam.node_types import market_of
+from nodekeeper.protocol.node_types import market_of
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -24,7 +24,7 @@ _ASK_AGAIN_SECONDS = 300
 
 
 def explain_errors(provider: Any) -> None:
-    """For a cloud of machines Ray keeps the cloud's error as the cause of its own, and prints only its own."""
+    """Add the cloud's own message to the provider's errors. Ray keeps it as the cause, and never prints it."""
     poll_errors = provider.poll_errors
 
     def explained() -> list[Exception]:
@@ -42,8 +42,8 @@ def explain_errors(provider: Any) -> None:
     provider.poll_errors = explained
 
 
-class Machines:
-    """A provider of `ray up`."""
+class VmProvider:
+    """Wraps the node provider of a `ray up` cluster."""
 
     def __init__(self, provider: Any, active: Callable[[], bool]) -> None:
         self._cloud = provider.v1_provider
@@ -80,7 +80,7 @@ class Machines:
             self._terminate(ids=workers, request_id=request_id)
 
     def _report_short_fills(self, errors: "queue.Queue[Exception]", active: Callable[[], bool]) -> None:
-        """EC2 gives as many as it has, with no error. Ray would wait ten minutes for the rest."""
+        """Report a partial launch as a failure. EC2 gives no error for it, and Ray would wait ten minutes."""
         create = self._cloud.create_node_with_resources_and_labels
         launch_error = import_module("ray.autoscaler.v2.instance_manager.node_provider").LaunchNodeError
 
@@ -97,8 +97,8 @@ class Machines:
         self._cloud.create_node_with_resources_and_labels = create_all
 
 
-class Pods:
-    """KubeRay's provider. It lists the pods in each loop, and we read along."""
+class PodProvider:
+    """Wraps KubeRay's provider, and keeps a copy of the pods that it lists in each loop."""
 
     def __init__(self, provider: Any, patience: Callable[[], float]) -> None:
         """`patience` says how long a pod may be unschedulable before that counts."""
@@ -108,7 +108,7 @@ class Pods:
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
         self._nodes_refused_at: float | None = None
-        # Now, so that the very first launch is chosen by market.
+        # Read the node selectors now, so that the very first launch is already chosen by market.
         self._read_along(self._cluster_path)
 
     def _read_along(self, path: str) -> Any:
@@ -123,7 +123,7 @@ class Pods:
         return reply
 
     def market(self, name: str, node_type: dict[str, Any]) -> str | None:
-        """A pod that asks for neither may land on either."""
+        """None if the pod asks for neither spot nor on-demand, as it may then land on either."""
         return market_of([self._selectors.get(name), node_type.get("labels")], on_demand_unless_said=False)
 
     def locate(self, status: str, machine: str) -> dict[str, str]:
@@ -133,7 +133,7 @@ class Pods:
         return {"host_id": node, "host_provider_id": self._provider_id(node)}
 
     def unschedulable(self) -> dict[str, str] | None:
-        """By pod, the scheduler's message."""
+        """The Kubernetes scheduler's message for each pod that has been unschedulable for too long."""
         stuck: dict[str, str] = {}
         patience = self._patience()
         for name, pod in sorted(self._pods.items()):
@@ -145,7 +145,7 @@ class Pods:
         return stuck
 
     def cluster_is_gone(self) -> bool:
-        """Then Kubernetes ends all of its pods."""
+        """Whether the RayCluster is deleted or suspended, in which case Kubernetes ends all of its pods."""
         try:
             cluster = self._get(self._cluster_path)
         except OSError as error:
@@ -169,7 +169,7 @@ class Pods:
         return self._provider_ids.get(node, "")
 
     def _read_node(self, node: str) -> Any:
-        """Ray's client builds only the paths of a namespace."""
+        """Ray's Kubernetes client builds only namespaced paths, and a Node has no namespace."""
         kubernetes = import_module("ray.autoscaler._private.kuberay.node_provider")
         root = kubernetes.url_from_resource("none", "pods").partition("/api/")[0]
         headers, verify, *certificate = kubernetes.load_k8s_secrets()

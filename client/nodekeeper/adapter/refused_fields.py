@@ -2,13 +2,13 @@
 
 from typing import Any
 
-# A refusal shows this much of a key.
+# The service's error cuts each key to this length.
 _SHOWN = 80
 _NAMED = 20
 
 
 def without_refused(report: dict[str, Any], refusal: dict[str, Any]) -> dict[str, Any]:
-    """It is unchanged if the refusal names nothing that it has."""
+    """The report is returned unchanged if the refusal names none of its fields."""
     rest, errors = report, refusal.get("errors", [])
     for error in errors:
         rest = _without(rest, error["field"])

@@ -1,13 +1,13 @@
 """Find out which of the installs and stops that the service took have failed."""
 
-from nodekeeper.adapter.outbox import Outbox, Task
+from nodekeeper.adapter.outbox import NodeTask, Outbox
 from nodekeeper.client import Client
 from nodekeeper.errors import ApiError
-from nodekeeper.seam.claims import NOT_REACHED
+from nodekeeper.protocol.claims import NOT_REACHED
 
 
 class Results:
-    """The feed says where to look. The instance's latest operation says what is true now."""
+    """The event feed says which instances to check. Each one's latest operation then gives the result."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
@@ -19,7 +19,7 @@ class Results:
             self._cursor = cursor
 
     def distrust_feed(self) -> None:
-        """An operation may have ended at a place in the feed that we have passed."""
+        """Check every awaited task next time, as its operation may have ended before our cursor."""
         self._feed_suffices = False
 
     def collect(self, client: Client) -> None:
@@ -42,7 +42,7 @@ class Results:
                 self._check(client, task)
         self._feed_suffices = True
 
-    def _check(self, client: Client, task: Task) -> None:
+    def _check(self, client: Client, task: NodeTask) -> None:
         operations = client.list_operations(instance_id=task.instance_id, origin="autoscaler", order="newest")
         latest = next((item for item in operations if (item["kind"] == "install") == (task.kind == "install")), None)
         error = latest["error"] if latest and latest["state"] in ("failed", "cancelled") else None

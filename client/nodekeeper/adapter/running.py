@@ -13,14 +13,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nodekeeper.adapter import routing, seams
+from nodekeeper.adapter import coordinator_setup, ray_internals
 from nodekeeper.adapter.check import NOT_V2, CannotRun
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.setup import Setup
 from nodekeeper.errors import NodekeeperError
 from nodekeeper.supervisor import processes
-from nodekeeper.supervisor.folder import Folder
-from nodekeeper.supervisor.rays_own import AGENT_LOCK, RaysOwn
+from nodekeeper.supervisor.folder import StateFolder
+from nodekeeper.supervisor.ray_autoscaler import AGENT_LOCK, RayAutoscaler
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -29,15 +29,15 @@ _FAILING_SECONDS = 60
 _FIRST_ADVICE_SECONDS = 10
 
 
-def run(arguments: argparse.Namespace, folder: Folder | None) -> None:
-    """`folder` is its supervisor's, if it has one."""
-    # Ray's installer prints, and a pipe or a file would hold that back.
+def run(arguments: argparse.Namespace, folder: StateFolder | None) -> None:
+    """`folder` is the supervisor's, or None without a supervisor."""
+    # Ray's installer prints its progress, which would be buffered when the output is a pipe or a file.
     stdout: Any = sys.stdout
     stdout.reconfigure(line_buffering=True)
     logging.getLogger("httpx").setLevel(logging.WARNING)
     setup = Setup(arguments)
     (logs_dir := setup.logs_dir).mkdir(parents=True, exist_ok=True)
-    if not seams.runs_v2(setup.address):
+    if not ray_internals.runs_v2(setup.address):
         raise CannotRun(NOT_V2)
     status = _take_over(setup, folder, logs_dir / AGENT_LOCK) if folder else ""
     with (logs_dir / AGENT_LOCK).open("w") as lock, ExitStack() as last, ExitStack() as ending:
@@ -57,11 +57,11 @@ def run(arguments: argparse.Namespace, folder: Folder | None) -> None:
         monitor.run()
 
 
-def _take_over(setup: Setup, folder: Folder, lock: Path) -> str:
+def _take_over(setup: Setup, folder: StateFolder, lock: Path) -> str:
     """End whichever autoscaler runs, unless the service will not have this one. Returns what to tell the user."""
     folder.write("head", setup.head_id)
     refusal = _greet(setup)
-    RaysOwn(setup.arguments).end()
+    RayAutoscaler(setup.arguments).end()
     processes.end(processes.holders_of(lock))
     # The name may have been held by the agent that was just ended.
     if refusal and refusal.code == "other_head":
@@ -82,8 +82,8 @@ def _greet(setup: Setup) -> NodekeeperError | None:
 
 
 def _give_up_if_failing(link: Link, failing_since: float | None) -> None:
-    if link.hopeless:
-        raise link.hopeless
+    if link.fatal_error:
+        raise link.fatal_error
     if failing_since is not None and time.monotonic() - failing_since > _FAILING_SECONDS:
         raise RuntimeError(f"each of its rounds has failed for {_FAILING_SECONDS} s; see monitor.log.")
 
@@ -94,14 +94,14 @@ def _start_alone(setup: Setup, ending: ExitStack, _last: ExitStack) -> tuple[Lin
 
 
 def _start_with_agent(setup: Setup, ending: ExitStack, last: ExitStack) -> tuple[Link, Any]:
-    # Only the agent needs more of Ray than its smallest install has.
+    # Imported here, as only the agent needs ray[default].
     from nodekeeper.adapter.with_agent import make_agent, make_link
 
     link = make_link(setup)
     monitor = _start(setup, link, ending)
     agent = make_agent(setup, link, monitor.autoscaler.cloud)
     agent.start()
-    # The farewell must not wait for commands to end: `ray stop` is not patient.
+    # Join the agent only after the farewell: `ray stop` does not wait for its commands to end.
     ending.callback(agent.stop)
     last.callback(agent.join)
     return link, monitor
@@ -110,15 +110,17 @@ def _start_with_agent(setup: Setup, ending: ExitStack, last: ExitStack) -> tuple
 def _start(setup: Setup, link: Link, ending: ExitStack) -> Any:
     """Returns Ray's monitor, whose `run` never returns."""
     arguments = setup.arguments
-    monitor = seams.build_monitor(link, setup.address, setup.reader, setup.logs_dir, arguments.monitor_ip or setup.host)
+    monitor = ray_internals.build_monitor(
+        link, setup.address, setup.reader, setup.logs_dir, arguments.monitor_ip or setup.host
+    )
     link.start()
     ending.callback(lambda: link.stop(monitor.autoscaler.what_has_ended(), processes.ray_stop_runs()))
     # Work may be waiting already, as in every RayJob, and Ray would launch for it at once.
     link.catch_up(_FIRST_ADVICE_SECONDS)
     if not arguments.no_coordinator:
-        describe = partial(routing.describe, setup.address, setup.client, link, setup.certificates)
+        describe = partial(coordinator_setup.describe, setup.address, setup.client, link, setup.certificates)
         threading.Thread(
-            target=routing.keep_coordinator, args=(link, monitor.gcs_client, describe), daemon=True
+            target=coordinator_setup.keep_coordinator, args=(link, monitor.gcs_client, describe), daemon=True
         ).start()
     return monitor
 

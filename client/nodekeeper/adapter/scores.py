@@ -1,4 +1,4 @@
-"""The scores that the scheduler sees: the service's last word, plus the setbacks that it has not heard of yet."""
+"""The scores for Ray's scheduler: the service's latest, lowered by setbacks that it has not heard of yet."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -31,7 +31,7 @@ class Scores:
 
     @property
     def available(self) -> bool:
-        """Not once every type would have recovered. Ray's own scores are then better than our old ones."""
+        """False once our scores are so old that every type would have recovered. Ray's own are then better."""
         return self._known is not None and self._clock() - self._known_at < _SLOWEST_RECOVERY_SECONDS
 
     def replace(self, availability: types.Availability | None) -> None:

@@ -9,12 +9,12 @@ import structlog
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.setup import Setup
 from nodekeeper.agent.agent import Agent, agent_timers
-from nodekeeper.agent.desk import RemoteDesk
-from nodekeeper.agent.machines import Machines
+from nodekeeper.agent.machines import WorkerConnector
+from nodekeeper.agent.work_api import HttpWorkApi
 from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.executor.access import Access, InstallSteps, RaySteps
 from nodekeeper.executor.ray.own_cluster import own_gcs
-from nodekeeper.seam.wire import InstallLimits
+from nodekeeper.protocol.wire import InstallLimits
 from nodekeeper.transport import authorization, connection_options
 
 
@@ -28,7 +28,7 @@ def make_agent(setup: Setup, link: Link, cloud: Any) -> Agent:
         processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer(key_order=["event"])],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
-    gcs, machines = own_gcs(setup.address), Machines(cloud, setup.config, link.outbox.has_worker)
+    gcs, machines = own_gcs(setup.address), WorkerConnector(cloud, setup.config, link.outbox.has_worker)
 
     def access(limits: InstallLimits) -> Access:
         config = setup.config()
@@ -46,8 +46,8 @@ def make_agent(setup: Setup, link: Link, cloud: Any) -> Agent:
             secret_files=[Path(path).expanduser() for path in (setup.token_file, key) if path],
         )
 
-    def open_desk() -> RemoteDesk:
+    def open_work_api() -> HttpWorkApi:
         options = connection_options(setup.url, setup.arguments.ca_file)
-        return RemoteDesk(options, setup.cluster, lambda: {**authorization(setup.token()), HEAD_HEADER: setup.head_id})
+        return HttpWorkApi(options, setup.cluster, lambda: {**authorization(setup.token()), HEAD_HEADER: setup.head_id})
 
-    return Agent(setup.cluster, open_desk, access, link, agent_timers(setup.arguments.fallback_seconds))
+    return Agent(setup.cluster, open_work_api, access, link, agent_timers(setup.arguments.fallback_seconds))

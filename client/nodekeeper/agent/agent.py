@@ -9,16 +9,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.agent.work_api import HttpWorkApi
 from nodekeeper.base.background import Alarm, Tasks, repeat
 from nodekeeper.base.errors import TryLater
 from nodekeeper.base.timing import Timers, backoff
 from nodekeeper.executor.access import Access
-from nodekeeper.executor.kit import Kit
+from nodekeeper.executor.context import ExecutorContext
+from nodekeeper.executor.executor import Executor
+from nodekeeper.executor.gcs_poller import GcsPoller
 from nodekeeper.executor.usage_log import UsageLog
-from nodekeeper.executor.watch import Watch
-from nodekeeper.executor.worker import Worker
-from nodekeeper.seam.wire import InstallLimits, Parcel, Poll
+from nodekeeper.protocol.wire import InstallLimits, Poll, PollReply
 
 log = logging.getLogger("nodekeeper.agent")
 
@@ -35,7 +35,7 @@ class Autoscaler(Protocol):
 
     @property
     def updates_are_in(self) -> bool:
-        """Whether the service has had all that it missed of the autoscaler."""
+        """Whether the service has received all of the autoscaler's updates from before an outage."""
 
     @property
     def loop_age_seconds(self) -> float: ...
@@ -52,13 +52,13 @@ class Autoscaler(Protocol):
 
 
 def agent_timers(fallback_seconds: float) -> Timers:
-    """The GCS is near and the service is far, so the first is read often and the second is told little."""
+    """The agent reads its local GCS often, and calls the remote service seldom."""
     return Timers(
-        # It ends an install's commands well before Ray's own installer takes over.
+        # Short enough that an install's commands are ended well before Ray's own installer takes over.
         operation_lease=min(20, fallback_seconds * 2 / 3),
-        # How often the poll is to show a sign of life.
+        # How often the service sends a keep-alive on the long poll.
         poll=min(4, fallback_seconds / 6),
-        idle_watch=2,
+        idle_gcs_poll=2,
         idle_sweep=20,
         exchange=15,
         idle_exchange=300,
@@ -73,15 +73,17 @@ class Agent:
     def __init__(
         self,
         cluster: str,
-        open_desk: Callable[[], RemoteDesk],
+        open_work_api: Callable[[], HttpWorkApi],
         access: Callable[[InstallLimits], Access],
         autoscaler: Autoscaler,
         timers: Timers,
     ) -> None:
         self._thread = threading.Thread(target=self._keep_running, name="nodekeeper-agent", daemon=True)
         self._stopping = threading.Event()
-        self._new_shift: Callable[[], _Shift] = lambda: _Shift(cluster, open_desk(), access, autoscaler, timers)
-        self._end_shift: Callable[[], object] = lambda: None
+        self._new_loop: Callable[[], _AgentLoop] = lambda: _AgentLoop(
+            cluster, open_work_api(), access, autoscaler, timers
+        )
+        self._stop_loop: Callable[[], object] = lambda: None
 
     def start(self) -> None:
         self._thread.start()
@@ -90,7 +92,7 @@ class Agent:
         """Take no more work, and end the commands that are running."""
         self._stopping.set()
         with suppress(RuntimeError):
-            self._end_shift()
+            self._stop_loop()
 
     def join(self) -> None:
         self._thread.join(_STOP_SECONDS)
@@ -105,103 +107,103 @@ class Agent:
 
     async def _work(self) -> None:
         loop, ending = asyncio.get_running_loop(), asyncio.Event()
-        self._end_shift = lambda: loop.call_soon_threadsafe(ending.set)
+        self._stop_loop = lambda: loop.call_soon_threadsafe(ending.set)
         if not self._stopping.is_set():
-            await self._new_shift().run(ending)
+            await self._new_loop().run(ending)
 
 
-class _Shift:
-    """One life of the agent's event loop."""
+class _AgentLoop:
+    """One run of the agent's event loop. A new one is started after a failure."""
 
     def __init__(
         self,
         cluster: str,
-        desk: RemoteDesk,
+        work_api: HttpWorkApi,
         access: Callable[[InstallLimits], Access],
         autoscaler: Autoscaler,
         timers: Timers,
     ) -> None:
-        self._cluster, self._desk, self._autoscaler, self._timers = cluster, desk, autoscaler, timers
-        self._kit = Kit(desk, lambda _: access(self._limits), self._service_time, timers)
-        self._worker, self._cancelled = Worker(self._kit), Alarm()
-        self._watch: Watch | None = None
-        self._watching, self._usage_log = Tasks(), UsageLog(lambda: autoscaler.updates_are_in)
+        self._cluster, self._work_api, self._autoscaler, self._timers = cluster, work_api, autoscaler, timers
+        self._context = ExecutorContext(work_api, lambda _: access(self._limits), self._service_time, timers)
+        self._executor, self._cancelled = Executor(self._context), Alarm()
+        self._poller: GcsPoller | None = None
+        self._polling, self._usage_log = Tasks(), UsageLog(lambda: autoscaler.updates_are_in)
         self._is_direct = False
         self._limits = InstallLimits(0, 0, 0, 0)
         self._mark, self._clock_offset, self._failures = "", 0.0, 0
 
     def _service_time(self) -> float:
-        """So that the head's own clock need not be right."""
+        """The service's clock, estimated from its poll replies, as the head's own may be wrong."""
         return time.monotonic() + self._clock_offset
 
     async def run(self, ending: asyncio.Event) -> None:
         loops = Tasks()
         loops.start(repeat("poll", self._poll))
-        loops.start(self._worker.run(self._cancelled))
+        loops.start(self._executor.run(self._cancelled))
         loops.start(repeat("refusals", self._heed_refusals))
         try:
             await ending.wait()
         finally:
-            self._worker.stop()
+            self._executor.stop()
             await loops.cancel()
-            await self._watching.cancel()
-            await self._worker.hand_back()
-            await self._kit.close()
-            await self._desk.close()
+            await self._polling.cancel()
+            await self._executor.hand_back()
+            await self._context.close()
+            await self._work_api.close()
 
     async def _poll(self) -> float:
         autoscaler, timers = self._autoscaler, self._timers
         if not autoscaler.welcomed:
-            # The next poll then ends at once, and starts a new watch.
+            # With an empty mark, the next poll returns at once and starts a new GCS poller.
             self._mark = ""
-            self._keep_watching()
+            self._ensure_poller()
             return 0.1
         poll = Poll(
-            self._mark, self._worker.holding(), timers.operation_lease, timers.poll, autoscaler.loop_age_seconds
+            self._mark, self._executor.holding(), timers.operation_lease, timers.poll, autoscaler.loop_age_seconds
         )
         try:
-            parcel = await self._desk.poll(poll, autoscaler.poll_heard)
+            reply = await self._work_api.poll(poll, autoscaler.poll_heard)
         except TryLater as error:
             self._failures += 1
-            # The loss of one replica is no outage, and a thousand heads must not all send their snapshots for it.
+            # Allow two failures: losing one replica is no outage, and must not make every head send a snapshot.
             if self._failures > 2:
                 log.log(logging.WARNING if self._failures == 3 else logging.DEBUG, "The agent gets no work. %s", error)
                 autoscaler.poll_lost()
                 self._mark = ""
             return backoff(0.5, self._failures, 3) * random.random()
         self._failures = 0
-        self._take(parcel)
+        self._take(reply)
         return 0
 
-    def _take(self, parcel: Parcel) -> None:
+    def _take(self, reply: PollReply) -> None:
         now = time.monotonic()
-        self._clock_offset, self._limits = parcel.time - now, parcel.install or self._limits
-        for claim in parcel.claims:
-            self._worker.start(claim, now)
-        # Another cluster of the same name, as after a restore, has none of our nodes.
-        if parcel.install is None or parcel.mark.partition("-")[0] != self._mark.partition("-")[0]:
-            self._stop_watching()
-        self._is_direct = parcel.install is None
-        self._keep_watching()
-        if parcel.mark != self._mark:
-            self._mark = parcel.mark
+        self._clock_offset, self._limits = reply.time - now, reply.install or self._limits
+        for claim in reply.claims:
+            self._executor.start(claim, now)
+        # If the cluster's uid has changed, as after a restore, the service needs the whole node table again.
+        if reply.install is None or reply.mark.partition("-")[0] != self._mark.partition("-")[0]:
+            self._stop_poller()
+        self._is_direct = reply.install is None
+        self._ensure_poller()
+        if reply.mark != self._mark:
+            self._mark = reply.mark
             self._cancelled.set()
             self._autoscaler.nudge()
-            if self._watch:
-                self._watch.wake()
+            if self._poller:
+                self._poller.wake()
 
     async def _heed_refusals(self) -> float:
-        if reason := self._desk.lasting_refusal(self._timers.refusals):
+        if reason := self._work_api.lasting_refusal(self._timers.refusals):
             self._autoscaler.give_up(reason)
         return self._timers.refusals / 10
 
-    def _keep_watching(self) -> None:
-        """Also while the service is away, to note whose work runs."""
-        if self._watch is None and not self._is_direct:
-            self._watch = Watch(self._kit, self._cluster, self._usage_log, in_touch=lambda: bool(self._mark))
-            self._watching.start(self._watch.run())
+    def _ensure_poller(self) -> None:
+        """The poller also runs while the service is unreachable, to record whose work runs on each node."""
+        if self._poller is None and not self._is_direct:
+            self._poller = GcsPoller(self._context, self._cluster, self._usage_log, in_touch=lambda: bool(self._mark))
+            self._polling.start(self._poller.run())
 
-    def _stop_watching(self) -> None:
-        """The next watch sends the whole node table."""
-        self._watch = None
-        self._watching.keep_only(set())
+    def _stop_poller(self) -> None:
+        """The next poller starts by sending the whole node table."""
+        self._poller = None
+        self._polling.keep_only(set())

@@ -15,7 +15,7 @@ from nodekeeper.executor.runners.shell import Channel, NotReady, Shell, ShellErr
 # No terminal: with one, `ray start` returns 0 and the node then dies.
 _QUIET = ["-T", "-o", "LogLevel=ERROR", "-o", "BatchMode=yes"]
 _PROBE_SECONDS = 30
-# Not asyncio's own few threads, which also look up the service's name.
+# A pool of its own, as asyncio's small default one also resolves the service's host name.
 _THREADS = ThreadPoolExecutor(64, "probe")
 
 
@@ -24,7 +24,7 @@ class _OpenSsh:
         self._ssh, self._target = ["ssh", *_QUIET, *options], target
 
     async def open(self, command: str) -> Channel:
-        # ssh would stay for as long as a daemon on the node holds its output.
+        # Kill ssh on close, or it would run for as long as a daemon on the node keeps its output open.
         return await LocalShell(end_on_close=True).open(shlex.join(["exec", *self._ssh, self._target, command]))
 
     @contextmanager
@@ -48,7 +48,7 @@ class _OpenSsh:
         except subprocess.TimeoutExpired:
             raise NotReady(f"Waiting for SSH on {self._target}.") from None
         if "Permission denied" in done.stderr:
-            raise ShellError("ssh_login_refused", f"{self._target} refused the head's key.", passing=True)
+            raise ShellError("ssh_login_refused", f"{self._target} refused the head's key.", transient=True)
         if done.returncode:
             raise NotReady(f"Waiting for SSH on {self._target}.")
 
@@ -64,7 +64,7 @@ class _Recorder:
         return b""
 
 
-class Machines:
+class WorkerConnector:
     def __init__(self, provider: Any, config: Callable[[], Any], is_own_worker: Callable[[str], bool]) -> None:
         self._provider, self._config, self._is_own_worker = provider, config, is_own_worker
 

@@ -1,1 +1,1 @@
-"""What the service and the agent both stand on. It is no part of the client's public interface."""
+"""Code that the service and the agent share. It is not part of the client's public interface."""

@@ -58,7 +58,7 @@ class Tasks:
 
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
-        # Cancelling twice would interrupt a task while it cleans up.
+        # Tasks that were cancelled already. A second cancel would interrupt their clean-up.
         self._cancelled: set[asyncio.Task[Any]] = set()
 
     def __contains__(self, key: Hashable) -> bool:

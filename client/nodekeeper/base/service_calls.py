@@ -1,4 +1,4 @@
-"""What every caller of the service knows, with or without httpx."""
+"""Constants and versions for calling the service. This must be importable without httpx."""
 
 from importlib import metadata
 

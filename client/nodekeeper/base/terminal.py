@@ -1,4 +1,4 @@
-"""What a command printed, as a terminal would have left it, and with no means left to control one."""
+"""Render a command's output as a terminal would show it, and strip all control codes but safe colours."""
 
 import re
 
@@ -12,7 +12,7 @@ COLOUR = re.compile(rf"\x1b{_KEPT}")
 _CONTROL = re.compile(
     rf"\x1b(?!{_KEPT})(?:"
     r"\[(?P<numbers>[0-?]{0,64})[ -/]{0,4}(?P<action>[@-~]|\Z)"
-    # One that carries a text, such as a window's title.
+    # A sequence that carries a text, such as a window's title.
     r"|[\]PX^_][^\x07\x1b\n]*"
     r"|[ -/]{0,4}[0-~]?)"
     r"|[\x01-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]"
@@ -79,6 +79,6 @@ def _as_last_drawn(line: str) -> str:
 
 
 def _last_colour(dropped: str) -> str:
-    """It may be the end of a colour that began on an earlier line."""
+    """The last colour code in dropped text. It is kept, as it may end a colour from an earlier line."""
     start = dropped.rfind("\x1b")
     return "" if start < 0 else dropped[start : dropped.index("m", start) + 1]

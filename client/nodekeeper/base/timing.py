@@ -17,26 +17,26 @@ class Timers:
     review: float = 10
     # A gap this long between two polls means that the process was frozen, or its database stalled.
     outage_gap: float = 10
-    # How often a GCS is read: while anything is in motion, and once nothing has been for `calm_after`.
-    watch: float = 1
-    idle_watch: float = 7
+    # How often a GCS is polled: normally, and after `calm_after` seconds without a change.
+    gcs_poll: float = 1
+    idle_gcs_poll: float = 7
     calm_after: float = 30
-    # How often stray parts of worker groups and workers' notices are looked for, likewise.
+    # How often to look for stray parts of worker groups and for workers' notices: normally, and when idle.
     sweep: float = 10
     idle_sweep: float = 60
-    # How long orders are kept while the GCS shows nothing new: if the service has something in Ray, and if not.
+    # How long the desired state is reused while the GCS shows no change: with reservations or groups, and without.
     exchange: float = 0
     idle_exchange: float = 60
     # The least time between two reports of changes to the node table.
     node_changes: float = 0
-    # The least time between two inquiries into whose work is pending, and whose is running; and the most.
+    # The least pause between queries for the owners of pending work and of running work, and the longest.
     backlog: float = 5
     usage: float = 2
-    longest_inquiry_pause: float = 30
+    longest_query_pause: float = 30
     # How often a booting machine is looked at, and a draining node.
     node_poll: float = 2
     drain_poll: float = 2
-    # A node with no work is gone as soon as it is drained.
+    # The first check comes soon, since a node with no work exits as soon as it is drained.
     first_drain_poll: float = 0.2
     # How long the service may go on refusing an agent's calls of one kind before the agent gives up.
     refusals: float = 60

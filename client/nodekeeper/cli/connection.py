@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from nodekeeper import ApiError, Client, NodekeeperError, types
-from nodekeeper.cli.naming import candidates, is_sure
+from nodekeeper.cli.instance_lookup import candidates, is_sure
 from nodekeeper.cli.output import progress
 from nodekeeper.cli.saved_setup import SavedSetup, saved_setup
 
@@ -13,12 +13,12 @@ _CANDIDATES_SHOWN = 20
 
 @dataclass(frozen=True)
 class Connection:
-    """What is None is left to the client's defaults."""
+    """A field that is None gets the client's default."""
 
     url: str | None
     token: str | None = field(repr=False)
     ca_file: str | None
-    # Only if the URL is its service.
+    # The saved set-up, if the URL is that of its service.
     setup: SavedSetup | None
     token_is_saved: bool = False
 
@@ -65,7 +65,7 @@ def find_instance(client: Client, name: str, *, to_act: bool = False) -> str:
 
 
 def records_of_machine(client: Client, instance_id: str) -> list[str]:
-    """A restart of the autoscaler gives a machine another instance id. Oldest first."""
+    """All instance ids of this machine, oldest first. It gets a new one each time the autoscaler restarts."""
     lineage = client.get_instance(instance_id, whole_history=False)["lineage"]
     return lineage["instance_ids"] if lineage else [instance_id]
 

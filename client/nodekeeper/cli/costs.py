@@ -7,8 +7,8 @@ import click
 from nodekeeper import Client, types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
-from nodekeeper.cli.moments import WHEN, moment
 from nodekeeper.cli.output import fail, money, relative, say, show_json, table
+from nodekeeper.cli.times import WHEN, moment
 
 _WASTE_SHOWN = 5
 

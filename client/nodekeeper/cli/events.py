@@ -7,12 +7,12 @@ from functools import partial
 import click
 
 from nodekeeper import ApiError, NodekeeperError, Unreachable, types
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect, find_instance, records_of_machine
-from nodekeeper.cli.moments import WHEN, moment
 from nodekeeper.cli.output import progress, say
+from nodekeeper.cli.times import WHEN, moment
 
 _TAIL = 50
 _LATE_SECONDS = 60
@@ -92,6 +92,6 @@ def _event_line(event: types.Event) -> str:
         data = {"node_type": event["node_type"], **data}
     details = [f"{name}={value['message'] if name == 'error' else value}" for name, value in data.items() if value]
     who = [f"by={event['actor']}"] if event["actor"] not in (None, "anonymous") else []
-    late = [f"(reported {describe_span(delay)} later)"] if delay >= _LATE_SECONDS else []
+    late = [f"(reported {format_duration(delay)} later)"] if delay >= _LATE_SECONDS else []
     words = [event["occurred_at"][:19] + "Z", f"{event['type']:<24}", event["instance_id"], *details, *who, *late]
     return " ".join(word for word in words if word)

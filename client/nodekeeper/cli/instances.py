@@ -1,4 +1,4 @@
-"""Finding a machine, and its story."""
+"""The commands that list instances and describe one."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -6,11 +6,11 @@ from itertools import islice
 import click
 
 from nodekeeper import types
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect, find_instance
-from nodekeeper.cli.naming import FINAL_STATUSES, is_live
+from nodekeeper.cli.instance_lookup import FINAL_STATUSES, is_live
 from nodekeeper.cli.operations import show_operations
 from nodekeeper.cli.output import relative, say, show_json, table
 
@@ -108,7 +108,7 @@ def _show_timeline(detail: types.InstanceDetail, now: str) -> None:
     rows = []
     for index, step in enumerate(steps):
         is_last = index == len(steps) - 1
-        spent = describe_span(max(0, parse_time(now if is_last else steps[index + 1]["at"]) - parse_time(step["at"])))
+        spent = format_duration(max(0, parse_time(now if is_last else steps[index + 1]["at"]) - parse_time(step["at"])))
         over = is_last and step["status"] in FINAL_STATUSES
         details = f"{notes.get(index, '')} {step['details']}".strip()
         rows.append((step["at"][:19] + "Z", step["status"], None if over else spent, details))
@@ -120,7 +120,7 @@ def _show_timeline(detail: types.InstanceDetail, now: str) -> None:
 
 
 def _restart_notes(lineage: types.Lineage) -> dict[int, str]:
-    """By the place in the history at which a new id first appears."""
+    """A note for each index in the history at which a new instance id first appears."""
     ids = [step["instance_id"] for step in lineage["history"]]
     return {
         ids.index(name): f"The autoscaler restarted, and named the machine {name}." for name in set(ids) - set(ids[:1])

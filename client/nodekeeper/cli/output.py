@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from nodekeeper import types
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 
 
@@ -52,7 +52,11 @@ def relative(timestamp: str | None, now: str | None = None) -> str | None:
         return None
     ahead = parse_time(timestamp) - (parse_time(now) if now else time.time())
     return (
-        "just now" if abs(ahead) < 1 else f"in {describe_span(ahead)}" if ahead > 0 else f"{describe_span(-ahead)} ago"
+        "just now"
+        if abs(ahead) < 1
+        else f"in {format_duration(ahead)}"
+        if ahead > 0
+        else f"{format_duration(-ahead)} ago"
     )
 
 

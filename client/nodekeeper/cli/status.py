@@ -6,7 +6,7 @@ from itertools import islice
 import click
 
 from nodekeeper import types
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
 from nodekeeper.cli.demand import show_capacity, show_waiting
@@ -94,7 +94,7 @@ def _show_headline(cluster: types.Cluster) -> None:
 def _show_problems(cluster: types.Cluster, problems: list[types.Problem]) -> None:
     if problems:
         rows = [
-            (p["severity"], describe_span(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}")
+            (p["severity"], format_duration(p["age_seconds"]), money(p["cost"]), f"{p['detail']} {p['remedy']}")
             for p in problems
         ]
         total = f": {money(cluster['problem_cost'], cluster['currency'])} so far" if cluster["problem_cost"] else ""

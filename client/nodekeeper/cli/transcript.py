@@ -59,11 +59,11 @@ class Transcript:
 
 
 def _end_of_known(printed: str, output: str) -> int:
-    """Only the tail is kept, so once it is full, what has been printed is found by its last lines."""
+    """Where the new text starts in `output`. Only a tail is stored, so the printed part is found by its end."""
     if output.startswith(printed):
         return len(printed)
     overlap = printed[-_OVERLAP_LENGTH:]
-    # Lines repeat, so the right place is one before which all agrees.
+    # Lines may repeat, so accept a match only if all the text before it agrees too.
     place = output.rfind(overlap)
     while place >= 0 and not _end_alike(printed, output[: place + len(overlap)]):
         place = output.rfind(overlap, 0, place + len(overlap) - 1)

@@ -5,7 +5,7 @@ import time
 import click
 
 from nodekeeper import types
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
@@ -37,6 +37,6 @@ def show_waits(items: list[types.Wait], indent: str = "") -> None:
     for item in items:
         what = " ".join(filter(None, (item["source"].replace("_", " "), item["name"])))
         whose = f", owner {item['owner']}" if item["owner"] else ""
-        waited = describe_span(time.time() - parse_time(item["since"]))
+        waited = format_duration(time.time() - parse_time(item["since"]))
         say(f"{indent}{bundles(item)} ({what}{whose}), waiting {waited}")
         say(f"{indent}  {item['reason']}: {item['detail']}")

@@ -8,7 +8,7 @@ from nodekeeper import ApiError, Client, NodekeeperError, types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
 from nodekeeper.cli.output import bundles, progress, relative, say, show_json, table
-from nodekeeper.seam.groups import describe_ranks
+from nodekeeper.protocol.groups import describe_ranks
 
 _LIVE = ("pending", "running", "stopping")
 _LEASED = ("pending", "running")
@@ -158,7 +158,7 @@ def _wait_for_end(client: Client, latest: types.WorkerGroup, seconds: float) -> 
         except ApiError as error:
             if error.code != "not_found":
                 raise
-            # Its name is in use again, which it can be only once the group has stopped.
+            # Another group now has its name, which means that this one has stopped.
             return {**latest, "state": "stopped"}
     return latest
 

@@ -1,1 +1,1 @@
-"""Talks to a GCS and to nodes, from the service or from a head. It takes and returns the plain data of `seam/`."""
+"""Talks to a GCS and to nodes, from the service or from a head. It takes and returns the plain data of `protocol/`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from nodekeeper.base.secret_files import read_secret
 from nodekeeper.executor.runners.shell import Shell
-from nodekeeper.seam.claims import Failed
+from nodekeeper.protocol.claims import Failed
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class GcsAccess:
     address: str
     token_file: Path | None = None
     tls: Tls | None = None
-    # For a program on one of the cluster's own nodes, which has no file of ours.
+    # Gives Ray's own token, for a program that runs on a node of the cluster and has no `token_file`.
     own_token: Callable[[], str | None] = lambda: None
 
     def token(self) -> str | None:

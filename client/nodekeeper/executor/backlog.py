@@ -6,51 +6,51 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nodekeeper.base.timing import Timers
-from nodekeeper.executor.inquiry import Inquiry
+from nodekeeper.executor.background_query import BackgroundQuery
 from nodekeeper.executor.ray.channel import GcsError
-from nodekeeper.executor.ray.demand import Need
+from nodekeeper.executor.ray.demand import PendingShape
 from nodekeeper.executor.ray.gcs import Gcs
 from nodekeeper.executor.ray.owners import Unplaced
-from nodekeeper.seam.pending import MOST_PENDING, Backlog, Pending, PendingSource
+from nodekeeper.protocol.pending import MOST_PENDING, Backlog, Pending, PendingSource
 
 
 class BacklogReader:
     def __init__(self, timers: Timers) -> None:
-        # Its answer is None until known: a new watch must not clear what an earlier one stored, only to add it again.
-        self._inquiry = Inquiry[Backlog](timers.backlog, timers.longest_inquiry_pause)
-        self._last_seen: Counter[Need] = Counter()
+        # The answer starts as None, not as empty, so that a new poller does not clear the stored backlog.
+        self._query = BackgroundQuery[Backlog](timers.backlog, timers.longest_query_pause)
+        self._last_seen: Counter[PendingShape] = Counter()
         self._told: Backlog | None = None
-        # Whether a shape has come or gone since the last look.
+        # Whether a shape has appeared or gone since the last poll.
         self.moved = False
 
     def forget(self) -> None:
         self._told = None
 
     def close(self) -> None:
-        self._inquiry.settle()
+        self._query.stop()
 
-    def changes(self, gcs: Gcs, needs: Counter[Need]) -> Backlog | None:
-        # Every task is pending for a moment, so a shape counts from the second look that shows it.
+    def changes(self, gcs: Gcs, needs: Counter[PendingShape]) -> Backlog | None:
+        # Every task is pending for a moment, so a shape counts only once two polls in a row show it.
         lasting = {need: count for need, count in needs.items() if need in self._last_seen}
         self.moved, self._last_seen = needs.keys() != self._last_seen.keys(), needs
         if lasting:
-            self._inquiry.pursue(lasting, lambda: _read_backlog(gcs, lasting))
-        elif self._inquiry.answer or not needs:
-            self._inquiry.settle(Backlog([]))
-        latest = self._inquiry.answer
+            self._query.refresh(lasting, lambda: _read_backlog(gcs, lasting))
+        elif self._query.answer or not needs:
+            self._query.stop(Backlog([]))
+        latest = self._query.answer
         news, self._told = (None if latest == self._told else latest), latest
         return news
 
 
-async def _read_backlog(gcs: Gcs, needs: dict[Need, int]) -> Backlog:
+async def _read_backlog(gcs: Gcs, needs: dict[PendingShape, int]) -> Backlog:
     items = await _describe(gcs, dict(list(needs.items())[:MOST_PENDING]))
     items.sort(key=lambda item: (item.shape, item.source, item.owner or "", item.placement_group_id or ""))
     return Backlog(items[:MOST_PENDING], cut=max(len(needs), len(items)) > MOST_PENDING)
 
 
-async def _describe(gcs: Gcs, needs: dict[Need, int]) -> list[Pending]:
-    """What the GCS does not answer stays unknown."""
-    owners, infeasible = gcs.owners, set[Need]()
+async def _describe(gcs: Gcs, needs: dict[PendingShape, int]) -> list[Pending]:
+    """Add owners to the pending work. If the GCS does not answer, they are left out."""
+    owners, infeasible = gcs.owners, set[PendingShape]()
     unplaced: dict[PendingSource, list[Unplaced]] = {}
     groups: dict[str | None, tuple[str, str]] = {}
     names: dict[str, str] = {}
@@ -78,7 +78,7 @@ async def _describe(gcs: Gcs, needs: dict[Need, int]) -> list[Pending]:
 def _share_out(
     whole: Pending, unplaced: dict[PendingSource, list[Unplaced]], names: dict[str, str]
 ) -> Iterator[Pending]:
-    """Ray's count is believed over the samples, which are older and may be cut short. The rest has no owner."""
+    """Split Ray's count among owners by the samples, which are older and may be partial. The rest has no owner."""
     shares: defaultdict[tuple[PendingSource, str | None], list[float | None]] = defaultdict(list)
     for source, sample in unplaced.items():
         for one in sample:

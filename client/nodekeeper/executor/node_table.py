@@ -3,11 +3,11 @@
 import time
 from collections import Counter
 
-from nodekeeper.executor.ray.gcs import ClusterState, RayNode
+from nodekeeper.executor.ray.gcs import GcsState, RayNode
 from nodekeeper.executor.usage import Usage
-from nodekeeper.seam.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
-from nodekeeper.seam.shapes import from_units, to_units
-from nodekeeper.seam.watches import WatchReport
+from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
+from nodekeeper.protocol.shapes import from_units, to_units
+from nodekeeper.protocol.watches import WatchReport
 
 # A large table is compared less often, so that one cluster cannot hog the process.
 _NODES_A_SECOND = 500
@@ -22,15 +22,15 @@ class NodeTable:
         self.head_resources: dict[str, float] = {}
         # Whether the last comparison found a node that came, went, or began or ended its work.
         self.moved = False
-        # Each with the time since which it has been idle.
+        # The nodes as last reported to the service, each with the time since which it has been idle.
         self._told: dict[str, tuple[SeenNode, float]] | None = None
         self._due = 0.0
 
     def forget(self) -> None:
-        """The next changes are the whole table."""
+        """Make the next call of `changes` return the whole table."""
         self._told, self._due = None, 0.0
 
-    def changes(self, state: ClusterState, now: float, watches: dict[str, WatchReport]) -> NodeChanges | None:
+    def changes(self, state: GcsState, now: float, watches: dict[str, WatchReport]) -> NodeChanges | None:
         self.moved = False
         if time.monotonic() < self._due:
             return None
@@ -46,7 +46,7 @@ class NodeTable:
             told[node.node_id] = node, since
         gone = [key for key in before if key not in told]
         self.moved |= bool(gone)
-        # An actor that asks for nothing keeps a worker up too.
+        # A busy worker counts even with no resources in use, since an actor may ask for none.
         self.at_work = {
             key: node.used
             for key, (node, _) in told.items()

@@ -1,4 +1,4 @@
-"""Who used each machine while the service could not be told, so that each owner is charged its own afterwards."""
+"""Who used each machine during an outage of the service, so that owners can be charged correctly afterwards."""
 
 import time
 from collections import deque
@@ -6,24 +6,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
-from nodekeeper.seam.exchange import MOST_PAST_USES, OWNER_LAG_SECONDS, SEEN_GRAIN_SECONDS, NodeChanges, PastUse
+from nodekeeper.protocol.exchange import MOST_PAST_USES, OWNER_LAG_SECONDS, SEEN_GRAIN_SECONDS, NodeChanges, PastUse
 
-# Past this many the oldest go, and their time is nobody's.
+# Beyond this many records the oldest are dropped, and their time stays unattributed.
 _KEPT = 100_000
 
 
 class UsageLog:
-    """Its own times are monotonic, since the service's clock may not be known yet."""
+    """Times here are monotonic, since the service's clock may not be known yet."""
 
     def __init__(self, updates_are_in: Callable[[], bool]) -> None:
         """Until the autoscaler's updates are in, the service does not know the machines that came meanwhile."""
         self._updates_are_in = updates_are_in
-        # By node id. Their `end` is not known yet.
+        # The current use of each node, by node id. Its `end` is not known yet.
         self._going_on: dict[str, PastUse] = {}
         self._over: deque[PastUse] = deque(maxlen=_KEPT)
-        # Whether the service has missed something, and whether what goes on has since been cut off, to be told too.
+        # Whether the service missed a report, and whether the current uses have since been split off to be sent too.
         self._has_missed = self._has_cut = False
-        # The service has all that came before this. It believes its own last sample only up to when it got that.
+        # The service has all usage from before this time, so nothing earlier is sent again.
         self._told_at = 0.0
 
     def note(self, changes: NodeChanges) -> None:
@@ -39,7 +39,7 @@ class UsageLog:
                 self._going_on[node_id] = PastUse(node.cloud_instance_id, now, now, node.status, node.owners)
 
     def missed(self) -> None:
-        """The service could not be told."""
+        """Note that a report did not reach the service."""
         self._has_missed, self._has_cut = True, False
 
     def to_tell(self, service_time: float) -> list[PastUse]:
@@ -54,7 +54,7 @@ class UsageLog:
         return [replace(use, start=max(use.start, self._told_at) + ahead, end=use.end + ahead) for use in uses]
 
     def told(self, uses: list[PastUse], with_nodes: bool) -> None:
-        """An exchange has gone through, with these."""
+        """Note that a report with these uses has reached the service."""
         for _ in uses:
             self._over.popleft()
         if not self._has_missed or (self._has_cut and not self._over):

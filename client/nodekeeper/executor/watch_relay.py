@@ -7,10 +7,10 @@ from typing import Any
 
 from nodekeeper.executor.access import RaySteps
 from nodekeeper.executor.ray.channel import GcsError
-from nodekeeper.executor.ray.gcs import ClusterState, Gcs
-from nodekeeper.seam.watches import SILENCE_SECONDS, WatchReport, WatchRules
+from nodekeeper.executor.ray.gcs import Gcs, GcsState
+from nodekeeper.protocol.watches import SILENCE_SECONDS, WatchReport, WatchRules
 
-# For the keys of a node that came and went unseen.
+# Also clean up this often, for the keys of a node that came and went between two reads.
 _TIDY_SECONDS = 600
 
 
@@ -18,15 +18,15 @@ class WatchRelay:
     def __init__(self) -> None:
         # By node id, for the watches that are alive.
         self.reports: dict[str, WatchReport] = {}
-        # Each report as it is stored, and since when it has been so.
+        # Each report's raw bytes, and when they last changed.
         self._stored: dict[str, tuple[bytes, float]] = {}
         self._rules: WatchRules | None = None
         # The rules that the GCS had when last read or written.
         self._in_gcs: WatchRules | None = None
         self._read_at = self._tidied_at = float("-inf")
 
-    async def read(self, gcs: Gcs, state: ClusterState, pause: float) -> None:
-        """Unless they were read less than `pause` ago. A failure leaves the reports as they were."""
+    async def read(self, gcs: Gcs, state: GcsState, pause: float) -> None:
+        """Read the reports, at most once in `pause` seconds. A failure leaves them as they were."""
         if (now := time.monotonic()) - self._read_at < pause:
             return
         self._read_at = now
@@ -38,7 +38,7 @@ class WatchRelay:
                 self._in_gcs = None
             some_left = not self._stored.keys() <= workers
             for node_id in self._take(stored, now):
-                # Or the next agent would take it for a live watch's.
+                # Remove a stale report, or the next agent would think that its watch is alive.
                 await gcs.watches.remove_report(node_id)
             if some_left or now - self._tidied_at > _TIDY_SECONDS:
                 self._tidied_at = now if await _tidy(gcs, workers) else float("-inf")

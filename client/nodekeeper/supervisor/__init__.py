@@ -1,4 +1,1 @@
-"""Keeps an autoscaler running on a head: ours if it can run, and else Ray's own.
-
-It must work where the rest of this package does not, so it uses the standard library alone, and runs on Python 3.9.
-"""
+"""Keeps an autoscaler on a head, ours or else Ray's. It needs only Python 3.9, to work where ours cannot."""

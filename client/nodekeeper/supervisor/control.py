@@ -7,15 +7,15 @@ import subprocess
 import sys
 
 from nodekeeper.supervisor import processes
-from nodekeeper.supervisor.folder import Folder
+from nodekeeper.supervisor.folder import StateFolder
 from nodekeeper.supervisor.supervising import command_for
 
 _START_SECONDS = 60
 _ANSWER_SECONDS = 300
 
 
-def start_in_background(folder: Folder) -> None:
-    """In place of any that runs. It waits for the outcome, so that `ray up` shows it and the first job finds it."""
+def start_in_background(folder: StateFolder) -> None:
+    """Replace any running supervisor. Waits for the result, so that `ray up` shows it and the first job finds it."""
     if earlier := folder.supervisor():
         processes.end([earlier])
     folder.write("status", "")
@@ -25,13 +25,13 @@ def start_in_background(folder: Folder) -> None:
     show_status(folder)
 
 
-def show_status(folder: Folder) -> None:
+def show_status(folder: StateFolder) -> None:
     processes.wait_for(lambda: folder.read("status"), _START_SECONDS)
     print(folder.read("status") or f"warning: the autoscaler has not started yet; see {folder.log}")
 
 
-def ask(folder: Folder, signal_number: int) -> Folder:
-    """Returns the folder of the one that answered. A head's port need be given only if there are several."""
+def ask(folder: StateFolder, signal_number: int) -> StateFolder:
+    """Signal the running supervisor, print its answer, and return its folder. With one head, any port will do."""
     running = {each: pid for each in (folder, *folder.others()) if (pid := each.supervisor())}
     if not running:
         sys.exit("error: no `nodekeeper-autoscaler` runs here for this user")

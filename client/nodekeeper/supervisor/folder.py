@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Literal
 
-# `status` says how the start went, and `answer` how an upgrade or a detach did. `failure` is the agent's last word, and
-# `head` is the id, made with the `secret`, by which the service knows this life of the head.
+# `status` is the result of the start, and `answer` that of an upgrade or a detach. `failure` is the agent's last error.
+# `head` is this head's id at the service, which is made from `secret`.
 Note = Literal["status", "answer", "failure", "head", "secret"]
 # The agent's exit codes that say that starting it again would not help.
 CANNOT_RUN, OUTDATED = 78, 79
 
 
-class Folder:
+class StateFolder:
     def __init__(self, gcs_port: str) -> None:
         # Under KubeRay, Ray's own folder is the one place that can always be written.
         root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
@@ -28,8 +28,8 @@ class Folder:
         self.log = self._own / f"{gcs_port}.log"
         self._lock = self._own / f"{gcs_port}.lock"
 
-    def others(self) -> list[Folder]:
-        return [Folder(lock.stem) for lock in self._own.glob("*.lock") if lock != self._lock]
+    def others(self) -> list[StateFolder]:
+        return [StateFolder(lock.stem) for lock in self._own.glob("*.lock") if lock != self._lock]
 
     def lock(self) -> IO[str]:
         """Waits until no other supervisor runs. The file must stay open."""

@@ -28,12 +28,12 @@ def command_lines() -> Iterator[tuple[int, list[str]]]:
 
 
 def ray_stop_runs() -> bool:
-    """Its first word is the interpreter."""
+    """Whether `ray stop` is running. Its command line is `python .../ray stop`."""
     return any(words[2:3] == ["stop"] and Path(words[1]).name == "ray" for _, words in command_lines())
 
 
 def holders_of(file: Path) -> list[int]:
-    """The other processes that have it open."""
+    """The other processes that have this file open."""
     found, real = [], file.resolve()
     for pid, _ in command_lines():
         with suppress(OSError):

@@ -16,7 +16,7 @@ from urllib.parse import quote, urlsplit
 
 from nodekeeper.base.secret_files import read_secret
 from nodekeeper.base.service_calls import HEAD_HEADER, versions
-from nodekeeper.supervisor.folder import Folder
+from nodekeeper.supervisor.folder import StateFolder
 
 _CALL_SECONDS = 4
 _REASON_LENGTH = 1_000
@@ -39,7 +39,7 @@ def read_token(arguments: argparse.Namespace) -> str:
 
 
 class Reports:
-    def __init__(self, arguments: argparse.Namespace, folder: Folder) -> None:
+    def __init__(self, arguments: argparse.Namespace, folder: StateFolder) -> None:
         self._arguments, self._folder = arguments, folder
 
     def absence(self, reason: str, outdated: bool) -> None:
@@ -70,7 +70,7 @@ class Reports:
         except (OSError, http.client.HTTPException) as error:
             raise NotTaken(str(error)) from None
         except ValueError:
-            # Its own words could quote the token.
+            # Leave out the error's text, which could quote the token.
             raise NotTaken("The address, the token or the reply cannot be read.") from None
 
     def _request(self, method: str, route: str, body: dict[str, Any]) -> urllib.request.Request:

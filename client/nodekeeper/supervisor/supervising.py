@@ -15,8 +15,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from nodekeeper.supervisor import processes
-from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, Folder
-from nodekeeper.supervisor.rays_own import RaysOwn
+from nodekeeper.supervisor.folder import CANNOT_RUN, OUTDATED, StateFolder
+from nodekeeper.supervisor.ray_autoscaler import RayAutoscaler
 from nodekeeper.supervisor.reports import NotTaken, Reports
 
 log = logging.getLogger("nodekeeper.supervisor")
@@ -24,7 +24,7 @@ log = logging.getLogger("nodekeeper.supervisor")
 UPGRADE, LEAVE = signal.SIGUSR1, signal.SIGUSR2
 # An agent that dies this often within this time has failed for good.
 _DEATHS, _WITHIN_SECONDS = 3, 600
-# Then it is tried again after this long, and after twice as long each time, as a change of autoscaler costs a pause.
+# A failed agent is retried after this long, doubling each time, since each switch pauses autoscaling.
 _FIRST_RETRY_SECONDS = 600
 _TEND_SECONDS = 15
 _INSTALL_SECONDS = 120
@@ -43,9 +43,9 @@ def command_for(part: str) -> list[str]:
 
 
 class Supervisor:
-    def __init__(self, arguments: argparse.Namespace, folder: Folder) -> None:
+    def __init__(self, arguments: argparse.Namespace, folder: StateFolder) -> None:
         self._arguments, self._folder = arguments, folder
-        self._rays_own, self._reports = RaysOwn(arguments), Reports(arguments, folder)
+        self._ray_autoscaler, self._reports = RayAutoscaler(arguments), Reports(arguments, folder)
         self._agent: subprocess.Popen[bytes] | None = None
         self._signal: int | None = None
         self._trouble = ""
@@ -68,25 +68,25 @@ class Supervisor:
         self._signal = number
 
     def _keep_an_autoscaler(self) -> None:
-        """Until a signal comes."""
+        """Run the agent, or Ray's own autoscaler while the agent cannot run, until a signal comes."""
         pause = _FIRST_RETRY_SECONDS
         while self._signal is None and (obstacle := self._keep_the_agent()):
             log.error("Ray's own autoscaler runs in place of Nodekeeper's. %s", obstacle.reason)
             until, pause = time.monotonic() + pause, pause * 2
             while self._signal is None and time.monotonic() < until:
-                self._start_rays_own()
+                self._start_ray_autoscaler()
                 self._report(obstacle)
                 self._folder.write("status", f"warning: this cluster runs as plain Ray. {obstacle.reason}")
                 processes.wait_for(lambda: self._signal, _TEND_SECONDS)
 
     def _keep_the_agent(self) -> Obstacle | None:
-        """Returns why it cannot run, or None at a signal."""
+        """Restart the agent as it dies. Returns why it cannot run, or None on a signal."""
         deaths: list[float] = []
         while len(deaths) < _DEATHS:
             if self._agent is None:
                 self._folder.write("failure", "")
                 try:
-                    self._agent = subprocess.Popen(command_for("agent"), env=self._rays_own.environment())
+                    self._agent = subprocess.Popen(command_for("agent"), env=self._ray_autoscaler.environment())
                 except OSError as error:
                     return Obstacle(f"The agent cannot be started: {error}")
             while self._signal is None and self._agent.poll() is None:
@@ -102,9 +102,9 @@ class Supervisor:
             deaths = [at for at in deaths if at > time.monotonic() - _WITHIN_SECONDS] + [time.monotonic()]
         return Obstacle(f"The agent has ended {_DEATHS} times within {_WITHIN_SECONDS // 60} minutes. {why}")
 
-    def _start_rays_own(self) -> None:
+    def _start_ray_autoscaler(self) -> None:
         try:
-            self._rays_own.ensure()
+            self._ray_autoscaler.ensure()
         except (OSError, LookupError):
             log.exception("Ray's own autoscaler could not be started.")
 
@@ -130,7 +130,7 @@ class Supervisor:
                 subprocess.Popen(command_for("aftermath"), start_new_session=True)
         if not self._end_the_agent():
             with suppress(NotTaken):
-                head_stays = not self._arguments.kuberay and self._rays_own.head_raylet()
+                head_stays = not self._arguments.kuberay and self._ray_autoscaler.head_raylet()
                 self._reports.farewell("nothing" if head_stays else "head", by_ray_stop)
 
     def _upgrade(self) -> None:
@@ -167,12 +167,12 @@ class Supervisor:
                 self._folder.write("answer", f"error: the cluster stays attached. {error}")
                 return False
             kept = None
-            # Under a name that is another head's, the service has nothing of this cluster.
+            # If another head holds the name, the service has no record of this cluster to remove.
             if error.code != "other_head":
                 answer += f" Nodekeeper could not be told, so run `nodekeeper remove --force` for it. {error}"
-        self._start_rays_own()
+        self._start_ray_autoscaler()
         if self._folder.read("head"):
-            told, variables = json.dumps(kept).encode(), self._rays_own.environment()
+            told, variables = json.dumps(kept).encode(), self._ray_autoscaler.environment()
             try:
                 subprocess.run(command_for("tidy"), input=told, env=variables, timeout=60, check=True)
             except subprocess.SubprocessError:
@@ -188,14 +188,14 @@ class Supervisor:
             if self._signal:
                 self._signal = None
                 self._folder.write("answer", "error: this cluster was detached; a new head pod can attach it again.")
-            self._start_rays_own()
+            self._start_ray_autoscaler()
             processes.wait_for(lambda: self._signal, _TEND_SECONDS)
 
 
-def report_if_left_running(arguments: argparse.Namespace, folder: Folder) -> None:
-    """After `ray stop`. `ray down` goes on to end this machine, and `ray up` to start Ray. Else the workers run on."""
+def report_if_left_running(arguments: argparse.Namespace, folder: StateFolder) -> None:
+    """Tell the service if `ray stop` left the workers running: no `ray down` or `ray up` followed it in time."""
     time.sleep(_RAY_DOWN_SECONDS)
-    if not RaysOwn(arguments).head_raylet():
+    if not RayAutoscaler(arguments).head_raylet():
         with suppress(NotTaken):
             Reports(arguments, folder).farewell("head")
 

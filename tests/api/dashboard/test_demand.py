@@ -2,7 +2,7 @@ from collections import Counter
 
 from playwright.sync_api import expect
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from schemas import limits
 from service.demand.requests import put_request
 

@@ -4,7 +4,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from service.timing import describe_span
+from service.timing import format_duration
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import running
 
@@ -32,7 +32,7 @@ def test_one_rule_words_every_span(service, page, visit):
     spans = [*SPANS, *(1.07**power for power in range(250))]
     in_browser = page.evaluate("async (all) => all.map((await import('./assets/parts/format.js')).span)", spans)
     assert in_browser[: len(SPANS)] == list(SPANS.values())
-    assert in_browser == list(map(describe_span, spans))
+    assert in_browser == list(map(format_duration, spans))
 
 
 def test_a_silence_is_as_long_in_the_problem_in_its_age_and_in_the_status(service, page, visit):

@@ -12,10 +12,10 @@ from nodekeeper import Client
 from nodekeeper.adapter import link as link_module
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.agent import agent as agent_module
-from nodekeeper.agent.desk import RemoteDesk
+from nodekeeper.agent.work_api import HttpWorkApi
 from nodekeeper.base.service_calls import HEAD_HEADER
-from nodekeeper.executor.worker import Worker
-from nodekeeper.seam.wire import Poll
+from nodekeeper.executor.executor import Executor
+from nodekeeper.protocol.wire import Poll
 from tests.rigs.agent import Head, greeting
 from tests.rigs.updates import installing, joined, node_id, requested, running, stop_requested
 from tests.rigs.waiting import eventually
@@ -134,7 +134,7 @@ def test_the_services_own_commands_are_never_run(serve, attach, tmp_path):
 
 
 def test_a_cluster_with_a_gcs_address_stays_direct(serve, attach, gcs, monkeypatch):
-    monkeypatch.setattr(RemoteDesk, "begin", None)
+    monkeypatch.setattr(HttpWorkApi, "begin", None)
     gcs.add_node(node_id("a"))
     attach(service := serve({"gcs_address": gcs.address})).tell(running("a"), stop_requested("a"))
     (operation,) = eventually(lambda: list(service.client.list_operations(state="succeeded")))
@@ -243,16 +243,16 @@ def test_a_second_head_leaves_the_work_to_ray_and_says_why(serve, attach, caplog
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_the_agent_starts_again_after_an_error(serve, attach, gcs, monkeypatch):
-    faults, start = [RuntimeError("a fault of ours")], Worker.__init__
+    faults, start = [RuntimeError("a fault of ours")], Executor.__init__
 
-    def start_or_fail(worker, kit):
+    def start_or_fail(worker, context):
         if faults:
             raise faults.pop()
-        start(worker, kit)
+        start(worker, context)
 
     service = serve({})
     monkeypatch.setattr(agent_module, "_RESTART_SECONDS", 0.1)
-    monkeypatch.setattr(Worker, "__init__", start_or_fail)
+    monkeypatch.setattr(Executor, "__init__", start_or_fail)
     attach(service)
     service.client.put_resource_request("job", [{"GPU": 1}])
     assert eventually(gcs.bundles) and not faults

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import pytest
 
-from nodekeeper.seam.claims import Failed, Report, Retry
-from nodekeeper.seam.exchange import Head as SeenHead
-from nodekeeper.seam.exchange import NodeChanges, SeenNode, Sighting, Slot
-from nodekeeper.seam.fitting import codec, fit
-from nodekeeper.seam.pending import Backlog, Pending
-from nodekeeper.seam.shapes import Shape
-from service.dispatch import desk
+from nodekeeper.protocol.claims import AttemptReport, Failed, Retry
+from nodekeeper.protocol.exchange import ClusterReport, NodeChanges, SeenNode, Slot
+from nodekeeper.protocol.exchange import Head as SeenHead
+from nodekeeper.protocol.pending import Backlog, Pending
+from nodekeeper.protocol.shapes import Shape
+from nodekeeper.protocol.trimming import codec, trim_to_bounds
+from service.dispatch import work_api
 from tests.rigs.agent import TIMERS, Head, greeting
 from tests.rigs.updates import node_id, running
 from tests.rigs.waiting import eventually
 
 NODE = SeenNode("n", "RUNNING", "vm-a", False, {"CPU": 1}, {}, {}, [], 0, {"vision": 0.5})
 WAITS = Pending(Shape.of({"CPU": 1}), 1, "task")
-GOOD = Sighting("prod", SeenHead("first", Slot([], False, False), {}, {}), NodeChanges([NODE], None))
+GOOD = ClusterReport("prod", SeenHead("first", Slot([], False, False), {}, {}), NodeChanges([NODE], None))
 GOOD = replace(GOOD, backlog=Backlog([WAITS]))
 
 
@@ -39,18 +39,20 @@ BAD = {
 def test_a_value_past_its_bound_is_refused_by_the_service_and_left_out_by_the_head(service, place):
     service.http.headers.update({"Nodekeeper-Head": "first", "Content-Type": "application/json"})
     service.http.put("/head", json=greeting()).raise_for_status()
-    assert service.http.post("/agent/exchange", content=codec(Sighting).dump_json(BAD[place])).status_code == 422
-    fitting, (note, *_) = fit(BAD[place])
-    assert fitting == GOOD and note.startswith(place) and fit(GOOD) == (GOOD, [])
-    service.http.post("/agent/exchange", content=codec(Sighting).dump_json(fitting)).raise_for_status()
+    assert service.http.post("/agent/exchange", content=codec(ClusterReport).dump_json(BAD[place])).status_code == 422
+    fitting, (note, *_) = trim_to_bounds(BAD[place])
+    assert fitting == GOOD and note.startswith(place) and trim_to_bounds(GOOD) == (GOOD, [])
+    service.http.post("/agent/exchange", content=codec(ClusterReport).dump_json(fitting)).raise_for_status()
 
 
 def test_what_cannot_be_left_out_is_cut_to_size():
-    assert fit(Report(Retry(1e30, "x" * 300, "y"), exit_code=2**40))[0] == Report(
+    assert trim_to_bounds(AttemptReport(Retry(1e30, "x" * 300, "y"), exit_code=2**40))[0] == AttemptReport(
         Retry(1e9, "x" * 255, "y"), exit_code=2**31 - 1
     )
-    assert fit(Sighting("prod", Failed("gcs_error", "y" * 100_000)))[0].head.message == "y" * 65_536
-    assert len(fit(with_nodes(replace(NODE, activity=["z" * 5_000] * 200)))[0].nodes.changed[0].activity) == 100
+    assert trim_to_bounds(ClusterReport("prod", Failed("gcs_error", "y" * 100_000)))[0].head.message == "y" * 65_536
+    assert (
+        len(trim_to_bounds(with_nodes(replace(NODE, activity=["z" * 5_000] * 200)))[0].nodes.changed[0].activity) == 100
+    )
 
 
 @pytest.mark.both_modes
@@ -78,7 +80,7 @@ def test_an_agent_whose_calls_keep_being_refused_gives_up_and_says_why(service, 
     async def fails(*_):
         raise KeyError
 
-    monkeypatch.setattr(desk, "exchange", fails)
+    monkeypatch.setattr(work_api, "exchange", fails)
     with closing(Head(service.url, {"gcs_address": gcs.address}, timers=replace(TIMERS, refusals=1))) as head:
         head.tell(running("a"))
-        assert "refused the agent's exchange calls" in str(eventually(lambda: head.link.hopeless))
+        assert "refused the agent's exchange calls" in str(eventually(lambda: head.link.fatal_error))

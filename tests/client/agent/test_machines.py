@@ -11,11 +11,11 @@ import pytest
 import yaml
 from ray.autoscaler.node_provider import NodeProvider
 
-from nodekeeper.adapter import seams
-from nodekeeper.agent.machines import Machines
+from nodekeeper.adapter import ray_internals
+from nodekeeper.agent.machines import WorkerConnector
 from nodekeeper.executor.access import RaySteps
 from nodekeeper.executor.ray.updater import run_ray_updater
-from nodekeeper.executor.runners.node import Node
+from nodekeeper.executor.runners.node import NodeRunner
 from nodekeeper.executor.runners.output import Output
 from nodekeeper.executor.runners.shell import NotReady, ShellError
 from tests.rigs.waiting import eventually
@@ -63,10 +63,10 @@ def head(sshd, tmp_path):
         **steps,
     }
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(content))
-    config = seams.file_config(
+    config = ray_internals.file_config(
         tmp_path / "cluster.yaml", [folder / "head.token", tmp_path / "token.new"]
     ).get_cached_autoscaling_config()
-    machines, output = Machines(provider := Provider(), lambda: config, {"vm-a"}.__contains__), Output()
+    machines, output = WorkerConnector(provider := Provider(), lambda: config, {"vm-a"}.__contains__), Output()
     access = SimpleNamespace(
         head_address="10.0.0.1", install=SimpleNamespace(ray=RaySteps(config, "", {"gpu"}, {}, provider))
     )
@@ -74,7 +74,9 @@ def head(sshd, tmp_path):
     async def install(machine="vm-a"):
         variables = {"RAY_CLOUD_INSTANCE_ID": machine, "NODEKEEPER_GCS_ADDRESS": "none"}
         shell = await machines.connect("192.0.2.1", machine)
-        node = Node(shell, output, lock_name=str(tmp_path), turn=1, seconds=60, session_name="", environment=variables)
+        node = NodeRunner(
+            shell, output, lock_name=str(tmp_path), turn=1, seconds=60, session_name="", environment=variables
+        )
         await run_ray_updater(access, node, machine, "gpu")
 
     return SimpleNamespace(install=install, output=output, provider=provider)

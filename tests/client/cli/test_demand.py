@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from service.demand.requests import put_request
 from tests.client.cli.test_cli import run
 

@@ -8,7 +8,7 @@ import pytest
 
 from nodekeeper.executor.runners import node
 from nodekeeper.executor.runners.output import Output
-from nodekeeper.seam.claims import Report, Wait
+from nodekeeper.protocol.claims import AttemptReport, Wait
 from schemas.fields import format_time
 from service.config.model import Ssh
 from service.dispatch.claims import claim_due
@@ -301,7 +301,7 @@ def test_a_cancelled_install_keeps_its_place_under_the_cap_until_its_command_has
     service.write(lambda change: progress.begin(change, claim.ticket, False))
     service.client.cancel_operation(first)
     assert service.write(claim_due) == []
-    service.write(lambda change: progress.finish(change, claim.ticket, Report(Wait(0, "ended"))))
+    service.write(lambda change: progress.finish(change, claim.ticket, AttemptReport(Wait(0, "ended"))))
     assert [claim.ticket.operation_id for claim in service.write(claim_due)] == [second]
 
 

@@ -19,9 +19,9 @@ from tests.rigs.watches import aws_warning, azure, gcp
 _WATCH = """
 import sys
 sys.modules.update(dict.fromkeys(["httpx", "httpcore", "anyio", "sniffio", "structlog", "async_timeout"]))
-import nodekeeper.lookout.reader as reader
+import nodekeeper.notice_watcher.reader as reader
 reader.BLIND_SECONDS = 1
-from nodekeeper.lookout.main import main
+from nodekeeper.notice_watcher.main import main
 main()
 """
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from api import bodies, calls
 from service.database import change, engine, postgres
 from service.database.clock import DatabaseClock
-from service.database.lineage import Lineage
-from service.dispatch import switchboard
+from service.database.restores import RestoreDetector
+from service.dispatch import agent_polls
 from service.dispatch.referrals import Referrals
 from service.operations import progress
-from service.upkeep import pulse
-from service.upkeep.webhook_gate import Gate
+from service.upkeep import process_heartbeat
+from service.upkeep.webhook_gate import WebhookGate
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def fencing():
 
 @_shown_by("not recovered|late notice", "freeze_in_copy")
 def ending_frozen_sessions():
-    pulse.end_frozen_sessions = lambda db: None
+    process_heartbeat.end_frozen_sessions = lambda db: None
 
 
 @_shown_by("one lock for unrelated pools", "freeze_in_pipeline", times=4)
@@ -63,29 +63,29 @@ def knowing_a_pooler():
 
 @_shown_by("ready though it cannot write", "cut_from_database")
 def readiness():
-    pulse.Pulse.require_ready = _ignore
+    process_heartbeat.ProcessHeartbeat.require_ready = _ignore
 
 
 @_shown_by("late notice", "cut_from_database", "cut_from_database", times=10)
 def ending_deaf_polls():
-    switchboard.Switchboard._deaf = property(lambda _: False, lambda *_: None)
+    agent_polls.AgentPolls._database_down = property(lambda _: False, lambda *_: None)
 
 
 @_shown_by("failed for good|late notice", "old_config", "old_config", times=2)
 def referrals():
-    Referrals.leaves = lambda *_: False
+    Referrals.left_to_peers = lambda *_: False
     Referrals.refer = lambda *_: None
 
 
 @_shown_by("events missed|webhook id repeated", "restore", times=2)
 def epochs():
-    Lineage.epoch = lambda *_: 0
+    RestoreDetector.epoch = lambda *_: 0
 
 
 @_shown_by("stopped with no drain", "skew", "skew", times=6)
 def the_databases_clock():
     DatabaseClock.__call__ = lambda _: time.time()
-    pulse._MOST_SKEW_SECONDS = -1
+    process_heartbeat._MOST_SKEW_SECONDS = -1
 
 
 async def _ignore(*_):
@@ -94,12 +94,12 @@ async def _ignore(*_):
 
 @_shown_by("webhook not heeded", "webhook_busy", times=2)
 def heeding_retry_after():
-    Gate.heed = _ignore
+    WebhookGate.heed = _ignore
 
 
 @_shown_by("webhook not heeded", "webhook_gone", times=2)
 def heeding_410():
-    Gate.heed = _ignore
+    WebhookGate.heed = _ignore
 
 
 @_shown_by("kept waiting by a neighbour", "noisy_neighbour", times=2)
@@ -109,4 +109,4 @@ def fair_shares():
 
 @_shown_by("too much memory", "huge_body")
 def refusing_early():
-    bodies.check_outline, bodies.validate_large = lambda raw: None, bodies.validate
+    bodies.check_json_limits, bodies.validate_large = lambda raw: None, bodies.validate

@@ -18,7 +18,7 @@ from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
 from api.settings import Settings
 from nodekeeper.executor.ray.updater import run_ray_updater
-from nodekeeper.seam.node_types import install_digest
+from nodekeeper.protocol.node_types import install_digest
 from service.config.loading import config_notes, load_config
 from service.demand.capacity import Capacity
 from service.dispatch.access import access_to

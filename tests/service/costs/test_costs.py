@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from nodekeeper import Client
-from nodekeeper.seam.exchange import SeenNode
-from service.costs.keeping import keep_books
+from nodekeeper.protocol.exchange import SeenNode
+from service.costs.ledger_updates import update_ledger
 from service.costs.usage import enter_nodes
 from service.upkeep.retention import prune
 from tests.rigs.fake_gcs import FakeGcs
@@ -36,7 +36,7 @@ def costs(service, by, field="cost", **period):
 
 
 def lasts(service, minutes, name, status, owners=None):
-    """As a watch would, which repeats itself every ten minutes."""
+    """As a GCS poller would, which repeats itself every ten minutes."""
     for seconds in range(0, minutes * 60 + 1, 600):
         service.advance(min(seconds, 600))
         seen = SeenNode(node_id(name), status, f"vm-{name}", False, {}, {}, {}, [], seconds, owners or {})
@@ -82,7 +82,7 @@ def test_a_leak_is_one_thing_through_retries_restarts_and_a_change_of_price(pric
     priced.advance(20 * HOUR)
     priced.send(terminating("a", "vm-a"), allocated("heir", cloud_instance_id="vm-a"), running("cheap", "other"))
     priced.advance(HOUR / 2)
-    priced.write(keep_books)
+    priced.write(update_ledger)
     page = priced.http.get("/problems").json()
     leak = page["items"][0]
     assert (leak["kind"], leak["instance_id"]) == ("suspected_leak", "heir")
@@ -122,7 +122,7 @@ def test_a_dead_raylet_that_a_restart_replays_does_not_end_its_machine(priced):
 def test_a_cluster_costs_nothing_while_it_has_ended(priced):
     def set_end(at):
         priced.write(lambda change: setattr(change.counters, "ended_at", at) or change.wake("stirred"))
-        priced.write(keep_books)
+        priced.write(update_ledger)
 
     priced.send(running("a"))
     priced.advance(HOUR)
@@ -228,7 +228,7 @@ def test_a_machine_that_never_joins_again_after_a_restart_has_leaked(priced):
 
 def test_a_machine_whose_record_moves_to_another_does_not_cost_for_ever(priced):
     priced.send(allocated("a"))
-    priced.write(keep_books)
+    priced.write(update_ledger)
     priced.advance(HOUR / 2)
     priced.send(joined("a", cloud_instance_id="other"), [update("a", "TERMINATED")])
     priced.advance(100 * HOUR)

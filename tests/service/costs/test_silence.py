@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.seam.exchange import NodeChanges, PastUse, SeenNode
+from nodekeeper.protocol.exchange import NodeChanges, PastUse, SeenNode
 from service.clusters.gaps import _Gaps
 from service.clusters.nodes import record_nodes
-from service.costs.keeping import keep_books
+from service.costs.ledger_updates import update_ledger
 from service.costs.usage import enter_nodes, enter_past_uses
 from service.upkeep.review import review
 from tests.rigs.agent import Head, greeting
@@ -64,7 +64,7 @@ def test_a_job_whose_head_misses_its_farewell_costs_what_its_twin_does(service):
 
 
 def test_its_twin(service):
-    ten_minute_job(service).take_leave("all")
+    ten_minute_job(service).say_farewell("all")
     service.advance(3 * DAY)
     assert bill(service) == (4, 0)
 
@@ -87,7 +87,7 @@ def test_a_new_head_does_not_confirm_the_silence_of_the_last(service, hours, unc
     service.advance(hours * HOUR)
     head = greeted(service, "second")
     head.send_snapshot(allocated("again", cloud_instance_id="vm-a"))
-    service.write(keep_books)
+    service.write(update_ledger)
     service.advance(60)
     assert bill(service) == (4.4, unconfirmed)
 
@@ -101,16 +101,16 @@ def test_a_leak_stays_one_leak_when_its_cluster_ends_and_loses_no_more(service):
     service.advance(HOUR)
     head.report_autoscaler({})
     assert problems() == [("suspected_leak", 24)]
-    head.take_leave("head")
+    head.say_farewell("head")
     service.advance(5 * HOUR)
     assert problems() == [("suspected_leak", 24), ("not_seen_to_end", None)]
     assert round(service.client.get_cluster()["problem_cost"]) == 24
 
 
 def test_ray_down_raises_no_alarm_but_a_head_that_outlives_ray_stop_does(service):
-    (head := ten_minute_job(service)).take_leave("head", by_ray_stop=True)
+    (head := ten_minute_job(service)).say_farewell("head", by_ray_stop=True)
     assert service.client.get_cluster()["problems"] == {}
-    head.take_leave("head")
+    head.say_farewell("head")
     assert service.client.get_cluster()["problems"] == {"not_seen_to_end": 1}
 
 
@@ -170,7 +170,7 @@ def test_a_silence_stays_unconfirmed_through_a_removal_and_is_confirmed_by_the_h
     assert bill(service) == (4, 120)
     (head := greeted(service, "second")).send_updates(running("b"))
     service.advance(HOUR)
-    head.take_leave("all")
+    head.say_farewell("all")
     assert bill(service) == (28, 120)
 
 

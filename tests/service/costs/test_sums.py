@@ -10,9 +10,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nodekeeper import Client
-from nodekeeper.seam.exchange import SeenNode
-from service.costs import keeping
-from service.costs.keeping import keep_books
+from nodekeeper.protocol.exchange import SeenNode
+from service.costs import ledger_updates
+from service.costs.ledger_updates import update_ledger
 from service.costs.usage import enter_nodes
 from service.upkeep.retention import prune
 from tests.rigs.service import ThreadService
@@ -134,7 +134,7 @@ class World:
         self.service.advance(seconds)
 
     def enter(self):
-        self.service.write(keep_books, self.cluster)
+        self.service.write(update_ledger, self.cluster)
 
     def prune(self):
         while self.service.write(prune, self.cluster):
@@ -167,7 +167,7 @@ class World:
 
 
 def test_every_grouping_equals_a_plain_sum_over_machines(tmp_path, database_url, monkeypatch, request):
-    monkeypatch.setattr(keeping, "AT_ONCE", 15)
+    monkeypatch.setattr(ledger_updates, "AT_ONCE", 15)
     clusters = itertools.count()
 
     @settings(max_examples=300 if request.config.getoption("--long") else 12, phases=[Phase.generate])

@@ -181,7 +181,7 @@ def test_a_standby_gives_no_old_news_but_can_be_copied(postgres, postgres_url, p
     with closing(Database(url)) as database:
         with pytest.raises(DatabaseUnavailable), database.transaction(write=False):
             pass
-        with database.transaction(write=False, pace="long") as db:
+        with database.transaction(write=False, timeouts="long") as db:
             assert run_sql(db, "SELECT pg_is_in_recovery()") == [(True,)]
 
 

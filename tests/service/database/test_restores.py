@@ -9,7 +9,7 @@ import pytest
 
 from nodekeeper import ApiError
 from service.backup import back_up, copy_database, mark_restored
-from service.database import lineage
+from service.database import restores
 from service.database.engine import Database
 from service.database.migration import migrate
 from service.database.tables import clusters
@@ -81,7 +81,7 @@ WAYS = [
 ONE_WAY_EACH = pytest.mark.parametrize(("database_url", "way"), [WAYS[0], WAYS[5]], indirect=["database_url"])
 
 
-def go_back(service, restore):
+def apply_diff(service, restore):
     service.stop()
     restore()
     service.start()
@@ -103,7 +103,7 @@ def test_a_cursor_gets_410_or_misses_nothing(serve, way, request):
     restore = way(service, request)
     write("prod", "lost")
     write("later", "lost")
-    go_back(service, restore)
+    apply_diff(service, restore)
     for cluster in ("prod", "later"):
         write(cluster, "new-1", "new-2")
     assert fate(service, 1) == ["kept-2", "cluster.restored", "new-1", "new-2"]
@@ -115,7 +115,7 @@ def test_a_cursor_gets_410_or_misses_nothing(serve, way, request):
 
     # The same backup again loses the numbers of the first restore too.
     lost_again = service.events()[-2]["id"]
-    go_back(service, restore)
+    apply_diff(service, restore)
     write("prod", "a", "b", "c")
     assert fate(service, lost_again) == 410
 
@@ -141,18 +141,18 @@ def test_a_backup_of_release_1_0_keeps_its_cursors_and_is_noticed_when_it_is_res
     service = serve(workers=False)
     service.stop()
     Path(f"{file_of(service)}-mark").unlink()
-    go_back(service, put_back)
+    apply_diff(service, put_back)
     last = int(service.client.get_cluster()["event_cursor"])
     service.send(allocated("lost"))
     assert (fate(service, last), service.events()[-1]["id"]) == (["lost"], str(last + 1))
-    go_back(service, put_back)
+    apply_diff(service, put_back)
     service.send(allocated("new"), allocated("newer"))
     assert (fate(service, last), fate(service, last + 1)) == (["cluster.restored", "new", "newer"], 410)
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_mark_that_cannot_be_kept_or_whose_cluster_is_dropped_is_no_restore(serve, monkeypatch):
-    monkeypatch.setattr(lineage, "_RECHECK_SECONDS", 0)
+    monkeypatch.setattr(restores, "_RECHECK_SECONDS", 0)
     service = serve(config={"open_clusters": True})
     service.send(allocated("a"))
     service.http.post(f"{service.url}/v1/clusters/gone/instance-updates", json={"updates": allocated("b")})
@@ -174,7 +174,7 @@ def test_a_machine_is_installed_though_it_remembers_later_attempts(serve, way, r
     restore = way(service, request)
     for operation in service.send(installing("other"), installing("a")):
         service.reaches(operation, "succeeded")
-    go_back(service, restore)
+    apply_diff(service, restore)
     service.reaches(*service.send(installing("a")), "succeeded")
 
 

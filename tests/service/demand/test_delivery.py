@@ -64,7 +64,7 @@ def test_nothing_counts_as_sent_while_the_gcs_refuses_or_is_down(service, gcs):
     becomes(service, "unknown", unconfirmed={"CPU": 2})
 
 
-def test_nothing_counts_as_sent_while_no_worker_watches(service, serve, gcs):
+def test_nothing_counts_as_sent_while_no_worker_polls(service, serve, gcs):
     service.stop()
     alone = serve({"gcs_address": gcs.address}, workers=False)
     assert "No Nodekeeper worker" in becomes(alone, "unknown", unconfirmed={"CPU": 2})

@@ -1,6 +1,6 @@
 from collections import Counter
 
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 from schemas import limits
 from service.demand.requests import put_request
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 from ray._private.label_utils import validate_label_selector
 
-from nodekeeper.seam.shapes import Shape, to_units
+from nodekeeper.protocol.shapes import Shape, to_units
 from schemas.clusters import AutoscalerReport
 from schemas.demand import LabelSelector
 from service.database import statements

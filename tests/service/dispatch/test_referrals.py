@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from service.upkeep import pulse
+from service.upkeep import process_heartbeat
 from tests.rigs.fake_gcs import FakeGcs
 from tests.rigs.ports import free_port
 from tests.rigs.updates import installing, node_id, running, stop_requested
@@ -19,7 +19,7 @@ def problems(service):
 
 def beat(*services):
     for service in services:
-        service.run(service.runtime.pulse.beat())
+        service.run(service.runtime.heartbeat.beat())
 
 
 @pytest.mark.parametrize("lack", ["no address", "a dead address", "another head's address", "an old token"])
@@ -75,14 +75,14 @@ def test_an_install_goes_to_the_replica_with_commands_and_fails_in_the_end_if_no
 
 def test_work_that_failed_for_a_config_that_is_gone_by_now_is_tried_with_the_new_one(serve, monkeypatch):
     service, failed, reloaded = serve({}), threading.Event(), threading.Event()
-    finish = service.runtime.desk.finish
+    finish = service.runtime.work_api.finish
 
     async def after_the_reload(*arguments):
         failed.set()
         await asyncio.to_thread(reloaded.wait, 20)
         return await finish(*arguments)
 
-    monkeypatch.setattr(service.runtime.desk, "finish", after_the_reload)
+    monkeypatch.setattr(service.runtime.work_api, "finish", after_the_reload)
     (install,) = service.send(installing("a"))
     assert failed.wait(20)
     service.reload({"clusters": {"prod": {"runner": "local", "node_types": {"gpu": {"commands": ["true"]}}}}})
@@ -131,6 +131,6 @@ def test_a_skewed_clock_is_a_problem_until_it_is_set_right(service, monkeypatch)
         monotonic, time = staticmethod(time.monotonic), staticmethod(lambda: time.time() - 30)
 
     with monkeypatch.context() as patch:
-        patch.setattr(pulse, "time", Slow)
+        patch.setattr(process_heartbeat, "time", Slow)
         assert "is 30 s behind the database's" in eventually(lambda: problems(service))["clock_skew"]["detail"]
     eventually(lambda: problems(service) == {})

@@ -20,7 +20,7 @@ from service.upkeep.retention import prune
 from tests.rigs.service import COMMAND, ROOT
 from tests.rigs.updates import allocated, installing, joined, launch_failed, running, stop_requested
 from tests.rigs.waiting import eventually
-from tests.service.database.test_restores import ONE_WAY_EACH, go_back
+from tests.service.database.test_restores import ONE_WAY_EACH, apply_diff
 
 HOUR = 3_600
 
@@ -96,7 +96,7 @@ def test_a_filtered_reader_crosses_a_restore_or_gets_410(serve, way, request):
     restore, kept = way(service, request), service.client.poll_events(**wanted)["next_cursor"]
     service.send(allocated("lost"))
     lost = service.client.poll_events(after=kept, **wanted)["next_cursor"]
-    go_back(service, restore)
+    apply_diff(service, restore)
     service.send(*(running(f"new{number}") for number in range(3)))
     assert names(service, after=kept, **wanted) == ["new0", "new1", "new2"]
     everything = service.client.poll_events(**wanted)["items"]

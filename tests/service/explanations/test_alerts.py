@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.seam.exchange import SeenNode
+from nodekeeper.protocol.exchange import SeenNode
 from service.costs.usage import enter_nodes
 from service.upkeep.review import review
 from tests.rigs.agent import greeting

@@ -78,11 +78,11 @@ def test_the_time_that_the_service_was_down_is_a_gap_and_a_restart_is_not(serve)
     service = serve({})
     service.send(running("a"))
     for away in (5, 7_200):
-        eventually(lambda: service.runtime._duties._dealt_from)
+        eventually(lambda: service.runtime._duties._assigned_from)
         service.stop()
         service.advance(away)
         service.start()
-    eventually(lambda: service.runtime._duties._dealt_from)
+    eventually(lambda: service.runtime._duties._assigned_from)
     assert gaps(service) == [("service_down", 12)]
     assert gaps(service, seconds=1_800, end=service.now() - 3_600) == [("service_down", 3)]
 

@@ -106,7 +106,7 @@ def test_one_get_says_what_holds_each_node_since_when_and_until_when(serve, gcs)
     eventually(lambda: "last seen" in client.get_holds("busy")["summary"])
 
 
-def test_a_cluster_that_no_worker_watches_says_so(serve, gcs):
+def test_a_cluster_that_no_worker_polls_says_so(serve, gcs):
     watcher = serve({"gcs_address": gcs.address})
     eventually(lambda: watcher.client.get_cluster()["gcs"])
     watcher.stop()

@@ -8,7 +8,7 @@ from tests.rigs.waiting import eventually
 
 
 @pytest.fixture
-def watched(serve, gcs):
+def polled(serve, gcs):
     service = serve({"gcs_address": gcs.address})
     for name in "ab":
         gcs.add_node(node_id(name), busy=True)
@@ -28,38 +28,38 @@ def drain_and_cancel(service, name):
 
 
 @pytest.mark.both_modes
-def test_a_node_whose_drain_was_cancelled_is_still_draining_and_cannot_be_protected(watched, gcs):
-    drain_and_cancel(watched, "a")
-    assert {item["instance_id"]: item["draining"] for item in watched.client.list_instances()} == {
+def test_a_node_whose_drain_was_cancelled_is_still_draining_and_cannot_be_protected(polled, gcs):
+    drain_and_cancel(polled, "a")
+    assert {item["instance_id"]: item["draining"] for item in polled.client.list_instances()} == {
         "a": True,
         "b": False,
     }
-    assert holds(watched, "a") == ["running_work", "draining"]
-    assert watched.client.get_holds("a")["summary"].startswith("Ray is draining it")
-    reply = watched.client.protect_instance("a")
+    assert holds(polled, "a") == ["running_work", "draining"]
+    assert polled.client.get_holds("a")["summary"].startswith("Ray is draining it")
+    reply = polled.client.protect_instance("a")
     assert (reply["draining"], reply["protected_until"]) == (True, None)
-    assert watched.events("instance.protected") == []
+    assert polled.events("instance.protected") == []
     gcs.kill(node_id("a"))
-    eventually(lambda: not watched.client.get_instance("a")["draining"])
+    eventually(lambda: not polled.client.get_instance("a")["draining"])
 
 
-def test_rays_answer_counts_before_the_node_table_shows_it(watched, gcs):
-    drain_and_cancel(watched, "a")
+def test_rays_answer_counts_before_the_node_table_shows_it(polled, gcs):
+    drain_and_cancel(polled, "a")
     gcs.stop()
-    eventually(lambda: "last seen" in watched.client.get_holds("a")["summary"])
-    watched.write(lambda change: change.db.execute(ray_nodes.update().values(status="RUNNING")))
-    assert watched.client.get_instance("a")["draining"]
+    eventually(lambda: "last seen" in polled.client.get_holds("a")["summary"])
+    polled.write(lambda change: change.db.execute(ray_nodes.update().values(status="RUNNING")))
+    assert polled.client.get_instance("a")["draining"]
 
 
 @pytest.mark.both_modes
-def test_a_drain_from_elsewhere_overtakes_a_protection_which_then_refuses_no_deadline(watched, gcs):
-    watched.client.protect_instance("a", reason="debugging")
+def test_a_drain_from_elsewhere_overtakes_a_protection_which_then_refuses_no_deadline(polled, gcs):
+    polled.client.protect_instance("a", reason="debugging")
     gcs.nodes[node_id("a")].status = "DRAINING"
-    eventually(lambda: watched.client.get_instance("a")["draining"])
-    for shown in (watched.client.get_instance("a"), next(watched.client.list_instances())):
+    eventually(lambda: polled.client.get_instance("a")["draining"])
+    for shown in (polled.client.get_instance("a"), next(polled.client.list_instances())):
         assert (shown["protected_until"], shown["protection_reason"]) == (None, None)
-    assert holds(watched, "a") == ["running_work", "draining"]
-    watched.reaches(watched.client.drain_instance("a", deadline_seconds=0)["id"], "succeeded")
+    assert holds(polled, "a") == ["running_work", "draining"]
+    polled.reaches(polled.client.drain_instance("a", deadline_seconds=0)["id"], "succeeded")
 
 
 def test_a_drain_that_was_cancelled_before_it_reached_ray_leaves_no_mark(service):

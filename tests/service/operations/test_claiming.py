@@ -3,7 +3,7 @@
 import pytest
 
 from nodekeeper.base.timing import Timers
-from nodekeeper.seam.claims import Done, Report
+from nodekeeper.protocol.claims import AttemptReport, Done
 from service.dispatch.claims import claim_due
 from service.operations import progress
 from tests.rigs.updates import installing, joined, running, stop_requested, update
@@ -37,9 +37,9 @@ def test_the_result_of_a_worker_whose_lease_was_taken_over_is_refused(service):
     assert service.write(claim_due) == []
     service.advance(Timers.operation_lease + 1)
     (fresh,) = service.write(claim_due)
-    assert not service.write(lambda change: progress.finish(change, stale.ticket, Report(Done())))
+    assert not service.write(lambda change: progress.finish(change, stale.ticket, AttemptReport(Done())))
     assert service.write(lambda change: progress.renew(change, [stale.ticket], {}, 10)) == []
-    assert service.write(lambda change: progress.finish(change, fresh.ticket, Report(Done())))
+    assert service.write(lambda change: progress.finish(change, fresh.ticket, AttemptReport(Done())))
     assert [attempt["error"] is None for attempt in service.client.get_operation(operation)["attempts"]] == [
         False,
         True,

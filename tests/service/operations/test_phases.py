@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodekeeper.seam.claims import Report, Retry, Wait
+from nodekeeper.protocol.claims import AttemptReport, Retry, Wait
 from schemas.fields import format_time
 from service.dispatch.claims import claim_due
 from service.operations import progress
@@ -25,7 +25,7 @@ def test_an_install_is_named_for_what_it_does_and_a_new_attempt_leaves_the_error
         if begin:
             service.write(lambda change: progress.begin(change, claim.ticket, False))
         if outcome:
-            service.write(lambda change: progress.finish(change, claim.ticket, Report(outcome)))
+            service.write(lambda change: progress.finish(change, claim.ticket, AttemptReport(outcome)))
         return standing(service, install)
 
     assert work(Wait(0, "Waiting for SSH."), begin=False) == ("waiting", None)

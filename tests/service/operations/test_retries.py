@@ -7,7 +7,7 @@ import pytest
 from alembic import command
 from sqlalchemy import MetaData, Table, text
 
-from nodekeeper.seam.claims import Done, Failed, Report
+from nodekeeper.protocol.claims import AttemptReport, Done, Failed
 from schemas.fields import format_time
 from service.database.engine import Database
 from service.database.migration import alembic_config, migrate
@@ -19,7 +19,7 @@ from tests.rigs.updates import installing, joined, running, stop_requested, upda
 
 def end(service, outcome):
     (claim,) = service.write(claim_due)
-    service.write(lambda change: progress.finish(change, claim.ticket, Report(outcome)))
+    service.write(lambda change: progress.finish(change, claim.ticket, AttemptReport(outcome)))
     return claim.ticket.operation_id
 
 

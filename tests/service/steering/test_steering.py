@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from nodekeeper import ApiError, Client
-from nodekeeper.seam.node_types import market_of
+from nodekeeper.protocol.node_types import market_of
 from service.steering.advice import announce_changes
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import allocated, joined, launch_failed, launched, requested, running, update

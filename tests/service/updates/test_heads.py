@@ -8,8 +8,8 @@ from nodekeeper.adapter.head_client import HeadClient
 from service.clusters import removal
 from service.clusters.gaps import _Gaps
 from service.tables import metadata
-from service.upkeep.agenda import Agenda
-from service.upkeep.outages import Presence
+from service.upkeep.outages import OutageTracker
+from service.upkeep.visit_queue import VisitQueue
 from tests.rigs.agent import greeting
 from tests.rigs.updates import allocated, installing, launch_failed, node_id, requested, running, update
 from tests.rigs.waiting import eventually
@@ -60,7 +60,7 @@ def test_a_second_head_is_refused_by_name_and_ends_nothing(service):
         assert refusal(client.send_snapshot, []) == "other_head"
         assert refusal(client.send_updates, [update("a", "TERMINATED")]) == "other_head"
         assert refusal(client.report_autoscaler, {}) == "other_head"
-    assert refusal(second.take_leave, "all") == "other_head"
+    assert refusal(second.say_farewell, "all") == "other_head"
     assert live(service) == {"a"}
 
 
@@ -73,9 +73,9 @@ def test_a_sibling_that_has_read_the_sessions_name_cannot_greet_with_it(service,
     for guess in (name := attached["data"]["session_name"], f"{name}#", f"{name}#guess"):
         assert refusal(sibling.greet, greeting(name, place="elsewhere"), guess) == "other_head"
         if guess != own_id:
-            assert refusal(sibling.send_snapshot, []) == refusal(sibling.take_leave, "all") == "other_head"
+            assert refusal(sibling.send_snapshot, []) == refusal(sibling.say_farewell, "all") == "other_head"
     real.greet(greeting("first"), own_id)
-    real.take_leave("head")
+    real.say_farewell("head")
     assert live(service) == {"a"} and "#" not in service.http.get("/events").text
 
 
@@ -129,7 +129,7 @@ def test_an_outage_of_the_service_does_not_hand_the_name_to_whoever_is_back_firs
 
 def test_a_restart_in_the_same_place_or_after_a_farewell_takes_over_at_once(service):
     head(service, "first")
-    head(service, "second", place="place-of-first").take_leave("nothing")
+    head(service, "second", place="place-of-first").say_farewell("nothing")
     head(service, "third")
     assert [event["data"]["previous"] for event in service.events("cluster.attached")] == [None, "first", "second"]
 
@@ -137,7 +137,7 @@ def test_a_restart_in_the_same_place_or_after_a_farewell_takes_over_at_once(serv
 def test_a_head_that_was_refused_does_not_slip_in_while_the_holder_restarts(service):
     first = head(service, "first")
     assert refusal(head, service, "twin") == "other_head"
-    first.take_leave("head")
+    first.say_farewell("head")
     assert refusal(head, service, "twin") == "other_head"
     head(service, "restarted")
 
@@ -158,7 +158,7 @@ def test_a_strangers_heartbeats_do_not_keep_a_dead_holder_alive(service):
 
 
 def test_a_script_can_follow_an_agent_that_has_left(service):
-    head(service, "first").take_leave("head")
+    head(service, "first").say_farewell("head")
     service.client.report_autoscaler({})
     summary = service.client.get_cluster()
     assert (summary["state"], summary["agent"], summary["capabilities"]["stop"]) == ("active", False, False)
@@ -169,7 +169,7 @@ def test_an_ended_cluster_reports_only_the_machines_that_were_not_seen_to_end(se
     (first := head(service, "first")).send_updates([*HEAD, *running("a"), *requested("queued")[:1]])
     first.put_resource_request("job", [{"GPU": 1}], ttl_seconds=DAY)
     assert standing(service) == ("active", {}, 4)
-    first.take_leave("head")
+    first.say_farewell("head")
     service.advance(7_200)
     assert standing(service) == ("ended", {"not_seen_to_end": 1}, 0)
     (problem,) = service.client.list_problems()
@@ -182,14 +182,14 @@ def test_an_ended_cluster_reports_only_the_machines_that_were_not_seen_to_end(se
 
 def test_a_deleted_raycluster_takes_its_pods_along(service):
     (first := head(service, "first")).send_updates([*HEAD, *running("a")])
-    first.take_leave("all")
+    first.say_farewell("all")
     assert standing(service) == ("ended", {}, 0)
     assert {item["counts"]["preemptions"] for item in service.client.get_availability()["items"]} == {0}
 
 
 def test_an_autoscaler_that_stops_alone_is_an_alarm_until_a_day_has_passed(service):
     (first := head(service, "first")).send_updates(HEAD)
-    first.take_leave("nothing")
+    first.say_farewell("nothing")
     service.advance(121)
     assert standing(service) == ("silent", {"autoscaler_silent": 1}, 0)
     service.advance(DAY)
@@ -199,7 +199,7 @@ def test_an_autoscaler_that_stops_alone_is_an_alarm_until_a_day_has_passed(servi
 def test_a_direct_cluster_has_not_ended_while_its_gcs_answers(serve, gcs):
     service = serve({"gcs_address": gcs.address})
     eventually(lambda: service.client.get_cluster()["gcs"])
-    head(service, "first", agent=False).take_leave("head")
+    head(service, "first", agent=False).say_farewell("head")
     assert standing(service)[0] == "active"
     gcs.stop()
     eventually(lambda: standing(service) == ("ended", {}, 0))
@@ -209,7 +209,7 @@ def test_a_direct_cluster_has_not_ended_while_its_gcs_answers(serve, gcs):
 def test_work_that_an_ended_cluster_leaves_undone_is_no_failure(serve):
     service = serve({})
     (first := head(service, "first")).send_updates(installing("a"))
-    first.take_leave("head")
+    first.say_farewell("head")
     service.advance(1_800)
     assert service.reaches("op-1", "cancelled")["error"]["message"] == "The cluster has ended."
 
@@ -264,7 +264,7 @@ def test_removing_a_name_that_was_never_used_makes_no_record_of_it(serve):
     service.send(running("a"))
 
 
-def test_a_removed_cluster_that_is_watched_has_its_nodes_again_when_it_is_back(serve, gcs):
+def test_a_removed_cluster_that_is_polled_has_its_nodes_again_when_it_is_back(serve, gcs):
     gcs.add_node(node_id("a"))
     service = serve({"gcs_address": gcs.address})
     eventually(lambda: service.client.get_resources()["total"])
@@ -279,7 +279,7 @@ def test_a_removed_cluster_that_is_watched_has_its_nodes_again_when_it_is_back(s
 def test_an_ended_cluster_goes_with_retention_and_later_its_last_row(serve):
     service = serve(config={"cluster_patterns": {"pro?": {}}})
     (first := head(service, "first")).send_updates([*HEAD, *running("a")])
-    first.take_leave("head")
+    first.say_farewell("head")
     service.advance(13 * DAY)
     eventually(lambda: service.write(lambda change: change.counters.due_at > change.now))
     assert standing(service)[0] == "ended"
@@ -294,7 +294,7 @@ def test_an_ended_cluster_goes_with_retention_and_later_its_last_row(serve):
 
 def test_a_visit_that_comes_after_the_last_row_has_gone_makes_no_new_one(serve):
     service = serve(workers=False)
-    service.run(Agenda(service.store, Presence(service.now, 10))._visit("prod"))
+    service.run(VisitQueue(service.store, OutageTracker(service.now, 10))._visit("prod"))
     assert list(service.client.list_clusters()) == []
 
 

@@ -5,43 +5,45 @@ from alembic import command
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.clusters.replicas import Duty, last_watched
+from service.clusters.replicas import Duty, last_polled
 from service.clusters.tables import facts
 from service.config.model import Config
 from service.database.bulk import insert_rows
 from service.database.change import View
 from service.database.engine import Database
 from service.database.migration import alembic_config, migrate
-from service.upkeep.dealing import deal
+from service.upkeep.assignment import assign
 from tests.rigs.tables import row_counts
 from tests.rigs.waiting import eventually
 
 replica_ids = st.lists(st.text("0123456789abcdef", min_size=4, max_size=4), min_size=1, max_size=5, unique=True)
 
 
-def watches(count):
+def poll_duties(count):
     return [Duty("watch", f"c{number}") for number in range(count)]
 
 
 @given(replica_ids, st.integers(0, 300))
 def test_no_replica_gets_a_whole_duty_more_than_its_share_whatever_the_order(replicas, count):
-    dealt = deal(dict.fromkeys(watches(count), replicas))
-    assert len(dealt) == count and all(share < count / len(replicas) + 1 for share in Counter(dealt.values()).values())
-    assert deal(dict.fromkeys(reversed(watches(count)), replicas[::-1])) == dealt
+    assigned = assign(dict.fromkeys(poll_duties(count), replicas))
+    assert len(assigned) == count and all(
+        share < count / len(replicas) + 1 for share in Counter(assigned.values()).values()
+    )
+    assert assign(dict.fromkeys(reversed(poll_duties(count)), replicas[::-1])) == assigned
 
 
 @given(st.lists(replica_ids, max_size=20))
 def test_a_duty_goes_only_to_a_replica_that_offers_it(offers):
-    offered = dict(zip(watches(len(offers)), offers, strict=True))
-    assert all(replica in offered[duty] for duty, replica in deal(offered).items())
+    offered = dict(zip(poll_duties(len(offers)), offers, strict=True))
+    assert all(replica in offered[duty] for duty, replica in assign(offered).items())
 
 
 def test_a_third_replica_moves_little_more_than_the_third_that_it_takes():
-    before, after = (deal(dict.fromkeys(watches(300), replicas)) for replicas in ("ab", "abc"))
+    before, after = (assign(dict.fromkeys(poll_duties(300), replicas)) for replicas in ("ab", "abc"))
     assert sum(before[duty] != after[duty] for duty in before) < 125
 
 
-def test_replicas_share_the_watches_that_both_can_do_and_take_over_those_of_a_dead_one(spawn, serve, gcs, tmp_path):
+def test_replicas_share_the_gcs_polling_that_both_can_do_and_take_over_those_of_a_dead_one(spawn, serve, gcs, tmp_path):
     def config(replica, names):
         for name in names:
             (tmp_path / f"{replica}-{name}").write_text(f"{replica} {name}")
@@ -86,7 +88,7 @@ def test_a_cluster_that_its_only_worker_drops_on_a_reload_is_said_to_be_unwatche
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-def test_when_a_cluster_was_last_watched_survives_the_upgrade(kind, request, tmp_path):
+def test_when_a_cluster_was_last_polled_survives_the_upgrade(kind, request, tmp_path):
     url = f"sqlite:///{tmp_path}/old.db" if kind == "sqlite" else request.getfixturevalue("postgres").new_database()
     database, config = Database(url), alembic_config()
     with database.transaction(write=True) as db:
@@ -97,5 +99,5 @@ def test_when_a_cluster_was_last_watched_survives_the_upgrade(kind, request, tmp
         insert_rows(db, facts, [("prod", "duty:watch", '{"holder": "a", "until": 12.5}')])
     migrate(database)
     with database.transaction(write=False) as db:
-        assert [last_watched(View(db, name, None, 0)) for name in ("prod", "other")] == [12.5, None]
+        assert [last_polled(View(db, name, None, 0)) for name in ("prod", "other")] == [12.5, None]
     database.close()

@@ -25,7 +25,7 @@ def gcs():
 
 
 @pytest.fixture
-def watched(serve, gcs):
+def polled(serve, gcs):
     service = serve({"gcs_address": gcs.address, "node_types": TYPES})
     service.send(running("head", "head", node_kind="HEAD"))
     eventually(lambda: service.client.get_waiting()["caveat"] is None)
@@ -46,7 +46,7 @@ def long_waits(service):
 
 
 @pytest.mark.both_modes
-def test_pending_work_gets_its_owners_and_what_ray_does_not_tell_gets_none(watched, gcs):
+def test_pending_work_gets_its_owners_and_what_ray_does_not_tell_gets_none(polled, gcs):
     gcs.add_job("01000000", owner="vision", job_submission_id="raysubmit_1")
     gcs.add_job("02000000", job_submission_id="raysubmit_2")
     gcs.add_job("03000000")
@@ -63,78 +63,78 @@ def test_pending_work_gets_its_owners_and_what_ray_does_not_tell_gets_none(watch
         ("task", "vision", None, GPU, 2),
         ("task_or_actor", None, None, GPU, 2),
     ]
-    eventually(lambda: listed(watched, "source", "owner", "name", "resources", "count") == expected)
-    oldest = watched.client.get_waiting()["items"][0]
+    eventually(lambda: listed(polled, "source", "owner", "name", "resources", "count") == expected)
+    oldest = polled.client.get_waiting()["items"][0]
     assert oldest["source"] == "task" and 90 <= time.time() - datetime.fromisoformat(oldest["since"]).timestamp() < 150
     gcs.pending, gcs.gangs = [], []
-    eventually(lambda: listed(watched) == [])
+    eventually(lambda: listed(polled) == [])
 
 
-def test_the_reason_follows_the_machines(watched, gcs):
+def test_the_reason_follows_the_machines(polled, gcs):
     gcs.wants(GPU)
-    assert only(watched)["reason"] == "unknown"
-    watched.send(running("a", "g5-od"), requested("b", "g5-od"))
-    assert only(watched)["reason"] == "launching"
-    watched.send(allocated("b", "g5-od"))
-    assert only(watched)["reason"] == "installing"
-    watched.send(joined("b"), launch_failed("c", "g5-spot", **SOLD_OUT))
-    watched.advance(720)
-    watched.send(launch_failed("d", "g5-spot", **SOLD_OUT), requested("e", "g5-spot"), requested("f", "g5-spot"))
-    item = only(watched)
+    assert only(polled)["reason"] == "unknown"
+    polled.send(running("a", "g5-od"), requested("b", "g5-od"))
+    assert only(polled)["reason"] == "launching"
+    polled.send(allocated("b", "g5-od"))
+    assert only(polled)["reason"] == "installing"
+    polled.send(joined("b"), launch_failed("c", "g5-spot", **SOLD_OUT))
+    polled.advance(720)
+    polled.send(launch_failed("d", "g5-spot", **SOLD_OUT), requested("e", "g5-spot"), requested("f", "g5-spot"))
+    item = only(polled)
     assert item["reason"] == "no_capacity"
     assert item["detail"].startswith("g5-spot has been sold out for 12 min; g5-od is at max_workers (2). ")
-    watched.send([update(name, "ALLOCATION_FAILED", details="VcpuLimitExceeded") for name in "ef"])
-    item = only(watched)
+    polled.send([update(name, "ALLOCATION_FAILED", details="VcpuLimitExceeded") for name in "ef"])
+    item = only(polled)
     assert item["reason"] == "launch_error" and "VcpuLimitExceeded" in item["detail"] and "quota" in item["detail"]
-    watched.client.block_node_type("g5-spot", reason="bad driver")
-    assert only(watched)["reason"] == "blocked" and "(bad driver)" in only(watched)["detail"]
-    watched.client.report_autoscaler({})
-    watched.advance(121)
-    assert only(watched)["reason"] == "autoscaler_silent"
+    polled.client.block_node_type("g5-spot", reason="bad driver")
+    assert only(polled)["reason"] == "blocked" and "(bad driver)" in only(polled)["detail"]
+    polled.client.report_autoscaler({})
+    polled.advance(121)
+    assert only(polled)["reason"] == "autoscaler_silent"
 
 
-def test_ten_minutes_with_nothing_on_its_way_is_a_problem_through_restarts_and_changes_of_count(watched, gcs):
+def test_ten_minutes_with_nothing_on_its_way_is_a_problem_through_restarts_and_changes_of_count(polled, gcs):
     gcs.wants(GPU)
-    since = only(watched)["since"]
-    watched.advance(590)
-    assert long_waits(watched) == []
-    watched.stop()
+    since = only(polled)["since"]
+    polled.advance(590)
+    assert long_waits(polled) == []
+    polled.stop()
     gcs.add_job("01000000", owner="vision")
     for _ in range(2):
         gcs.add_actor("01000000", GPU)
     gcs.wants(GPU)
-    watched.start()
-    eventually(lambda: listed(watched, "owner", "count", "since") == [("vision", 2, since)])
-    watched.advance(11)
-    (problem,) = long_waits(watched)
+    polled.start()
+    eventually(lambda: listed(polled, "owner", "count", "since") == [("vision", 2, since)])
+    polled.advance(11)
+    (problem,) = long_waits(polled)
     assert "2 x {GPU: 1} (actor, of vision) has waited 10 min" in problem["detail"]
-    assert watched.client.get_cluster()["problems"] == {"demand_waiting": 1}
-    watched.send(requested("a", "g5-od"))
-    assert long_waits(watched) == []
+    assert polled.client.get_cluster()["problems"] == {"demand_waiting": 1}
+    polled.send(requested("a", "g5-od"))
+    assert long_waits(polled) == []
 
 
-def test_a_queue_that_keeps_moving_is_as_old_as_its_oldest_task(watched, gcs):
-    gcs.add_task("01000000", GPU, watched.now())
+def test_a_queue_that_keeps_moving_is_as_old_as_its_oldest_task(polled, gcs):
+    gcs.add_task("01000000", GPU, polled.now())
     gcs.wants(GPU)
-    eventually(lambda: listed(watched, "source") == [("task",)])
-    watched.advance(601)
-    assert long_waits(watched)
+    eventually(lambda: listed(polled, "source") == [("task",)])
+    polled.advance(601)
+    assert long_waits(polled)
     gcs.tasks = []
-    gcs.add_task("01000000", GPU, watched.now())
-    eventually(lambda: not long_waits(watched))
-    assert only(watched)["source"] == "task"
+    gcs.add_task("01000000", GPU, polled.now())
+    eventually(lambda: not long_waits(polled))
+    assert only(polled)["source"] == "task"
 
 
-def test_a_gcs_that_is_away_leaves_its_last_word_with_a_caveat_and_no_second_problem(watched, gcs):
+def test_a_gcs_that_is_away_leaves_its_last_word_with_a_caveat_and_no_second_problem(polled, gcs):
     gcs.wants(GPU)
-    only(watched)
+    only(polled)
     gcs.stop()
-    watched.advance(601)
-    assert "as it was last shown" in eventually(lambda: watched.client.get_waiting()["caveat"])
-    assert only(watched) and long_waits(watched) == []
+    polled.advance(601)
+    assert "as it was last shown" in eventually(lambda: polled.client.get_waiting()["caveat"])
+    assert only(polled) and long_waits(polled) == []
 
 
-def test_rays_tables_are_not_read_while_nothing_is_pending_and_only_in_part_when_much_is(watched, gcs, monkeypatch):
+def test_rays_tables_are_not_read_while_nothing_is_pending_and_only_in_part_when_much_is(polled, gcs, monkeypatch):
     reads = gcs.reads
     eventually(lambda: gcs.reads > reads + 3)
     assert gcs.table_reads == 0
@@ -142,11 +142,11 @@ def test_rays_tables_are_not_read_while_nothing_is_pending_and_only_in_part_when
     for _ in range(10):
         gcs.add_task("01000000", GPU, time.time())
     gcs.wants(GPU, 10)
-    eventually(lambda: listed(watched, "owner", "count") == [("01000000", 3), (None, 7)])
+    eventually(lambda: listed(polled, "owner", "count") == [("01000000", 3), (None, 7)])
     for cpus in range(1, 300):
         gcs.wants({"CPU": cpus})
-    assert "at most 200" in eventually(lambda: watched.client.get_waiting()["caveat"])
-    assert watched.http.get("/waiting?limit=5").json()["total"] == 200
+    assert "at most 200" in eventually(lambda: polled.client.get_waiting()["caveat"])
+    assert polled.http.get("/waiting?limit=5").json()["total"] == 200
 
 
 def test_a_request_waits_for_what_the_running_machines_cannot_hold_and_from_when_they_could_not(serve):
@@ -167,28 +167,28 @@ def test_a_request_waits_for_what_the_running_machines_cannot_hold_and_from_when
     assert listed(service) == long_waits(service) == []
 
 
-def test_priority_decides_what_is_withheld_and_a_withheld_request_is_listed_once(watched, gcs):
-    client = watched.client
+def test_priority_decides_what_is_withheld_and_a_withheld_request_is_listed_once(polled, gcs):
+    client = polled.client
     gcs.add_node(node_id("head"), head=True, resources={"CPU": 1})
     client.put_resource_request("old", [GPU] * 3)
     client.put_resource_request("new", [GPU] * 2)
     eventually(lambda: gcs.bundles() == [(GPU, 3)])
-    assert listed(watched, "name", "count", "reason") == [("new", 2, "max_workers"), ("old", 3, "unknown")]
+    assert listed(polled, "name", "count", "reason") == [("new", 2, "max_workers"), ("old", 3, "unknown")]
     assert client.put_resource_request("new", [GPU] * 2, priority=5)["priority"] == 5
     eventually(lambda: gcs.bundles() == [(GPU, 2)])
     assert [item["execution_id"] for item in client.get_demand()["withheld"]] == ["old"]
 
 
-def test_a_slow_launch_is_on_its_way_once_it_comes_and_no_longer_once_its_install_hangs(watched, gcs):
+def test_a_slow_launch_is_on_its_way_once_it_comes_and_no_longer_once_its_install_hangs(polled, gcs):
     gcs.wants(GPU)
-    watched.send(requested("a", "g5-spot"))
-    watched.advance(301)
-    watched.write(count_overdue)
-    assert only(watched)["reason"] == "no_capacity"
-    watched.send(allocated("a", "g5-spot"), [update("a", "RAY_INSTALLING", handled=True)])
-    assert only(watched)["reason"] == "installing"
-    watched.advance(1_801)
-    assert only(watched)["reason"] != "installing" and long_waits(watched)
+    polled.send(requested("a", "g5-spot"))
+    polled.advance(301)
+    polled.write(count_overdue)
+    assert only(polled)["reason"] == "no_capacity"
+    polled.send(allocated("a", "g5-spot"), [update("a", "RAY_INSTALLING", handled=True)])
+    assert only(polled)["reason"] == "installing"
+    polled.advance(1_801)
+    assert only(polled)["reason"] != "installing" and long_waits(polled)
 
 
 def test_a_head_of_unknown_size_hides_no_worker_and_a_lone_head_is_at_its_limit(serve):

@@ -3,7 +3,7 @@
 import pytest
 
 from nodekeeper.executor.groups.driver import DriverLost, RayRefused
-from nodekeeper.executor.groups.seats import assign_seats
+from nodekeeper.executor.groups.ranks import assign_ranks
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import Gcs
 from service.upkeep.retention import prune
@@ -126,8 +126,8 @@ def test_a_cluster_without_a_gcs_fails_its_groups_naming_the_key(serve):
 
 
 def test_workers_of_one_node_get_adjacent_ranks():
-    seats = assign_seats(["b", "a", "b", "c", "a"])
-    assert [(seat.node_id, seat.bundle, seat.local_rank, seat.local_world_size) for seat in seats] == [
+    rank_infos = assign_ranks(["b", "a", "b", "c", "a"])
+    assert [(info.node_id, info.bundle, info.local_rank, info.local_world_size) for info in rank_infos] == [
         ("b", 0, 0, 2),
         ("b", 2, 1, 2),
         ("a", 1, 0, 2),

@@ -1,4 +1,4 @@
-"""What the scheduler is told: the service's last word, plus the setbacks that it has not heard of yet."""
+"""The advice for Ray's scheduler: the service's latest, plus failures that it has not heard of yet."""
 
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -14,9 +14,9 @@ class TypeAdvice:
     market: str | None = None
     pool: str | None = None
     too_dear: bool = False
-    # Its last news was bad, though it may have rested since.
+    # Its latest outcome was a failure or a preemption, though its rest may be over.
     doubtful: bool = False
-    # It failed for a cause that trying often will not mend.
+    # Its last launch failed on a quota, a permission or a setting, so frequent retries will not help.
     refused: bool = False
 
 
@@ -42,17 +42,17 @@ class Guidance:
 _UNSEEN = TypeAdvice()
 
 
-class Advice:
-    """It expires, so that an outage of the service ends in plain Ray."""
+class AdviceCache:
+    """The advice expires, so that steering stops during an outage of the service."""
 
     def __init__(self, lifetime_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._lifetime_seconds, self._clock = lifetime_seconds, clock
         self._known: tuple[Guidance, float] | None = None
-        # By node type, when it last had one that the service has not heard of.
+        # By node type, the time of its latest setback that the service has not heard of.
         self.setbacks: dict[str, float] = {}
 
-    def set_back(self, node_type: str) -> None:
-        """The scheduler chooses again in the very loop that saw a failure, before any reply could come."""
+    def note_setback(self, node_type: str) -> None:
+        """Noted locally, as the scheduler chooses again in the same loop, before the service could reply."""
         self.setbacks[node_type] = self._clock()
 
     def replace(self, availability: types.Availability, complete_as_of: float) -> None:
@@ -69,7 +69,7 @@ class Advice:
                 del self.setbacks[name]
 
     def confirm(self, at: float) -> None:
-        """The service would have said so, had it changed by this time."""
+        """Note that the advice was still current at this time, as the service had announced no change."""
         if (known := self._known) is not None:
             self._known = known[0], max(known[1], at)
 

@@ -23,7 +23,7 @@ _Pick = Callable[..., tuple[Any, list[Any], list[Any]]]
 class Tier(IntEnum):
     OPEN = 0
     FALLBACK = 1
-    # It rests, but is tried now if nothing above it can serve.
+    # Resting, but due for a retry: it is launched if no earlier tier can take the work.
     DUE = 2
     RESTING = 3
     BLOCKED = 4
@@ -39,10 +39,10 @@ class Tier(IntEnum):
 class Chooser:
     tiers: Mapping[str, Tier]
     on_demand: frozenset[str] = frozenset()
-    # Types that take turns, by the group within which they do; and how many machines each has.
+    # The group of each type that takes turns with equal types, and each type's number of machines.
     turns: Mapping[str, object] = field(default_factory=dict)
     machines: Counter[str] = field(default_factory=Counter)
-    # Of the types that are due, when each was last tried. The best fit must not take every try.
+    # When each DUE type was last tried, so that retries rotate and do not all go to the best fit.
     tried_at: Mapping[str, float] = field(default_factory=dict)
     # By node type, the work for which it was chosen.
     chosen: defaultdict[str, set[Need]] = field(default_factory=lambda: defaultdict(set))
@@ -53,7 +53,7 @@ class Chooser:
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
-        """The scheduler calls this step by its class's name, so there is no instance on which to replace it."""
+        """Patch the class, since Ray's scheduler calls this static method by its class's name."""
         scheduler = import_module("ray.autoscaler.v2.scheduler").ResourceDemandScheduler
         original = scheduler._sched_best_node
         scheduler._sched_best_node = staticmethod(lambda *arguments: self._pick(original, *arguments))
@@ -93,7 +93,7 @@ class Chooser:
         return [tiers[key] for key in sorted(tiers)]
 
     def _homes(self, nodes: list[Any]) -> tuple[list[list[Any]], list[Any]]:
-        """The machines that may take work, in groups; and the planned ones that will never be launched."""
+        """Group the machines that may take work by preference. Also returns planned ones of closed types."""
         running = protos("instance_manager").Instance.RAY_RUNNING
         groups: list[list[Any]] = [[], [], []]
         unreal = []
@@ -103,7 +103,7 @@ class Chooser:
             elif not self.on_demand:
                 groups[0].append(node)
             else:
-                # A reservation keeps running spot machines first. On-demand ones then go idle, but no sooner.
+                # Fill running spot machines first, then running on-demand ones, then the rest, so on-demand goes idle.
                 groups[2 if node.im_instance_status != running else node.node_type in self.on_demand].append(node)
         return [group for group in groups if group], unreal
 

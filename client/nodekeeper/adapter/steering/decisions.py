@@ -8,12 +8,12 @@ from nodekeeper.adapter.steering.advice import Guidance
 from nodekeeper.adapter.steering.messages import empty_room
 from nodekeeper.adapter.steering.needs import Need
 
-# What is decided anew in every loop is said only this often.
+# Retries and observe mode's decisions recur in every loop, so each is published only this often.
 _REPEAT_SECONDS = 300
 _REASON_LENGTH = 1_000
 
 
-class Journal:
+class DecisionLog:
     def __init__(self, publish: Callable[[dict[str, Any]], None]) -> None:
         self._publish = publish
         self._said_at: dict[tuple[str, str], float] = {}

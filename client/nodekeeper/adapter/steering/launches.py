@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from nodekeeper.adapter.steering.messages import COMING, WAITING, Machine
 
-# A cloud of machines answers within a minute or two. The service counts a launch as failed after as long.
+# A cloud answers within a minute or two. The service also counts a launch as failed after this long.
 _REQUEST_SECONDS = 300
 _PROOF_SECONDS = 300
 

@@ -55,7 +55,7 @@ class Machine:
 
     @property
     def draining(self) -> bool:
-        """True even once the machine is gone: its work restarts only when the GCS gives the node up."""
+        """Still true after the machine is gone, as its work restarts only when the GCS marks the node dead."""
         node = self.source.ray_node
         return node is not None and node.status == protos("autoscaler").NodeStatus.DRAINING
 
@@ -73,7 +73,7 @@ class Machine:
         return {name: n - node.available_resources.get(name, 0) for name, n in _movable(node.total_resources).items()}
 
     def room(self, node_types: Mapping[str, Any], *, empty: bool = False) -> Room:
-        """What it has free; or, as for a constraint, all that it has."""
+        """Its free resources or, with `empty`, all of them, which is what a constraint counts."""
         if not self.running:
             return empty_room(node_types[self.node_type]) if self.node_type in node_types else Room({}, {})
         node = self.source.ray_node
@@ -112,7 +112,7 @@ def counted_needs(entries: Iterable[Any]) -> Counter[Need]:
 
 
 def bundles_of(gang: Any) -> list[Any]:
-    """Those that must share a node count as one."""
+    """A placement group's bundles. Those that must share a node are merged into one."""
     choices, util = (
         getattr(gang, "bundle_selectors", None),
         import_module("ray.autoscaler.v2.utils").ResourceRequestUtil,
@@ -121,7 +121,7 @@ def bundles_of(gang: Any) -> list[Any]:
 
 
 def pending_needs(request: Any) -> Counter[Need]:
-    """Of tasks, actors and placement groups."""
+    """What pending tasks, actors and placement groups need."""
     needs = counted_needs(request.resource_requests)
     needs.update(need_of(bundle) for gang in request.gang_resource_requests for bundle in bundles_of(gang))
     return needs
@@ -168,7 +168,7 @@ def is_for_idleness(termination: Any) -> bool:
 
 
 def cancellation(machine: Machine, details: str) -> Any:
-    """For a launch that has no Ray node."""
+    """The request that cancels a launch which has no Ray node yet."""
     termination = protos("instance_manager").TerminationRequest
     about = {"instance_id": machine.id, "instance_type": machine.node_type, "instance_status": machine.status}
     return termination(id=str(uuid.uuid4()), cause="IDLE", details=details, **about)

@@ -60,8 +60,8 @@ def _size(need: Need) -> tuple[int, float, bool]:
 
 
 @dataclass
-class Shapes:
-    """Ray says what a node uses only in total. The shapes that were lately asked for tell how that total divides."""
+class RecentShapes:
+    """Ray gives only a node's total usage. Recently requested shapes are used to split that into bundles."""
 
     _seen: dict[Need, None] = field(default_factory=dict)
 
@@ -73,7 +73,7 @@ class Shapes:
             del self._seen[next(iter(self._seen))]
 
     def divide(self, used: Mapping[str, float], labels: Mapping[str, str]) -> Counter[Need]:
-        """Where they do not add up to it exactly, the total is one piece: too large a piece is the safe mistake."""
+        """Split `used` into known shapes. If they do not add up, keep it whole: overestimating is the safe error."""
         whole = Need.of(used)
         if not whole.resources:
             return Counter()
@@ -83,7 +83,7 @@ class Shapes:
 
 
 def spare_needs(spare: Mapping[str, float], node_types: Iterable[Mapping[str, float]]) -> Counter[Need]:
-    """Whole units where those are few, as of GPUs. Otherwise, as of memory, pieces that any holder has room for."""
+    """Split spare capacity into bundles: single units of small amounts (GPUs), larger pieces of big ones (memory)."""
     needs: Counter[Need] = Counter()
     sizes = list(node_types)
     for name, amount in spare.items():

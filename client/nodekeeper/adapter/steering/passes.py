@@ -17,16 +17,16 @@ _VERDICTS = (
 
 class Passes:
     def __init__(self, scratch: Any) -> None:
-        """`scratch` is a scheduler for second opinions: Ray's keeps timers, which those must not disturb."""
+        """`scratch` is a second scheduler for trial runs, which must not disturb the timers of Ray's own."""
         self._scratch = scratch
-        # The last situation in which no other order did better.
+        # The last inputs for which no other order of tiers did better, so that they are not tried again.
         self._hopeless: object = None
 
-    def run(self, scheduler: Any, request: Any, chooser: Chooser, invented: Counter[Need]) -> Any:
-        """`invented` is demand of our own, which is never reported as infeasible."""
-        request = replace(request, resource_requests=[*request.resource_requests, *requests_for(invented)])
+    def run(self, scheduler: Any, request: Any, chooser: Chooser, synthetic: Counter[Need]) -> Any:
+        """`synthetic` is demand that steering adds. It is never reported as infeasible."""
+        request = replace(request, resource_requests=[*request.resource_requests, *requests_for(synthetic)])
         present = chooser.machines.copy()
-        reply = _schedule(scheduler, request, chooser, invented)
+        reply = _schedule(scheduler, request, chooser, synthetic)
         all_or_nothing = reply.infeasible_cluster_resource_constraints or reply.infeasible_gang_resource_requests
         if chooser.changes_nothing or not (all_or_nothing or (reply.infeasible_resource_requests and chooser.chosen)):
             return reply
@@ -38,22 +38,22 @@ class Passes:
         best = reply
         if level != chooser.tiers:
             other = Chooser(level, chosen=chooser.chosen)
-            best = min(best, _schedule(self._scratch, request, other, invented), key=_shortfall)
+            best = min(best, _schedule(self._scratch, request, other, synthetic), key=_shortfall)
         if any(_shortfall(best)) and any(level.values()):
-            plain = _schedule(self._scratch, request, Chooser({}), invented)
+            plain = _schedule(self._scratch, request, Chooser({}), synthetic)
             if _shortfall(plain) < _shortfall(best):
-                # What can be launched now still is, while the rest waits for the types that it needs.
+                # Keep what can be launched now, and report as infeasible only what plain Ray would.
                 progress = any(chooser.tiers[name].launches for name in launches_of(best))
                 best = replace(best, **{name: getattr(plain, name) for name in _VERDICTS}) if progress else plain
         self._hopeless = situation if best is reply else None
         return best
 
 
-def _schedule(scheduler: Any, request: Any, chooser: Chooser, invented: Counter[Need]) -> Any:
+def _schedule(scheduler: Any, request: Any, chooser: Chooser, synthetic: Counter[Need]) -> Any:
     with chooser.in_force():
         reply = scheduler.schedule(request)
-    if invented:
-        ours, theirs = invented.copy(), []
+    if synthetic:
+        ours, theirs = synthetic.copy(), []
         for infeasible in reply.infeasible_resource_requests:
             if ours[need := need_of(infeasible)] > 0:
                 ours[need] -= 1

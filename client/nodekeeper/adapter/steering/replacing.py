@@ -1,13 +1,13 @@
-"""A warned node's work is demand from the moment of the warning. Ray waits until the node has died."""
+"""Count a warned node's work as demand as soon as the warning comes. Plain Ray waits until the node dies."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from nodekeeper.adapter.steering.messages import Machine
-from nodekeeper.adapter.steering.needs import Need, Room, Shapes
+from nodekeeper.adapter.steering.needs import Need, RecentShapes, Room
 
-# A replacement bought any sooner would stand idle for longer than it takes to start.
+# Ignore deadlines further off than this, as the replacement would stand idle for long.
 _HORIZON_SECONDS = 1_200
 # After its node has died, work takes a moment to show up as pending.
 _MOVING_SECONDS = 60
@@ -15,18 +15,18 @@ _MOVING_SECONDS = 60
 
 @dataclass
 class _Warning:
-    # The machines that were there before it, none of which is its replacement.
+    # The machines that existed before the warning, so that none is mistaken for its replacement.
     older: frozenset[str]
     load: Counter[Need] = field(default_factory=Counter)
-    # Work like its own that has become pending since, as a Serve replica's successor does. Selectors are left out.
+    # Work of the same shapes that became pending after the warning, such as a Serve replica's successor.
     asked: Counter[Need] = field(default_factory=Counter)
-    # The part of that which still waits, or may have landed on a replacement. The rest was other work.
+    # The part of `asked` that is still pending or may run on a new machine. It needs no further replacement.
     moving: Counter[Need] = field(default_factory=Counter)
     ended_at: float | None = None
 
 
 class Replacements:
-    def __init__(self, shapes: Shapes, seconds_left: Callable[[], Mapping[str, float]]) -> None:
+    def __init__(self, shapes: RecentShapes, seconds_left: Callable[[], Mapping[str, float]]) -> None:
         """`seconds_left` gives the time to each draining node's deadline, by node id."""
         self._shapes, self._seconds_left = shapes, seconds_left
         self._warnings: dict[str, _Warning] = {}
@@ -43,7 +43,7 @@ class Replacements:
         for key, warning in list(self._warnings.items()):
             if key not in warned:
                 warning.ended_at = now if warning.ended_at is None else warning.ended_at
-                # Its work becoming pending says nothing of other nodes' work.
+                # New pending work that came from this dead node must not be credited to other warned nodes.
                 landed = _plain(warning.load) & grown
                 grown, warning.load = grown - landed, _plain(warning.load) - landed
                 if now > warning.ended_at + _MOVING_SECONDS:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nodekeeper.adapter.steering.messages import Machine, empty_room
-from nodekeeper.adapter.steering.needs import Need, Room, Shapes
+from nodekeeper.adapter.steering.needs import Need, RecentShapes, Room
 
 
 @dataclass
-class Return:
-    # What still needs a spot machine: work, and bundles of the constraint.
+class ReturnPlan:
+    # The work, and the constraint's bundles, for which spot machines must still be launched.
     work: Counter[Need] = field(default_factory=Counter)
     reserved: Counter[Need] = field(default_factory=Counter)
     # Machines that wait for work which is yet to move, and stand-ins whose work can move now.
@@ -24,12 +24,12 @@ class _Place:
     # None for a machine that could be launched.
     machine: Machine | None
     has_gpus: bool
-    # Work takes what is free. A constraint counts all that a machine has, so each is booked by itself.
+    # Free room for work, and total room for the constraint, which Ray counts apart from running work.
     rooms: tuple[Room, Room]
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterRoom:
     machines: list[Machine]
     node_types: Mapping[str, Any]
     # How many more of each open spot type there may be, and how many in all.
@@ -39,13 +39,13 @@ class Cluster:
 
 
 def plan_return(
-    cluster: Cluster,
+    cluster: ClusterRoom,
     due: list[str],
     at_once: int,
     unplaced: Counter[Need],
     constraint: Counter[Need],
-    shapes: Shapes,
-) -> Return:
+    shapes: RecentShapes,
+) -> ReturnPlan:
     """`unplaced` is work that has no machine yet, and `due` the stand-ins that the service would let go."""
     due_ids = set(due)
     places = [_place(machine, cluster) for machine in cluster.machines if machine.counts]
@@ -57,23 +57,23 @@ def plan_return(
         place.rooms[0].take(unplaced)
         if place.machine and place.machine.running:
             place.rooms[1].take(constraint)
-    # The last hold on to the constraint longest, so that the first can go.
+    # Assign reserved bundles to the stand-ins that leave last, which frees the first ones to be drained now.
     loads = [(place, (place.rooms[0].take(unplaced), place.rooms[1].take(constraint))) for place in reversed(leaving)]
     for place, (work, _) in loads:
         assert place.machine is not None
         work += shapes.divide(place.machine.used, place.machine.labels)
-    # Most machines are full, and every stand-in would ask each of them.
+    # Skip full machines up front, or every stand-in would be checked against each of them.
     kinds = {(side, need) for _, load in loads for side, needs in enumerate(load) for need in needs}
     spot = [place for place in staying if place.machine and place.machine.node_type in cluster.spot_types]
     targets = [place for place in spot if any(place.rooms[side].holds(need) for side, need in kinds)]
-    plan, moved, launchable = Return(), 0, _Launchable(cluster)
+    plan, moved, launchable = ReturnPlan(), 0, _Launchable(cluster)
     for place, load in reversed(loads):
         if moved < at_once and any(load):
             moved += _move(place, load, targets, launchable, plan)
     return plan
 
 
-def _place(machine: Machine, cluster: Cluster) -> _Place:
+def _place(machine: Machine, cluster: ClusterRoom) -> _Place:
     rooms = machine.room(cluster.node_types), machine.room(cluster.node_types, empty=True)
     return _Place(machine, bool(rooms[1].free.get("GPU")), rooms)
 
@@ -81,7 +81,7 @@ def _place(machine: Machine, cluster: Cluster) -> _Place:
 class _Launchable:
     """Spot machines that do not exist yet. They show only that there is room: Ray's scheduler picks the real ones."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterRoom) -> None:
         self._node_types = cluster.node_types
         self.left, self.left_in_all = Counter(cluster.headroom), cluster.total_headroom
 
@@ -101,9 +101,9 @@ def _move(
     load: tuple[Counter[Need], Counter[Need]],
     targets: list[_Place],
     launchable: _Launchable,
-    plan: Return,
+    plan: ReturnPlan,
 ) -> bool:
-    """Book all of a stand-in's load elsewhere, or none of it."""
+    """LedgerWriter all of a stand-in's load elsewhere, or none of it."""
     before = len(targets), launchable.left.copy(), launchable.left_in_all
     booked: list[tuple[_Place, int, Counter[Need]]] = []
     for side, needs in enumerate(load):

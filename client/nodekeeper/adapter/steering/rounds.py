@@ -14,7 +14,7 @@ from nodekeeper.adapter.steering.needs import Need
 
 
 def within_limits(request: Any, plan: types.SteeringPlan, machines: list[Machine]) -> Any:
-    """With the `max_workers` of the service's config. They are never put below what runs, which Ray would end."""
+    """Apply the config's `max_workers`, but never below the present count, or Ray would end running machines."""
     present = Counter(machine.node_type for machine in machines if machine.counts)
     node_types, total = dict(request.node_type_configs), request.max_num_nodes
     for name, most in plan["max_workers_by_type"].items():
@@ -34,7 +34,7 @@ class Round:
     request: Any
     guidance: Guidance
     now: float
-    # Without the launches that have been given up on.
+    # All machines but the launches that hang.
     machines: list[Machine]
     present: Counter[str]
     hanging: Counter[str]
@@ -55,7 +55,7 @@ class Round:
         return configs
 
     def as_ray_is_to_see(self, chooser: Chooser) -> Any:
-        """The machines that a closed type lacks of its `min_workers` would otherwise soak up demand, and never come."""
+        """Lower `min_workers` of closed types, or Ray would place demand on machines that will never be launched."""
         node_types = {
             name: config
             if chooser.tiers[name].launches and chooser.tiers[name] != Tier.DUE

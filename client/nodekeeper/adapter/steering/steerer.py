@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nodekeeper.adapter.steering import messages
-from nodekeeper.adapter.steering.advice import Advice
+from nodekeeper.adapter.steering.advice import AdviceCache
 from nodekeeper.adapter.steering.choosing import Chooser, Tier
-from nodekeeper.adapter.steering.decisions import Journal, explain_launch
+from nodekeeper.adapter.steering.decisions import DecisionLog, explain_launch
 from nodekeeper.adapter.steering.launches import Launches
 from nodekeeper.adapter.steering.messages import Machine
-from nodekeeper.adapter.steering.needs import Need, Shapes, spare_needs
+from nodekeeper.adapter.steering.needs import Need, RecentShapes, spare_needs
 from nodekeeper.adapter.steering.passes import Passes
 from nodekeeper.adapter.steering.replacing import Replacements
-from nodekeeper.adapter.steering.returning import Cluster, Return, plan_return
+from nodekeeper.adapter.steering.returning import ClusterRoom, ReturnPlan, plan_return
 from nodekeeper.adapter.steering.rounds import Round, within_limits
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -27,7 +27,7 @@ _ERROR_SHOWN_SECONDS = 3_600
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SteererContext:
     """What the steerer needs besides Ray's request."""
 
     publish: Callable[[dict[str, Any]], None]
@@ -35,18 +35,18 @@ class Surroundings:
     seconds_left: Callable[[], Mapping[str, float]] = dict
     # The pods that Kubernetes has failed to place for too long.
     unschedulable: Callable[[], Collection[str]] = tuple
-    # Waits briefly for advice that knows of all that has happened.
+    # Waits briefly for advice that reflects all updates sent so far.
     catch_up: Callable[[], None] = lambda: None
     clock: Callable[[], float] = time.monotonic
 
 
 class Steerer:
-    def __init__(self, scheduler: Any, scratch: Any, advice: Advice, around: Surroundings) -> None:
-        """`scheduler` and `scratch` are two of Ray's."""
-        self._scheduler, self._scratch, self._advice, self._around = scheduler, scratch, advice, around
-        self._passes, self._journal = Passes(scratch), Journal(around.publish)
-        self._shapes, self._launches = Shapes(), Launches()
-        self._replacements = Replacements(self._shapes, around.seconds_left)
+    def __init__(self, scheduler: Any, scratch: Any, advice: AdviceCache, context: SteererContext) -> None:
+        """`scheduler` and `scratch` are both instances of Ray's scheduler. The second is for trial runs."""
+        self._scheduler, self._scratch, self._advice, self._context = scheduler, scratch, advice, context
+        self._passes, self._journal = Passes(scratch), DecisionLog(context.publish)
+        self._shapes, self._launches = RecentShapes(), Launches()
+        self._replacements = Replacements(self._shapes, context.seconds_left)
         self._spot_short_since: float | None = None
         self._returned: set[str] = set()
         # Stand-ins whose work has a running spot machine to go to.
@@ -55,9 +55,9 @@ class Steerer:
 
     @property
     def error(self) -> str | None:
-        """Why a round has failed lately. Only some kinds of round may fail, so one that passes proves nothing."""
+        """The latest error of the past hour. A later good round does not clear it, as only some rounds may fail."""
         text, at = self._failure
-        return text if self._around.clock() - at < _ERROR_SHOWN_SECONDS else None
+        return text if self._context.clock() - at < _ERROR_SHOWN_SECONDS else None
 
     def schedule(self, request: Any) -> Any:
         self.replaced, plain = [], None
@@ -66,25 +66,25 @@ class Steerer:
                 if this.guidance.plan["acting"]:
                     return self._steer(self._scheduler, this)
                 plain = self._scheduler.schedule(request)
-                self._rehearse(this, messages.launches_of(plain))
+                self._dry_run(this, messages.launches_of(plain))
         except Exception as error:
             log.exception("Steering failed, so this round is plain Ray's.")
-            self._failure = repr(error)[:500], self._around.clock()
+            self._failure = repr(error)[:500], self._context.clock()
         return plain or self._scheduler.schedule(request)
 
     def _begin(self, request: Any) -> Round | None:
-        pending, now = messages.pending_needs(request), self._around.clock()
+        pending, now = messages.pending_needs(request), self._context.clock()
         self._shapes.note([*messages.constraint_needs(request), *pending])
         if self._advice.current() is None:
             return None
         machines = messages.machines_of(request)
-        self._launches.follow(machines, self._around.unschedulable(), now)
+        self._launches.follow(machines, self._context.unschedulable(), now)
         self._returned &= {machine.id for machine in machines if machine.counts or machine.draining}
         if warned_types := self._replacements.follow(machines, pending, now, self._returned):
             # Only the service can tell a preemption from an operator's drain.
             for name in warned_types:
-                self._advice.set_back(name)
-            self._around.catch_up()
+                self._advice.note_setback(name)
+            self._context.catch_up()
         if (guidance := self._advice.current()) is None:
             return None
         self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
@@ -103,7 +103,7 @@ class Steerer:
             spare_needs(guidance.plan["spare"], (config.resources for config in request.node_type_configs.values())),
         )
 
-    def _rehearse(self, this: Round, rays_launches: Counter[str]) -> None:
+    def _dry_run(self, this: Round, rays_launches: Counter[str]) -> None:
         """Observe mode: say what would have been done."""
         chooser = self._chooser(this)
         if rays_launches or this.warned or this.spare or this.hanging or this.guidance.plan["returnable"]:
@@ -139,7 +139,7 @@ class Steerer:
         return reply
 
     def _settle_launches(self, this: Round, chooser: Chooser, wanted: Counter[str]) -> int:
-        """Sets the round's launches. Returns how many of an open type must wait for the place of one that hangs."""
+        """Set the round's launches. Returns how many must wait because hanging launches use up `max_workers`."""
         due = [name for name, tier in chooser.tiers.items() if tier == Tier.DUE]
         minimum = Counter({name: this.node_types[name].min_worker_nodes for name in due}) - this.present
         allowed = Counter({name: count for name, count in wanted.items() if chooser.tiers[name].launches}) | minimum
@@ -152,7 +152,7 @@ class Steerer:
         return crowded
 
     def _keep_the_awaited(self, this: Round, endings: list[Any], awaiting: set[str]) -> list[Any]:
-        """A machine to which work is about to move is not idle."""
+        """Drop the idle terminations of machines to which work is about to move."""
         if idle := {ending.instance_id for ending in endings if messages.is_for_idleness(ending)}:
             rooms = [(machine, machine.room(this.node_types)) for machine in this.machines if machine.id in idle]
             kept = idle & (awaiting | self._replacements.homes(rooms, this.now))
@@ -168,7 +168,7 @@ class Steerer:
                 twins.setdefault((tiers[name], getattr(config, "priority", 0), Need.of(config.resources)), []).append(
                     name
                 )
-        # Equal types take turns where that is asked for, and to find in one round which of several has capacity again.
+        # Equal spot types take turns if `spread` is on, or if all have failed, so that one round tries each.
         turns = {
             name: key
             for key, names in twins.items()
@@ -202,7 +202,7 @@ class Steerer:
             self._spot_short_since = None
 
     def _give_up(self, this: Round, wanted: Counter[str], crowded: int) -> list[Any]:
-        """A launch that hangs may still land first. It is cancelled once the work is provided for, or to make room."""
+        """Cancel hanging launches once their work has other machines, or to make room. Until then they may land."""
         most = crowded if this.launches or self._launches.any_coming else crowded or this.hanging.total()
         if not (most and this.hanging):
             return []
@@ -228,7 +228,7 @@ class Steerer:
             if guidance[name].state == "open" and not guidance[name].too_dear
         }
         back = plan_return(
-            Cluster(this.machines, this.node_types, headroom, this.room, spot),
+            ClusterRoom(this.machines, this.node_types, headroom, this.room, spot),
             plan["returnable"],
             plan["return_at_once"],
             this.pending + this.warned + this.spare,
@@ -238,12 +238,12 @@ class Steerer:
         if plan["acting"]:
             self.replaced = back.ready
             self._returned.update(back.ready)
-        # Work that has no machine comes first.
+        # Launch for the return only in a round with no other launches: waiting work comes first.
         if (back.work or back.reserved) and not this.launches:
             self._launch_for_return(this, back, headroom)
         return back.awaiting
 
-    def _launch_for_return(self, this: Round, back: Return, headroom: Mapping[str, int]) -> None:
+    def _launch_for_return(self, this: Round, back: ReturnPlan, headroom: Mapping[str, int]) -> None:
         if any(self._launches.is_awaited(name) for name in headroom):
             return
         for_gpus = any(need.uses_gpus for need in (*back.work, *back.reserved))

@@ -55,7 +55,7 @@ def _show(title: str, findings: list[Finding]) -> None:
 
 
 def _lines(text: str) -> list[str]:
-    """Whole in a pipe, where they may be searched."""
+    """Wrap only on a terminal, so that piped lines can be searched with grep."""
     if not sys.stdout.isatty():
         return [text]
     width = max(40, shutil.get_terminal_size().columns - _MARGIN)

@@ -1,4 +1,4 @@
-"""Run the checks in order. One that rests on a broken link is left out."""
+"""Run the checks in order, and skip those that depend on one that failed."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ _BAD_SETTINGS: dict[str, tuple[Check, str]] = {
 
 
 @dataclass
-class Report:
+class DoctorReport:
     service: list[Finding] = field(default_factory=list)
     clusters: dict[str, list[Finding]] = field(default_factory=dict)
 
@@ -31,8 +31,8 @@ class Report:
         return [finding for group in (self.service, *self.clusters.values()) for finding in group]
 
 
-def examine(connection: Connection, cluster: str | None, token_file: Path | None) -> Report:
-    report = Report()
+def examine(connection: Connection, cluster: str | None, token_file: Path | None) -> DoctorReport:
+    report = DoctorReport()
     try:
         with connection.client(cluster) as client:
             report.service += check_reach(connection, client)
@@ -51,7 +51,7 @@ def _has_fault(findings: Iterable[Finding]) -> bool:
 
 
 def _examine_clusters(
-    report: Report, connection: Connection, client: Client, named: str | None, token_file: Path | None
+    report: DoctorReport, connection: Connection, client: Client, named: str | None, token_file: Path | None
 ) -> None:
     served = served_client_version(connection, client)
     known = [] if named else list(client.list_clusters(all_ended=False))
@@ -81,7 +81,7 @@ def _examine_cluster(
         cluster = client.get_cluster()
     except ApiError as error:
         return [*tokens, _not_seen(error)]
-    # A head that is in touch has a token that works, which need not be the saved one. An ended one needs none.
+    # Ignore a bad saved token if the head is in touch, and so has a good one, or if the cluster has ended.
     if token_file is None and (cluster["state"] == "ended" or (cluster["state"] == "active" and cluster.get("head"))):
         tokens = [finding for finding in tokens if finding.verdict == "ok"]
     return [*tokens, *_check_cluster(client, cluster, served_version)]

@@ -70,7 +70,7 @@ def _choice(workers: list[NodeType]) -> Iterator[Finding]:
 
 
 def _asked_for(item: NodeType) -> dict[str, float]:
-    """Less what Ray adds by itself, which differs between any two kinds of machine and which few jobs name."""
+    """A type's resources without memory and accelerator types, which Ray adds itself and few jobs ask for."""
     return {
         name: amount
         for name, amount in item["resources"].items()

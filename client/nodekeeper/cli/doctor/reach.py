@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from nodekeeper import ApiError, Client
-from nodekeeper.base.spans import describe_span
+from nodekeeper.base.durations import format_duration
 from nodekeeper.cli.connection import Connection
 from nodekeeper.cli.doctor.findings import Finding
 from nodekeeper.discovery import discover
@@ -27,14 +27,14 @@ _MEND_EXTENSIONS = "Make it again with the extension that it lacks, or use a cer
 
 
 def _options(connection: Connection, client: Client) -> dict[str, Any]:
-    """The client's own, for what it does not tell. No token goes with these calls."""
+    """The client's connection options, for raw requests such as reading the certificate. They send no token."""
     # On a head, the client finds the service and its CA by itself.
     found = None if connection.url or connection.token else discover()
     return connection_options(client.url, connection.ca_file, found["certificates"] if found else None)
 
 
 def served_client_version(connection: Connection, client: Client) -> str | None:
-    """As pip would read it. None if a proxy keeps the page from us."""
+    """The version of the client wheel that the service offers. None if a proxy blocks that page."""
     with suppress(httpx.TransportError), httpx.Client(timeout=_SECONDS, **_options(connection, client)) as http:
         if found := re.search(r"nodekeeper_client-([^-]+)-", http.get("/client/").text):
             return found[1]
@@ -139,9 +139,9 @@ def _check_certificate(
     ca_left = max(map(_seconds_left, issuers), default=left)
     if ca_left < min(left, _NEAR_EXPIRY_SECONDS):
         remedy = "Make a new CA and certificate, and attach each cluster again with that CA."
-        yield Finding("certificate", "advice", f"Its CA runs out in {describe_span(ca_left)}.", remedy)
+        yield Finding("certificate", "advice", f"Its CA runs out in {format_duration(ca_left)}.", remedy)
     elif left < _NEAR_EXPIRY_SECONDS:
-        detail = f"It runs out in {describe_span(left)}, and clusters then carry on as plain Ray."
+        detail = f"It runs out in {format_duration(left)}, and clusters then carry on as plain Ray."
         yield Finding("certificate", "advice", detail, _renewal(connection))
     else:
         yield Finding("certificate", "ok", f"It is trusted, and good for {int(min(left, ca_left) // 86_400):,} days.")

@@ -22,7 +22,7 @@ from nodekeeper.executor.runners.local import LocalShell
 from nodekeeper.executor.runners.masking import secrets_of
 from nodekeeper.executor.runners.output import Output
 from nodekeeper.executor.runners.shell import Channel, NotReady, ShellError
-from nodekeeper.seam.groups import namespace_of
+from nodekeeper.protocol.groups import namespace_of
 
 _REMOTE = Path(__file__).with_name("remote")
 _BOOTSTRAP = "import json, sys; setup = json.loads(sys.stdin.readline()); [exec(s, globals()) for s in setup['code']]"
@@ -42,7 +42,7 @@ class DriverLost(Exception):
 
 
 class _Process:
-    """One life of the driver."""
+    """One run of the driver's process."""
 
     def __init__(self) -> None:
         self.ready = asyncio.Event()

@@ -1,7 +1,4 @@
-"""Start a group: the placement group, then the sync actor, then the workers.
-
-Each step finds its part if it exists already, so after a crash the sequence simply runs again.
-"""
+"""Start a group: its placement group, sync actor and workers. Each step is safe to repeat after a crash."""
 
 import asyncio
 from dataclasses import asdict
@@ -9,26 +6,26 @@ from dataclasses import asdict
 from nodekeeper.base.background import timeout
 from nodekeeper.base.timing import backoff
 from nodekeeper.executor.groups.driver import Driver, DriverLost, RayRefused
-from nodekeeper.executor.groups.seats import assign_seats
-from nodekeeper.executor.job import Job
+from nodekeeper.executor.groups.ranks import assign_ranks
+from nodekeeper.executor.operation_run import OperationRun
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.namespace import Namespace, PlacementGroup
-from nodekeeper.seam.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Retry, StartGroup
-from nodekeeper.seam.groups import SeatedWorker, describe_ranks
+from nodekeeper.protocol.claims import Done, Failed, GroupPlaced, GroupStarted, Outcome, Retry, StartGroup
+from nodekeeper.protocol.groups import RankedWorker, describe_ranks
 
 _DRIVER_TRIES = 3
 _PLACEMENT_POLL_SECONDS = 0.25
 
 
-async def start_group(job: Job, group: StartGroup) -> Outcome:
-    if job.access.gcs is None:
-        return job.access.lacks("gcs_address")
-    await job.begin()
-    start, claim = _Start(job, group), job.claim
+async def start_group(run: OperationRun, group: StartGroup) -> Outcome:
+    if run.access.gcs is None:
+        return run.access.lacks("gcs_address")
+    await run.begin()
+    start, claim = _Start(run, group), run.claim
     try:
-        async with timeout(max(job.seconds_left(), 0)):
-            namespace = await job.kit.namespace(job.cluster, job.access.gcs)
-            return Done(await start.run(namespace, job.kit.driver(job.cluster)))
+        async with timeout(max(run.seconds_left(), 0)):
+            namespace = await run.context.namespace(run.cluster, run.access.gcs)
+            return Done(await start.run(namespace, run.context.driver(run.cluster)))
     except TimeoutError:
         cause = f" {claim.last_error}" if claim.last_error else ""
         return start.failure("start_timeout", f"It did not start within {group.timeout_seconds:g} s.{cause}")
@@ -38,13 +35,13 @@ async def start_group(job: Job, group: StartGroup) -> Outcome:
         unreachable = error.code == "gcs_unreachable"
         if not unreachable and claim.failures + 1 >= _DRIVER_TRIES:
             return start.failure(error.code, str(error))
-        pause = min(backoff(0.5, claim.failures, 5), max(job.seconds_left(), 0))
+        pause = min(backoff(0.5, claim.failures, 5), max(run.seconds_left(), 0))
         return Retry(pause, error.code, str(error))
 
 
 class _Start:
-    def __init__(self, job: Job, group: StartGroup) -> None:
-        self._job = job
+    def __init__(self, run: OperationRun, group: StartGroup) -> None:
+        self._run = run
         self._group = group
         self._placed = self._has_sync = False
         self._missing_ranks = list(range(group.parts.num_workers))
@@ -62,17 +59,17 @@ class _Start:
         )
         placement = await self._placement(namespace)
         self._placed = True
-        seats = assign_seats(placement.node_ids)
+        rank_infos = assign_ranks(placement.node_ids)
         await driver.call("create_sync_actor", parts.id, name=parts.sync_actor, size=parts.num_workers)
         while await driver.call("not_ready", parts.id, names=[parts.sync_actor]):
             pass
         self._has_sync = True
-        names = [parts.worker(seat.rank) for seat in seats]
+        names = [parts.worker(info.rank) for info in rank_infos]
         await driver.call(
             "create_workers",
             parts.id,
             names=names,
-            seats=[asdict(seat) for seat in seats],
+            rank_infos=[asdict(info) for info in rank_infos],
             resources=group.resources_per_worker,
             placement_group=parts.placement_group,
             sync_actor=parts.sync_actor,
@@ -81,7 +78,7 @@ class _Start:
         while waiting := await driver.call("not_ready", parts.id, names=names):
             self._missing_ranks = parts.ranks_among(set(waiting))
         self._missing_ranks = []
-        nodes = [seat.node_id for seat in seats]
+        nodes = [info.node_id for info in rank_infos]
         actor_ids = await driver.call(
             "connect_workers",
             parts.id,
@@ -90,7 +87,9 @@ class _Start:
             sync_actor=parts.sync_actor,
             lead=group.hook_lead_seconds,
         )
-        workers = [SeatedWorker(seat.rank, seat.local_rank, parts.worker(seat.rank), seat.node_id) for seat in seats]
+        workers = [
+            RankedWorker(info.rank, info.local_rank, parts.worker(info.rank), info.node_id) for info in rank_infos
+        ]
         return GroupStarted(workers, actor_ids)
 
     async def _placement(self, namespace: Namespace) -> PlacementGroup:
@@ -98,7 +97,7 @@ class _Start:
         noted = None
         while (placement := await namespace.placement_group(self._group.parts.placement_group)) is not None:
             if noted != placement.id:
-                await self._job.note(GroupPlaced(noted := placement.id))
+                await self._run.note(GroupPlaced(noted := placement.id))
             if placement.state == "CREATED":
                 return placement
             await asyncio.sleep(_PLACEMENT_POLL_SECONDS)

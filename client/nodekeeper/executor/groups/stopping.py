@@ -7,32 +7,32 @@ from contextlib import suppress
 from nodekeeper.base.background import timeout
 from nodekeeper.base.timing import backoff
 from nodekeeper.executor.groups.driver import Driver, DriverLost, RayRefused
-from nodekeeper.executor.job import Job
+from nodekeeper.executor.operation_run import OperationRun
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.namespace import Namespace
-from nodekeeper.seam.claims import Done, HooksCalled, Outcome, Retry, StopGroup
-from nodekeeper.seam.groups import owner_of
+from nodekeeper.protocol.claims import Done, HooksCalled, Outcome, Retry, StopGroup
+from nodekeeper.protocol.groups import owner_of
 
-# Beyond the patience, for a driver that has to start first. Killing does not need it.
+# Extra time beyond the hooks' patience, in case the driver has to start first.
 _DRIVER_SECONDS = 20
 
 
-async def stop_group(job: Job, group: StopGroup) -> Outcome:
-    if job.access.gcs is None:
-        lack = job.access.lacks("gcs_address")
+async def stop_group(run: OperationRun, group: StopGroup) -> Outcome:
+    if run.access.gcs is None:
+        lack = run.access.lacks("gcs_address")
         return Retry(10, lack.code, lack.message) if group.has_placement_group else Done()
-    await job.begin()
+    await run.begin()
     try:
-        namespace = await job.kit.namespace(job.cluster, job.access.gcs)
-        left = await _tear_down(job, group, namespace, job.kit.driver(job.cluster))
+        namespace = await run.context.namespace(run.cluster, run.access.gcs)
+        left = await _tear_down(run, group, namespace, run.context.driver(run.cluster))
     except GcsError as error:
-        return Retry(backoff(0.5, job.claim.failures, 10), error.code, str(error))
+        return Retry(backoff(0.5, run.claim.failures, 10), error.code, str(error))
     if left:
-        return Retry(backoff(0.2, job.claim.failures, 10), "not_confirmed", f"Ray still holds {', '.join(left[:5])}.")
+        return Retry(backoff(0.2, run.claim.failures, 10), "not_confirmed", f"Ray still holds {', '.join(left[:5])}.")
     return Done()
 
 
-async def _tear_down(job: Job, group: StopGroup, namespace: Namespace, driver: Driver) -> list[str]:
+async def _tear_down(run: OperationRun, group: StopGroup, namespace: Namespace, driver: Driver) -> list[str]:
     """Returns the parts that Ray still holds."""
     parts = group.parts
 
@@ -40,7 +40,7 @@ async def _tear_down(job: Job, group: StopGroup, namespace: Namespace, driver: D
         try:
             await work
         except (GcsError, DriverLost, RayRefused, TimeoutError) as error:
-            job.output.note(f"Could not {what}: {error or 'it took too long'}")
+            run.output.note(f"Could not {what}: {error or 'it took too long'}")
 
     async def remove_placement_group() -> None:
         if placement := await namespace.placement_group(parts.placement_group):
@@ -48,7 +48,7 @@ async def _tear_down(job: Job, group: StopGroup, namespace: Namespace, driver: D
 
     await step("stop the group's start", driver.abandon(parts.id))
     if not group.hooks_called:
-        await _call_hooks(job, group, parts.ranks_among(await namespace.actor_names()), driver)
+        await _call_hooks(run, group, parts.ranks_among(await namespace.actor_names()), driver)
     workers = [parts.worker(rank) for rank in range(parts.num_workers)]
     for start in range(0, len(workers), 100):
         await asyncio.gather(*(step(f"kill {n}", namespace.kill_actor(n)) for n in workers[start : start + 100]))
@@ -59,8 +59,8 @@ async def _tear_down(job: Job, group: StopGroup, namespace: Namespace, driver: D
     return left + [parts.placement_group] * bool(await namespace.placement_group(parts.placement_group))
 
 
-async def _call_hooks(job: Job, group: StopGroup, alive: list[int], driver: Driver) -> None:
-    # By actor name: None for hooks that ran, or what they raised. Workers that did not answer are absent.
+async def _call_hooks(run: OperationRun, group: StopGroup, alive: list[int], driver: Driver) -> None:
+    # Run the live workers' shutdown hooks, and record which of them raised and which did not finish.
     results: dict[str, str | None] = {}
     if alive and group.patience_seconds:
         names = [group.parts.worker(rank) for rank in alive]
@@ -70,4 +70,4 @@ async def _call_hooks(job: Job, group: StopGroup, alive: list[int], driver: Driv
     killed = [rank for rank in alive if group.parts.worker(rank) not in results]
     errors = {str(rank): error for rank in alive if (error := results.get(group.parts.worker(rank)))}
 
-    await job.note(HooksCalled(killed, errors))
+    await run.note(HooksCalled(killed, errors))

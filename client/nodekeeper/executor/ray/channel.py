@@ -42,7 +42,7 @@ def protos() -> Any:
 class GcsChannel:
     def __init__(self, access: GcsAccess, longest_reply: int = LONGEST_REPLY) -> None:
         self.access = access
-        # After a partition, TCP may take as long again to resume a connection. A new one is made instead.
+        # Set after a timeout, so that a new channel is made. TCP can be slow to resume after a partition.
         self.stalled = False
         grpc, tls = protos().grpc, access.tls
         options = (*_OPTIONS, ("grpc.max_receive_message_length", longest_reply))

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from nodekeeper.executor.ray.channel import protos
-from nodekeeper.seam.exchange import Bundles, Slot, bundles_of
-from nodekeeper.seam.shapes import Shape, from_units, parse_selector, selector_text
+from nodekeeper.protocol.exchange import Bundles, Slot, bundles_of
+from nodekeeper.protocol.shapes import Shape, from_units, parse_selector, selector_text
 
-# Field 1000, set to 1. The GCS keeps a field that it does not know, and nothing of Ray's shows it.
-# The adapter's coordinator looks for the same bytes.
+# Marks a constraint as ours: protobuf field 1000, set to 1. The GCS keeps unknown fields, and Ray ignores them. The
+# adapter's coordinator looks for the same bytes.
 _SIGNATURE = b"\xc0\x3e\x01"
 
 
@@ -57,5 +57,5 @@ def read_request(request: Any, selectors: Any) -> Shape:
 
 
 def read_shape(resources: Mapping[str, float], selector: Mapping[str, str]) -> Shape:
-    # Anyone can write the constraint, and the GCS checks nothing in it.
+    # Drop amounts that are out of range: anyone can write the constraint, and the GCS does not validate it.
     return Shape.of({name: n for name, n in resources.items() if 0.0001 <= n < 1e18}, selector)

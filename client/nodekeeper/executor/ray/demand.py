@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodekeeper.executor.ray.constraint import read_request
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 
 # Placement groups appear as further resources: a real one's name, perhaps a bundle's number, and the group's id.
 OF_PLACEMENT_GROUP = re.compile(r"_group_(?:\d+_)?[0-9a-f]{36}$")
@@ -15,26 +15,26 @@ _GANG = re.compile(r"([0-9a-f]{36}):(\w+)")
 
 
 @dataclass(frozen=True)
-class Need:
+class PendingShape:
     shape: Shape
     # None for tasks and actors.
     placement_group_id: str | None = None
 
 
-def read_pending(state: Any) -> Counter[Need]:
-    needs: Counter[Need] = Counter()
+def read_pending(state: Any) -> Counter[PendingShape]:
+    needs: Counter[PendingShape] = Counter()
     for entry in state.pending_resource_requests:
         # Work inside a placement group waits for that group, and not for a machine.
         if not any(map(OF_PLACEMENT_GROUP.search, entry.request.resources_bundle)):
-            needs[Need(_shape(entry.request))] += entry.count
+            needs[PendingShape(_shape(entry.request))] += entry.count
     for gang in state.pending_gang_resource_requests:
         needs.update(_gang_needs(gang))
     return +needs
 
 
-def read_infeasible(autoscaling_state: Any) -> set[Need]:
+def read_infeasible(autoscaling_state: Any) -> set[PendingShape]:
     gangs = autoscaling_state.infeasible_gang_resource_requests
-    single = {Need(_shape(request)) for request in autoscaling_state.infeasible_resource_requests}
+    single = {PendingShape(_shape(request)) for request in autoscaling_state.infeasible_resource_requests}
     return single | {need for gang in gangs for need in _gang_needs(gang)}
 
 
@@ -43,7 +43,7 @@ def _shape(request: Any) -> Shape:
     return read_request(request, request.label_selectors[:1])
 
 
-def _gang_needs(gang: Any) -> list[Need]:
+def _gang_needs(gang: Any) -> list[PendingShape]:
     if not (named := _GANG.match(gang.details)):
         return []
     requests = gang.bundle_selectors[0].resource_requests if gang.bundle_selectors else gang.requests
@@ -54,4 +54,4 @@ def _gang_needs(gang: Any) -> list[Need]:
             units.update(dict(shape.resources))
         selector = {rule for shape in shapes for rule in shape.selector}
         shapes = [Shape(tuple(sorted(units.items())), tuple(sorted(selector)))]
-    return [Need(shape, named[1]) for shape in shapes]
+    return [PendingShape(shape, named[1]) for shape in shapes]

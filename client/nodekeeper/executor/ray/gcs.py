@@ -10,11 +10,11 @@ from typing import Any
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.channel import LONGEST_REPLY, GcsChannel, GcsError, protos
 from nodekeeper.executor.ray.constraint import constraint_message, read_constraints, read_slot
-from nodekeeper.executor.ray.demand import OF_PLACEMENT_GROUP, Need, read_infeasible, read_pending
+from nodekeeper.executor.ray.demand import OF_PLACEMENT_GROUP, PendingShape, read_infeasible, read_pending
 from nodekeeper.executor.ray.namespace import Namespace
 from nodekeeper.executor.ray.owners import Owners
 from nodekeeper.executor.ray.watch_store import WatchStore
-from nodekeeper.seam.exchange import Bundles, Slot, Verdict
+from nodekeeper.protocol.exchange import Bundles, Slot, Verdict
 
 _HEAD_RESOURCE = "node:__internal_head__"
 _FALLBACK_NOTE = b"nodekeeper-coordinator-fallback"
@@ -73,7 +73,7 @@ class RayNode:
         return {name: amount for name, amount in used.items() if amount > 0 and name != "object_store_memory"}
 
 
-class ClusterState:
+class GcsState:
     def __init__(self, message: Any) -> None:
         self._message = message
         self.version = int(message.cluster_resource_state_version)
@@ -94,7 +94,7 @@ class ClusterState:
         return read_slot(self._message.cluster_resource_constraints)
 
     @cached_property
-    def pending(self) -> Counter[Need]:
+    def pending(self) -> Counter[PendingShape]:
         return read_pending(self._message)
 
 
@@ -102,35 +102,35 @@ class Gcs:
     def __init__(
         self, access: GcsAccess, note_reach: Callable[[bool], None] = lambda _: None, longest_reply: int = LONGEST_REPLY
     ) -> None:
-        """`note_reach` is told whether each reading of the state got through."""
+        """`note_reach` is called after each read of the cluster's state, with whether it succeeded."""
         self.channel, self.note_reach = GcsChannel(access, longest_reply), note_reach
         self._messages = protos().autoscaler_pb2
         self._autoscaler = protos().autoscaler_pb2_grpc.AutoscalerStateServiceStub(self.channel.grpc)
         self._nodes = protos().gcs_service_pb2_grpc.NodeInfoGcsServiceStub(self.channel.grpc)
         self._store = protos().gcs_service_pb2_grpc.InternalKVGcsServiceStub(self.channel.grpc)
         self.owners, self.watches = Owners(self.channel), WatchStore(self.channel)
-        self._current_read: asyncio.Task[ClusterState] | None = None
-        self._next_read: asyncio.Task[ClusterState] | None = None
+        self._current_read: asyncio.Task[GcsState] | None = None
+        self._next_read: asyncio.Task[GcsState] | None = None
 
     def namespace(self, name: str) -> Namespace:
         return Namespace(self.channel, name)
 
-    async def state_within(self, seconds: float) -> ClusterState:
+    async def state_within(self, seconds: float) -> GcsState:
         try:
             return await asyncio.wait_for(self.state(), seconds)
         except asyncio.TimeoutError:
             self.note_reach(False)
             raise self.channel.silence() from None
 
-    async def state(self) -> ClusterState:
+    async def state(self) -> GcsState:
         """A state read after this call began. Callers that arrive together share one read."""
         if self._next_read is None:
             self._next_read = asyncio.create_task(self._read_state())
-            # Every caller may have been cancelled by the time it fails.
+            # Retrieve the exception, or asyncio logs it when all callers were cancelled before the failure.
             self._next_read.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._next_read)
 
-    async def _read_state(self) -> ClusterState:
+    async def _read_state(self) -> GcsState:
         if self._current_read is not None:
             await asyncio.wait([self._current_read], timeout=1)
         self._current_read, self._next_read = self._next_read, None
@@ -142,10 +142,10 @@ class Gcs:
             raise
         self.note_reach(True)
         self.owners.meet_session(reply.cluster_resource_state.cluster_session_name)
-        return ClusterState(reply.cluster_resource_state)
+        return GcsState(reply.cluster_resource_state)
 
     async def is_alive(self, node_id: str) -> bool:
-        """Unlike the state, this costs the same in a cluster of any size."""
+        """Check one node. Unlike reading the whole state, this is cheap in a cluster of any size."""
         request = protos().gcs_service_pb2.CheckAliveRequest(node_ids=[bytes.fromhex(node_id)])
         return any((await self.channel.call(self._nodes.CheckAlive, request)).raylet_alive)
 
@@ -179,7 +179,7 @@ class Gcs:
             await self.stop(node_id)
 
     async def replace_constraint(self, expected: Slot, bundles: Bundles, signed: bool = True) -> None:
-        """Does nothing if someone has written it meanwhile. The GCS cannot compare and set, so a gap remains."""
+        """Does nothing if the constraint is no longer `expected`. The GCS has no compare-and-set, so a race remains."""
         if (await self.state()).slot == expected:
             message = constraint_message(bundles, signed)
             request = self._messages.RequestClusterResourceConstraintRequest(cluster_resource_constraint=message)
@@ -205,7 +205,7 @@ class Gcs:
         await self.channel.call(self._store.InternalKVPut, request)
 
     async def notices(self) -> dict[str, str]:
-        """By name, which sorts them by age."""
+        """The notices that workers have left, by key. Keys start with a time, so they sort by age."""
         messages, call = protos().gcs_service_pb2, self.channel.call
         listed = await call(self._store.InternalKVKeys, messages.InternalKVKeysRequest(prefix=_NOTICE.encode()))
         if not (keys := sorted(key for key in listed.results if key.isascii())[:_NOTICES_AT_ONCE]):
@@ -227,7 +227,7 @@ class Gcs:
         infeasible = read_constraints(state.infeasible_cluster_resource_constraints)
         return Verdict(infeasible, current=state.last_seen_cluster_resource_state_version >= slot_version)
 
-    async def infeasible(self) -> set[Need]:
+    async def infeasible(self) -> set[PendingShape]:
         return read_infeasible(await self._autoscaling_state())
 
     async def _autoscaling_state(self) -> Any:
@@ -238,7 +238,7 @@ class Gcs:
 class GcsPool:
     def __init__(self) -> None:
         self._open: dict[str, Gcs] = {}
-        # The clusters whose GCS has failed its latest reading. It is replaced, not changed, as threads read it.
+        # The clusters whose latest GCS read failed. Other threads read this set, so it is replaced and never mutated.
         self.cut_off: set[str] = set()
 
     async def get(self, cluster: str, access: GcsAccess) -> Gcs:

@@ -1,7 +1,4 @@
-"""Look at and remove the named actors and placement groups of one Ray namespace.
-
-These calls go straight to the GCS, so a clean-up does not depend on a driver or on SSH.
-"""
+"""Read and remove a namespace's actors and placement groups, straight through the GCS: no driver, no SSH."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +27,7 @@ class Namespace:
         self._groups = protos().gcs_service_pb2_grpc.PlacementGroupInfoGcsServiceStub(channel.grpc)
 
     async def actor_names(self) -> set[str]:
-        """Those that are pending or alive."""
+        """The names of the actors that are pending or alive."""
         request = self._messages.ListNamedActorsRequest(ray_namespace=self._name)
         return {actor.name for actor in (await self._call(self._actors.ListNamedActors, request)).named_actors_list}
 

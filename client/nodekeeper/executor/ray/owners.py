@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nodekeeper.executor.ray.channel import GcsChannel, protos
 from nodekeeper.executor.ray.constraint import read_shape
-from nodekeeper.seam.shapes import Shape
+from nodekeeper.protocol.shapes import Shape
 
 SAMPLE_SIZE = 1_000
 _HOLDERS_READ = 10_000
@@ -20,7 +20,7 @@ class Unplaced(NamedTuple):
 
 
 class Holding(NamedTuple):
-    """What an actor, a task or a placement group's bundle has of a node."""
+    """The resources that an actor, a task or a placement group's bundle holds on a node."""
 
     node_id: str
     job_id: str
@@ -39,7 +39,7 @@ class Owners:
         self._session_name = ""
 
     async def of_jobs(self, job_ids: Iterable[str]) -> dict[str, str]:
-        """A job's owner never changes. Past a limit, new jobs get theirs in a later call."""
+        """Each job's owner, cached. Only so many new jobs are looked up in one call; the rest wait for the next."""
         wanted = set(filter(None, job_ids))
         if len(self._known) > _JOBS_REMEMBERED:
             self._known = {}
@@ -49,12 +49,12 @@ class Owners:
         return {job_id: known[job_id] for job_id in wanted & known.keys()}
 
     def meet_session(self, session_name: str) -> None:
-        """A new head numbers its jobs from the start."""
+        """Clear the cache for a new Ray session, which reuses job ids."""
         if session_name != self._session_name:
             self._session_name, self._known = session_name, {}
 
     async def _of_job(self, job_id: str) -> str:
-        # Without the second of these, the GCS would call the job's driver.
+        # Without skip_is_running_tasks_field, the GCS would call the job's driver.
         skipped = {"skip_submission_job_info_field": True, "skip_is_running_tasks_field": True}
         request = self._messages.GetAllJobInfoRequest(job_or_submission_id=job_id, **skipped)
         for job in (await self._call(self._jobs.GetAllJobInfo, request)).job_info_list:
@@ -79,7 +79,7 @@ class Owners:
         return found
 
     async def unplaced_tasks(self) -> list[Unplaced]:
-        """Drivers report them a second or so late."""
+        """Drivers report their tasks to the GCS about a second late."""
         common, found = protos().common_pb2, []
         waiting = {"predicate": "EQUAL", "state": "PENDING_NODE_ASSIGNMENT"}
         request = self._messages.GetTaskEventsRequest(limit=SAMPLE_SIZE, filters={"state_filters": [waiting]})

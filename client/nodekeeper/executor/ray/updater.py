@@ -15,9 +15,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from nodekeeper.executor.access import Access
-from nodekeeper.executor.runners.node import CommandFailed, Node
+from nodekeeper.executor.runners.node import CommandFailed, NodeRunner
 from nodekeeper.executor.runners.shell import ShellError
-from nodekeeper.seam.claims import NodeOffer
+from nodekeeper.protocol.claims import NodeResources
 
 _HOST = "nodekeeper-node"
 _WANTS_TERMINAL = re.compile(r"\b(docker|podman) exec -it ")
@@ -56,9 +56,9 @@ class _Bridge:
 
 
 class _AsBootstrapped:
-    """Our copy of the file, but for what `ray up` asked the cloud, which only the head's copy holds."""
+    """Our copy of the `ray up` file, with the resources and labels that the head got from the cloud."""
 
-    def __init__(self, file: Any, offer: NodeOffer | None) -> None:
+    def __init__(self, file: Any, offer: NodeResources | None) -> None:
         self._file = file
         if offer is not None and offer.resources:
             self.get_node_resources = lambda _: dict(offer.resources)
@@ -69,7 +69,7 @@ class _AsBootstrapped:
 
 
 def _stand_in_provider(ssh_user: str) -> Any:
-    """The service has no way to the cloud."""
+    """A fake provider for Ray's installer, since the service cannot call the cloud."""
     from ray.autoscaler.node_provider import NodeProvider
 
     tags: dict[str, str] = {}
@@ -79,14 +79,14 @@ def _stand_in_provider(ssh_user: str) -> Any:
     provider.node_tags = lambda _: dict(tags)
     provider.set_node_tags = lambda _, new: tags.update(new)
     make_runner = provider.get_command_runner
-    # The login is the shell's business; Ray only needs a target for its command line.
+    # Our shell does the login. Ray needs a user and a host only to build its command line.
     provider.get_command_runner = lambda prefix, _id, _auth, *rest: make_runner(
         prefix, _HOST, {"ssh_user": ssh_user}, *rest
     )
     return provider
 
 
-def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offer: NodeOffer | None) -> None:
+def _install(access: Access, bridge: _Bridge, machine: str, node_type: str, offer: NodeResources | None) -> None:
     from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 
     ray = access.install.ray
@@ -115,7 +115,7 @@ def split_ssh(argv: list[str]) -> tuple[list[str], str, list[str]]:
 
 
 async def run_ray_updater(
-    access: Access, node: Node, machine: str, node_type: str, offer: NodeOffer | None = None
+    access: Access, node: NodeRunner, machine: str, node_type: str, offer: NodeResources | None = None
 ) -> None:
     bridge = _Bridge()
     threading.Thread(target=_install, args=(access, bridge, machine, node_type, offer), daemon=True).start()
@@ -132,10 +132,10 @@ async def run_ray_updater(
     finally:
         bridge.answers.put(_Abandoned())
     if call is not None:
-        raise failure or ShellError("updater_failed", f"Ray's installer failed: {str(call)[:300]}", passing=True)
+        raise failure or ShellError("updater_failed", f"Ray's installer failed: {str(call)[:300]}", transient=True)
 
 
-async def _perform(node: Node, argv: list[str], capture: bool) -> bytes:
+async def _perform(node: NodeRunner, argv: list[str], capture: bool) -> bytes:
     if argv[0] == "rsync":
         # rsync --rsh SSH OPTIONS... SOURCE USER@HOST:TARGET
         await node.upload(argv[3:-2], argv[-2], argv[-1].partition(":")[2])

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from nodekeeper.executor.ray.channel import GcsChannel, protos
 from nodekeeper.executor.ray.own_cluster import own_gcs
-from nodekeeper.seam.watches import WatchRules
+from nodekeeper.protocol.watches import WatchRules
 
 RULES_KEY = b"nodekeeper-watch-rules"
 _PREFIX = b"nodekeeper-watch/"
@@ -40,7 +40,7 @@ class WatchStore:
         return rules, {key.removeprefix(REPORT_PREFIX).decode(): value for key, value in found.items()}
 
     async def claim_turn(self, host: str, node_id: str) -> int | None:
-        """The lowest number that no other node on this host has. A watch that starts again gets its old one."""
+        """Claim the lowest turn that no other node on this host has. A restarted watch gets its old one back."""
         keys, own = [TURN_PREFIX + f"{host}/{turn}".encode() for turn in range(_MOST_TURNS)], node_id.encode()
         taken = await self._get(keys)
         for turn, key in enumerate(keys):

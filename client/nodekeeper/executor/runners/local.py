@@ -51,7 +51,7 @@ class _LocalChannel:
 
 class LocalShell:
     def __init__(self, end_on_close: bool = False) -> None:
-        """Without `end_on_close`, a command is left to find that nobody listens any more."""
+        """Without `end_on_close`, closing the channel does not kill the command, which sees its input end."""
         self._end_on_close = end_on_close
 
     async def open(self, command: str) -> Channel:
@@ -69,7 +69,7 @@ class LocalShell:
             )
         except OSError as error:
             ours.close()
-            raise ShellError("runner_failed", f"Cannot start bash: {error.strerror}.", passing=True) from None
+            raise ShellError("runner_failed", f"Cannot start bash: {error.strerror}.", transient=True) from None
         finally:
             theirs.close()
         reader, writer = await asyncio.open_connection(sock=ours)

@@ -28,7 +28,7 @@ _LOOKS_SECRET = (
     ),
     (("private key",), re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----\s*(?P<secret>.*?)(?=-----END|\Z)")),
 )
-# What messages go on with after "token:" or "--password". A weak password is a plain word too, so it takes a list.
+# Words that follow "token:" in error messages, and are not masked. Any other word may be a weak password.
 _EXPLANATION = re.compile(
     r"(?i)(?:expired|invalid|missing|revoked|malformed|incorrect|wrong|bad|empty|unset|unknown|unexpected|required"
     r"|unauthori[sz]ed|forbidden|denied|rejected|refused|failed|error|timeout|timed|unable|cannot|could|none|null"
@@ -38,7 +38,7 @@ _EXPLANATION = re.compile(
 
 
 def mask(rendered: str, known: Iterable[str]) -> str:
-    """Colours stay, but a secret is looked for without them, as they may stand within it or after its name."""
+    """Search the text without its colour codes, which may split a secret, and put them back afterwards."""
     text = plain(rendered)
     pieces, colours, done = [], _colours(rendered), 0
     colour = next(colours, None)
@@ -69,7 +69,7 @@ def _find(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     while found := pattern.search(text, position):
         lead = text[found.start() : found.start("secret")]
         if lead.endswith(" ") and "=" not in lead and _EXPLANATION.fullmatch(found["secret"]):
-            # The word may be a name in its turn, as in "bad secret: token: ...".
+            # Search again from this word, which may itself name a secret, as in "bad secret: token: ...".
             position = found.start("secret")
         else:
             position = found.end()
@@ -97,7 +97,7 @@ def _merged(places: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _colours(rendered: str) -> Iterator[tuple[int, str]]:
-    """Each with its place in the plain text."""
+    """Each colour code, with its position in the plain text."""
     removed = 0
     for found in COLOUR.finditer(rendered):
         yield found.start() - removed, found[0]

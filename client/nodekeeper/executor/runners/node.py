@@ -17,10 +17,10 @@ from nodekeeper.executor.runners.shell import Channel, Shell, ShellError
 
 _SUPERVISOR = Path(__file__).with_name("supervise.bash").read_text()
 _ENDING_SECONDS = 4
-# A frozen replica, or one that is cut off, closes no connection. The node notices that it has gone quiet.
+# The node ends a command after this long without a beat, as a frozen or cut-off replica never hangs up.
 _SILENCE_SECONDS = 20
 _CAPTURE_BYTES = 2**20
-# Not a newline, or the end of a command's latest line would be held back for as long as it printed no other.
+# Not a newline: the reader holds back what may start the marker, which would delay each line's end.
 _RESULT_START = b"\x1e"
 
 
@@ -34,7 +34,7 @@ class CommandFailed(Exception):
         self.exit_code = exit_code
 
 
-class Node:
+class NodeRunner:
     def __init__(
         self,
         shell: Shell,
@@ -51,7 +51,7 @@ class Node:
         self._output = output
         self._lock = hashlib.sha256(lock_name.encode()).hexdigest()[:32]
         self._turn = turn
-        # The node's own clock is a backstop.
+        # The node also enforces the time limit itself, a little later, in case we cannot.
         self._limit = math.ceil(seconds) + 5
         self._session_name = session_name
         self._environment = environment
@@ -107,9 +107,9 @@ class Node:
         if result == "present":
             raise RayletPresent
         if result == "overtaken":
-            raise ShellError("overtaken", "A later attempt has taken over this node.", passing=True)
+            raise ShellError("overtaken", "A later attempt has taken over this node.", transient=True)
         if result is None:
-            raise ShellError("connection_lost", "The connection ended before the command did.", passing=True)
+            raise ShellError("connection_lost", "The connection ended before the command did.", transient=True)
         if result != "0":
             raise CommandFailed(self._steps, int(result))
 
@@ -141,7 +141,7 @@ class _ResultReader:
             self._pending = marker + after
             if marker and b"\n" in after:
                 return after.partition(b"\n")[0].decode()
-            # Reads return at once while a command floods us, and would never let the loop run.
+            # Yield to the event loop, as reads return at once while a command floods us.
             await asyncio.sleep(0)
         self._sink(self._pending)
         return None

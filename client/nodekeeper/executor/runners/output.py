@@ -54,8 +54,8 @@ class Output:
         return plain(self.text()).strip().rpartition("\n")[2][-300:]
 
     def _shrink(self) -> None:
-        """A progress bar's old drawings go first, or they would push every line before them out."""
-        # What follows may end in the middle of a character or a colour.
+        """Render before cutting, or a progress bar's redraws would push out all earlier lines."""
+        # Only up to the last line break, as the rest may end in the middle of a character or a colour code.
         end = max(0, self._held.rfind(b"\n"), self._held.rfind(b"\r"))
         self._held[:end] = render(self._held[:end].decode(errors="replace")).encode()
         if len(self._held) > _HELD_BYTES:

@@ -9,11 +9,11 @@ class NotReady(Exception):
 
 
 class ShellError(Exception):
-    def __init__(self, code: str, message: str, *, passing: bool = False) -> None:
+    def __init__(self, code: str, message: str, *, transient: bool = False) -> None:
         super().__init__(message)
         self.code = code
         # Whether trying again could help.
-        self.passing = passing
+        self.transient = transient
 
 
 class Channel(Protocol):

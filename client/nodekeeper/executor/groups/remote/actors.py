@@ -34,9 +34,9 @@ class SyncActor:
 
     async def watch(self, nodes: list[str]) -> None:
         """`nodes` has the node of each rank."""
-        self._watching = self._watching or asyncio.create_task(self._keep_watching(nodes))
+        self._watching = self._watching or asyncio.create_task(self._ensure_poller(nodes))
 
-    async def _keep_watching(self, nodes: list[str]) -> None:
+    async def _ensure_poller(self, nodes: list[str]) -> None:
         from ray._private.state import state
 
         # Ray cannot undo a drain, and stops listing a node once it is dead.
@@ -83,11 +83,11 @@ class SyncActor:
 class WorkerContext:
     """What `nodekeeper.current_worker()` returns. The client's `WorkerContext` protocol documents it."""
 
-    def __init__(self, seat: dict[str, Any], world_size: int, sync_actor: Any) -> None:
-        self.rank: int = seat["rank"]
-        self.local_rank: int = seat["local_rank"]
-        self.node_rank: int = seat["node_rank"]
-        self.local_world_size: int = seat["local_world_size"]
+    def __init__(self, info: dict[str, Any], world_size: int, sync_actor: Any) -> None:
+        self.rank: int = info["rank"]
+        self.local_rank: int = info["local_rank"]
+        self.node_rank: int = info["node_rank"]
+        self.local_world_size: int = info["local_world_size"]
         self.world_size = world_size
         self.state: dict[str, Any] = {}
         self.warning: dict[str, Any] | None = None
@@ -112,7 +112,7 @@ class WorkerContext:
         with self._warning_lock:
             self.warning, listeners = warning, list(self._listeners)
         for listener in listeners:
-            # One that hangs must not keep back a later warning, or the hooks.
+            # Each listener gets a thread, so that one that hangs cannot delay a later warning or the hooks.
             threading.Thread(target=listener, args=(warning,), daemon=True).start()
 
     def barrier(self, timeout: float = 600) -> None:
@@ -139,7 +139,7 @@ class WorkerActor:
     """`run` has a thread to itself. The rest answer on others, so that a busy worker can be shut down."""
 
     def __init__(
-        self, seat: dict[str, Any], world_size: int, sync_actor: Any, job_id: str | None, import_path: list[str]
+        self, info: dict[str, Any], world_size: int, sync_actor: Any, job_id: str | None, import_path: list[str]
     ) -> None:
         if job_id:
             from ray._private.ray_constants import LOG_PREFIX_JOB_ID
@@ -148,7 +148,7 @@ class WorkerActor:
             for stream in (sys.stdout, sys.stderr):
                 print(f"{LOG_PREFIX_JOB_ID}{job_id}", file=stream, flush=True)
         sys.path[:0] = [folder for folder in import_path if folder not in sys.path]
-        self._context, self._sync_actor = WorkerContext(seat, world_size, sync_actor), sync_actor
+        self._context, self._sync_actor = WorkerContext(info, world_size, sync_actor), sync_actor
         self._heeding: threading.Thread | None = None
         self._port: int | None = None
         self._hook_lock = threading.Lock()
@@ -214,7 +214,7 @@ class WorkerActor:
                 try:
                     self._context.hooks.pop()()
                 except BaseException as error:
-                    # On a warned node this may be its only record.
+                    # Print it too: on a warned node, nobody may be left to collect the error.
                     traceback.print_exc()
                     self._hook_errors.append(f"{type(error).__name__}: {error}")
             return "; ".join(self._hook_errors)[:1000].encode(errors="replace").decode() or None

@@ -52,7 +52,7 @@ class Actions:
     def create_workers(
         self,
         names: list[str],
-        seats: list[dict[str, Any]],
+        rank_infos: list[dict[str, Any]],
         resources: dict[str, float],
         placement_group: str,
         sync_actor: str,
@@ -70,9 +70,9 @@ class Actions:
         import_path: list[str] = []
         if job_id:
             needs["runtime_env"], import_path = self._environment_of(job_id)
-        for name, seat in zip(names, seats, strict=True):
-            where = PlacementGroupSchedulingStrategy(placement, seat["bundle"])
-            arguments = (seat, len(seats), self._handles[sync_actor], job_id, import_path)
+        for name, info in zip(names, rank_infos, strict=True):
+            where = PlacementGroupSchedulingStrategy(placement, info["bundle"])
+            arguments = (info, len(rank_infos), self._handles[sync_actor], job_id, import_path)
             self._create(self._worker_class, name, arguments, resources=custom, scheduling_strategy=where, **needs)
 
     def _environment_of(self, job_id: str) -> tuple[dict[str, Any], list[str]]:

@@ -1,3 +1,0 @@
-from nodekeeper.lookout.main import main
-
-main()

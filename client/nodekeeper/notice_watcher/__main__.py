@@ -1,0 +1,3 @@
+from nodekeeper.notice_watcher.main import main
+
+main()
