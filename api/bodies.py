@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
-from collections.abc import AsyncIterator, Hashable, Iterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -26,7 +26,6 @@ _LARGE_BYTES = 1024 * 1024
 # An update takes as much memory as one of this length, however few fields it gives.
 _OBJECT_BYTES = 300
 _FEW_VALUES = 20_000
-_DIGESTED_AT_ONCE = 1_000
 
 
 class Intake:
@@ -116,31 +115,9 @@ def _parse_apart(raw: bytearray, model: type[BaseModel], fingerprint: bool) -> t
 
 
 def _parse(raw: bytes, model: type[BaseModel], fingerprint: bool) -> tuple[BaseModel, str]:
-    value, large = _decode(raw), raw.count(b",") > _FEW_VALUES
-    parsed = (validate_large if large else validate)(model, value)
-    if not fingerprint:
-        return parsed, ""
-    digest = hashlib.sha256()
-    for piece in _sorted_json(value) if large else [json.dumps(value, sort_keys=True)]:
-        digest.update(piece.encode())
-    return parsed, digest.hexdigest()
-
-
-def _sorted_json(value: Any) -> Iterator[str]:
-    """What `json.dumps` writes with `sort_keys`, in pieces, so that other threads get to run."""
-    if not (isinstance(value, dict) and value):
-        yield json.dumps(value, sort_keys=True)
-        return
-    for number, (key, member) in enumerate(sorted(value.items())):
-        yield f"{', ' if number else '{'}{json.dumps(key)}: "
-        if isinstance(member, list) and member:
-            for start in range(0, len(member), _DIGESTED_AT_ONCE):
-                yield ", " if start else "["
-                yield json.dumps(member[start : start + _DIGESTED_AT_ONCE], sort_keys=True)[1:-1]
-            yield "]"
-        else:
-            yield json.dumps(member, sort_keys=True)
-    yield "}"
+    value = _decode(raw)
+    parsed = (validate_large if raw.count(b",") > _FEW_VALUES else validate)(model, value)
+    return parsed, hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest() if fingerprint else ""
 
 
 def _decode(raw: bytes) -> Any:

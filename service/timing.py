@@ -1,10 +1,7 @@
-"""Lengths of time: when one ends, and how to say one to a person."""
+"""When a period that a caller has given ends."""
 
-from nodekeeper.base.durations import format_duration
 from schemas.fields import Period, format_time
 from service.errors import invalid_field
-
-__all__ = ["end_of", "format_duration"]
 
 
 def end_of(period: Period, now: float) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from nodekeeper.base.durations import format_duration
 from schemas.instances import Status
 from service.availability.failures import FailureCause
 from service.availability.outcomes import failed_launch
@@ -12,7 +13,6 @@ from service.database.change import Change, View
 from service.instances.queries import find_instances, live_counts, load_instances, save_instance
 from service.instances.rules import InstanceRecord
 from service.instances.tables import instances
-from service.timing import format_duration
 
 # A cloud answers a launch within a minute or two. A pod may then take several more to pull its image.
 _OVERDUE_AFTER: dict[Status, tuple[int, str]] = {

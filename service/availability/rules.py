@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nodekeeper.base.durations import format_duration
 from schemas.availability import Counts, FailureKind, LaunchFailure, Score, ScoreCause
 from schemas.fields import format_time
 from service.availability.estimator import Estimate
 from service.availability.failures import FailureCause
-from service.timing import format_duration
 
 _RECOVERY_FLOOR_SECONDS = 10
 _RECOVERY_WINDOW_SECONDS = 600

@@ -1,5 +1,6 @@
 """Many rows in few statements: always an INSERT, which finds a row by its key whatever the planner believes.
 
+An UPDATE joined to its values, if planned for a small table, is quadratic on a large one.
 SQLAlchemy's per-row parameter handling costs more than the database does. sqlite3's `executemany` gives up the GIL on
 every row, so under load it waits for it on every row.
 """

@@ -1,12 +1,12 @@
 """The problems of the autoscaler on a cluster's head."""
 
+from nodekeeper.base.durations import format_duration
 from service.clusters.facts import Heartbeat
 from service.clusters.left_out import left_out_lately
 from service.clusters.state import absence_of
 from service.explanations.survey import Survey
 from service.instances.queries import live_counts
 from service.instances.silence import silent_since
-from service.timing import format_duration
 
 _RESTART = "`nodekeeper upgrade FILE`, or on KubeRay `nodekeeper-autoscaler --upgrade` in the container `autoscaler`"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from nodekeeper.base.durations import format_duration
 from nodekeeper.protocol.groups import describe_ranks
 from nodekeeper.protocol.shapes import Shape
 from schemas.explanations import Hold, Holds
@@ -20,7 +21,6 @@ from service.instances.rules import JOINED, InstanceRecord
 from service.interruptions.draining import draining_since
 from service.operations.budget import Budget
 from service.operations.queries import OperationFilter, list_operations
-from service.timing import format_duration
 from service.worker_groups.records import groups_in
 
 _REQUESTS_SHOWN = 50

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from nodekeeper.base.durations import format_duration
 from nodekeeper.protocol.shapes import Shape
 from service.clusters.facts import cluster_limits
 from service.clusters.nodes import KnownNode, idle_nodes
@@ -12,7 +13,6 @@ from service.explanations.overdue import CHECK_CLOUD
 from service.explanations.survey import Survey
 from service.instances.queries import live_counts, load_instances
 from service.instances.rules import JOINED, InstanceRecord
-from service.timing import format_duration
 
 _IDLE_LEAK_SECONDS = 3_600
 

@@ -1,9 +1,9 @@
 """Demand that has waited long with nothing on its way."""
 
+from nodekeeper.base.durations import format_duration
 from nodekeeper.protocol.shapes import Shape
 from schemas.waiting import Wait
 from service.explanations.survey import Survey
-from service.timing import format_duration
 from service.waiting.listing import Waits
 from service.waiting.records import Shortfall, StoredBacklog
 

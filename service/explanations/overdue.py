@@ -4,6 +4,7 @@ from typing import cast
 
 from sqlalchemy import and_, bindparam, func, or_, select
 
+from nodekeeper.base.durations import format_duration
 from schemas.instances import Status
 from service.costs.tables import machines
 from service.database.batches import PerCluster
@@ -12,7 +13,6 @@ from service.explanations.survey import Survey
 from service.instances.queries import live_counts, load_instances
 from service.instances.rules import JOINED, LEAKING_AFTER, WITHOUT_MACHINE, InstanceRecord
 from service.instances.tables import instances
-from service.timing import format_duration
 
 # Ray's own timeouts, where it has one. Past them, its autoscaler should have moved the instance on.
 _STUCK_AFTER: dict[Status, int] = {

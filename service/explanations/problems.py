@@ -5,6 +5,7 @@ from typing import get_args
 
 from sqlalchemy import select
 
+from nodekeeper.base.durations import format_duration
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
 from service.availability.failures import REMEDIES
@@ -34,7 +35,6 @@ from service.operations.tables import operations
 from service.steering.advice import Advice
 from service.steering.rules import could_return
 from service.steering.stand_ins import movable, running_stand_ins
-from service.timing import format_duration
 from service.worker_groups.records import groups_in
 
 _WORKER_SILENCE_SECONDS = 60

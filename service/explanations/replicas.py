@@ -2,10 +2,10 @@
 
 from itertools import combinations
 
+from nodekeeper.base.durations import format_duration
 from service.clusters.peers import Peer, digests_of, present_peers
 from service.database.change import View
 from service.explanations.survey import Survey
-from service.timing import format_duration
 
 # Report differing configs only after this long, by when a rolling update should be over.
 _LASTING_SECONDS = 300

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from nodekeeper.base.durations import format_duration
 from nodekeeper.protocol.features import NEEDED_FEATURES
 from schemas.errors import Code
 from schemas.heads import Absence, Detached, Farewell, Greeting, Versions
@@ -19,7 +20,6 @@ from service.errors import ServiceError, cluster_removed
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE
 from service.instances.tables import instances
-from service.timing import format_duration
 from service.updates.steps import Steps
 from service.worker_groups.records import groups_in
 from service.worker_groups.rules import LIVE_STATES

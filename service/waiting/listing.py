@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from nodekeeper.base.durations import format_duration
 from nodekeeper.protocol.pending import MOST_PENDING
 from nodekeeper.protocol.shapes import Shape
 from schemas.demand import Withheld
@@ -16,7 +17,6 @@ from service.demand.plans import PushRecord, read_withheld
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
 from service.demand.sums import read_sums
 from service.instances.silence import silent_since
-from service.timing import format_duration
 from service.waiting.records import Shortfall, StoredBacklog
 from service.waiting.rules import WaitCause, explain
 from service.waiting.shortfall import unmet_bundles

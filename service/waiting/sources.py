@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from nodekeeper.base.durations import format_duration
 from schemas.clusters import NodeTypeLimits
 from schemas.fields import format_time
 from service.availability.failures import REMEDIES
@@ -12,7 +13,6 @@ from service.instances.queries import find_instances, live_counts
 from service.instances.rules import BOOTING, InstanceRecord
 from service.instances.tables import instances
 from service.steering.advice import Advice
-from service.timing import format_duration
 from service.waiting.rules import SERVING, Supply, WaitCause
 
 _COMING = ("QUEUED", "REQUESTED", *BOOTING)

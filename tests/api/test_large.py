@@ -82,11 +82,6 @@ def test_a_large_snapshot_is_still_told_of_each_entry_that_cannot_be_read():
     assert named == [f"instances[{number}].new_instance_status" for number in (3, 4, 10_999)]
 
 
-def test_a_large_body_keeps_the_fingerprint_that_an_earlier_release_stored():
-    value = {"z": [], "é": {"b": 1, "a": 2}, "instances": [{"y": number, "x": "é"} for number in range(2_001)]}
-    assert "".join(bodies._sorted_json(value)) == json.dumps(value, sort_keys=True)
-
-
 @pytest.mark.parametrize(
     ("notice", "named"),
     [

@@ -48,6 +48,13 @@ def test_the_code_names_only_pages_that_exist():
     assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
+def test_the_architecture_names_only_files_and_folders_that_exist():
+    folders = ("api", "client", "nodekeeper_server", "schemas", "scripts", "service", "tests")
+    paths = [f"/{path.relative_to(ROOT)}{'/' * path.is_dir()}" for top in folders for path in (ROOT / top).rglob("*")]
+    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text()))
+    assert named and [name for name in named if not any(f"/{name}" in path for path in paths)] == []
+
+
 def test_routes_are_written_in_full():
     assert [page.name for page in PAGES if re.search(r"(GET|PUT|POST|DELETE) ~|`~`", page.read_text())] == []
 

@@ -4,7 +4,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from service.timing import format_duration
+from nodekeeper.base.durations import format_duration
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import running
 

@@ -4,7 +4,6 @@ import json
 import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from functools import partial
 
 import pytest
 
@@ -187,20 +186,14 @@ def test_a_poll_that_its_agent_has_given_up_claims_nothing(service, greeted):
     assert service.client.get_operation("op-1")["state"] == "pending"
 
 
-def test_a_poll_is_woken_for_work_that_is_due_and_hurried_for_a_notice(service, greeted):
+def test_a_poll_is_woken_for_work_that_is_due_and_for_a_notice(service, greeted):
     def woken_by(action):
         heard = []
 
-        def hear(topic, cluster):
-            # A replica wakes all its listeners, for no cluster, once it has begun to listen to PostgreSQL.
-            if cluster is not None:
-                heard.append(topic)
-
-        with ExitStack() as stack:
-            for topic in ("agent", "forced"):
-                stack.enter_context(service.store.signals.subscribe(partial(hear, topic), topic, "prod"))
+        with service.store.signals.subscribe(heard.append, "agent", "prod"):
             action()
-        return heard
+        # A replica wakes all its listeners, for no cluster, once it has begun to listen to PostgreSQL.
+        return ["agent" for cluster in heard if cluster]
 
     def put_off(seconds):
         (claim,) = poll(service)["claims"]
@@ -210,7 +203,7 @@ def test_a_poll_is_woken_for_work_that_is_due_and_hurried_for_a_notice(service, 
     assert woken_by(lambda: greeted.send_updates(running("a") + running("b") + stop_requested("a"))) == ["agent"]
     assert (put_off(0), put_off(600)) == (["agent"], [])
     notice = {"cloud_instance_id": "vm-b", "kind": "preemption"}
-    assert woken_by(lambda: service.http.post("/interruptions", json=notice).raise_for_status()) == ["forced"]
+    assert woken_by(lambda: service.http.post("/interruptions", json=notice).raise_for_status()) == ["agent"]
 
 
 def test_a_message_is_held_to_its_own_cluster_and_stored_whatever_its_text(service, greeted):
