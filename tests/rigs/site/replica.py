@@ -30,7 +30,7 @@ def follow_the_skew():
 
 
 def freeze_when_asked():
-    flush = commit._ClusterLedger.flush
+    flush = commit._LockedCluster.flush
 
     def flush_or_freeze(ledger, *arguments):
         if any(change.locks_shared_rows for change in ledger.changes) and ledger.counters.name == "direct":
@@ -49,7 +49,7 @@ def freeze_when_asked():
                     signal.raise_signal(signal.SIGSTOP)
         return flush(ledger, *arguments)
 
-    commit._ClusterLedger.flush = flush_or_freeze
+    commit._LockedCluster.flush = flush_or_freeze
 
 
 if __name__ == "__main__":
