@@ -36,7 +36,7 @@ class Intake:
         # Apart from the other, so that a slow sender keeps nobody from being parsed.
         self._arriving = Shares("large bodies", 3 * largest, each=largest, slight=_SLIGHT_BYTES)
         self._in_use = Shares("large bodies", largest, each=largest // 2, slight=_SLIGHT_BYTES)
-        self._parsers = Threads("parse", 2)
+        self._parsers = Threads("parse", 3)
 
     async def take(
         self,

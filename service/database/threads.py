@@ -15,7 +15,8 @@ Turn = asyncio.Event
 
 class Threads:
     def __init__(self, name: str, size: int) -> None:
-        self._pool, self._free = ThreadPoolExecutor(size, name), size
+        self._pool, self._size = ThreadPoolExecutor(size, name), size
+        self._running: dict[Turn, Priority] = {}
         self._waiting = TwoQueues[Turn]()
 
     async def run(self, work: Callable[[], Result], priority: Priority) -> Result:
@@ -30,7 +31,7 @@ class Threads:
             yield
         finally:
             self._waiting.discard(turn)
-            self._free += turn.is_set()
+            self._running.pop(turn, None)
             self._hand_out()
 
     def queue(self, turn: Turn, priority: Priority) -> None:
@@ -47,8 +48,11 @@ class Threads:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _hand_out(self) -> None:
-        while self._free and self._waiting:
-            (turn,) = self._waiting.choose(1)
-            self._waiting.discard(turn)
-            self._free -= 1
+        while self._waiting and len(self._running) < self._size:
+            # Ordinary work leaves one thread of several, since it may be long, or stuck behind a frozen replica's lock.
+            only_urgent = list(self._running.values()).count("ordinary") >= max(1, self._size - 1)
+            if not (chosen := self._waiting.choose(1, only_urgent=only_urgent)):
+                return
+            self._waiting.discard(turn := chosen[0])
+            self._running[turn] = self._waiting.last_chosen
             turn.set()

@@ -51,6 +51,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return self.commands.get(cmd_name) or _server_commands().get(cmd_name)
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # click would exit with 1, which means that the service refused.
+            sys.exit(130)
+
 
 # Not typer: the client is installed beside Ray, which has click already, and typer would upgrade rich and pydantic.
 @click.group(

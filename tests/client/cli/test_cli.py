@@ -1,9 +1,12 @@
 import json
 import subprocess
 
+import httpx
 import pytest
 import yaml
+from click.testing import CliRunner
 
+from nodekeeper.cli.main import app
 from service.config.loading import load_config, token_digest
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import allocated, installing, joined, launch_failed, node_id, running, stop_requested, update
@@ -118,3 +121,11 @@ def test_describe_says_that_a_history_is_cut_and_its_json_is_whole(service):
     assert len(json.loads(run(service, "describe", "a", "--json").stdout)["history"]) == 68
     service.send((stop_requested("a", handled=True) + joined("a")) * 25)
     assert "Earlier steps are left out" in run(service, "describe", "a").stdout
+
+
+def test_ctrl_c_is_told_from_a_refusal_by_its_exit_code(service, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(httpx.Client, "send", interrupted)
+    assert CliRunner().invoke(app, ["status", "--url", service.url]).exit_code == 130

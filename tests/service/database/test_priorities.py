@@ -1,7 +1,7 @@
 import asyncio
 import threading
 from contextlib import asynccontextmanager
-from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,24 +42,23 @@ async def opened(url):
     await store.close()
 
 
-@pytest.mark.parametrize(("aged_after", "order"), [(3_600, "UUUooo"), (0, "UoUoUo")])
-def test_urgent_work_goes_first_but_ordinary_work_that_has_aged_gets_every_other_turn(
-    stuck, monkeypatch, aged_after, order
+@pytest.mark.parametrize(
+    ("aged_after", "ordinary_seconds", "order"), [(3_600, 1, "UUUUooo"), (0, 0.5, "oUoUoUU"), (0, 1.5, "oUUoUUo")]
+)
+def test_urgent_work_goes_first_until_ordinary_work_has_aged_and_then_each_gets_as_long(
+    monkeypatch, aged_after, ordinary_seconds, order
 ):
     monkeypatch.setattr(priorities, "_AGED_SECONDS", aged_after)
-
-    async def scenario():
-        threads, done = Threads("test", 1), []
-        waiting = await started(
-            threads.run(stuck.wait, "ordinary"),
-            *(threads.run(partial(done.append, "o"), "ordinary") for _ in range(3)),
-            *(threads.run(partial(done.append, "U"), "urgent") for _ in range(3)),
-        )
-        stuck.set()
-        await asyncio.gather(*waiting)
-        return "".join(done)
-
-    assert run(scenario) == order
+    monkeypatch.setattr(priorities, "time", clock := SimpleNamespace(monotonic=lambda: clock.now, now=1))
+    queues, done = priorities.TwoQueues(), ""
+    for name in ("o1", "o2", "o3", "U1", "U2", "U3", "U4"):
+        queues.add(name, "urgent" if "U" in name else "ordinary")
+    clock.now += 1
+    while queues:
+        (name,) = queues.choose(1)
+        queues.discard(name)
+        done, clock.now = done + name[0], clock.now + (1 if "U" in name else ordinary_seconds)
+    assert done == order
 
 
 def test_work_that_fails_or_is_given_up_frees_its_thread(stuck):
@@ -117,23 +116,26 @@ def test_a_notice_waits_for_the_write_under_way_which_runs_once_and_passes_those
     assert (run(scenario), ran) == (1, ["large", "notice", "update"])
 
 
-def test_a_notice_takes_its_clusters_queue_ahead_of_others_that_wait_for_a_thread(no_ageing, stuck, postgres_url):
+def test_a_notice_gets_the_last_thread_though_other_clusters_are_stuck_and_its_own_has_a_queue(
+    no_ageing, stuck, postgres_url
+):
     ran, last_thread = [], threading.Event()
 
     async def scenario():
         async with opened(postgres_url) as store:
-            others = range(store._writers._free - 1)
+            others = range(store._writers._size - 1)
             held = await started(*(store.write(f"stuck-{number}", lambda _: stuck.wait()) for number in others))
             waiting = await started(
-                store.write("last", lambda _: last_thread.wait(20)),
+                store.write("last", lambda _: last_thread.wait(20), priority="urgent"),
                 store.write("other", lambda _: ran.append("other")),
                 store.write("prod", lambda _: ran.append("update")),
             )
             waiting += await started(store.write("prod", lambda _: ran.append("notice"), priority="urgent"))
             last_thread.set()
-            await asyncio.gather(*waiting)
+            await waiting[-1]
+            passed = list(ran)
             stuck.set()
-            await asyncio.gather(*held)
+            await asyncio.gather(*held, *waiting)
+            return passed
 
-    run(scenario)
-    assert ran == ["notice", "other", "update"]
+    assert run(scenario) == ["notice"]
