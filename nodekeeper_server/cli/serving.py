@@ -3,6 +3,7 @@
 import json
 import secrets
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,22 +27,12 @@ def new_token() -> str:
 @click.option("--port", type=int, help="Default: that of `init`, or else 8600.")
 @_config_option
 @_database_option
-@click.option("--no-workers", is_flag=True, help="Leave the work to `nodekeeper worker`.")
-@click.option("--allow-unauthenticated", is_flag=True, help="Serve beyond loopback with no token.")
+@click.option("--no-workers", is_flag=True, default=None, help="Leave the work to `nodekeeper worker`.")
+@click.option("--allow-unauthenticated", is_flag=True, default=None, help="Serve beyond loopback with no token.")
 @click.option("--tls-cert-file", type=Path, help="Serve HTTPS with this certificate.")
 @click.option("--tls-key-file", type=Path, help="The certificate's key.")
 @_log_level_option
-def serve(
-    host: str | None,
-    port: int | None,
-    config: Path | None,
-    database_url: str | None,
-    no_workers: bool,
-    allow_unauthenticated: bool,
-    tls_cert_file: Path | None,
-    tls_key_file: Path | None,
-    log_level: str | None,
-) -> None:
+def serve(**flags: Any) -> None:
     """Migrate the database, serve HTTP and run the workers.
 
     Each option can also be set in the environment, as NODEKEEPER_HOST and so on. What `init` saved fills in the rest,
@@ -51,19 +42,7 @@ def serve(
     from api.settings import read_settings
 
     with plain_errors():
-        settings = read_settings(
-            serving=True,
-            host=host,
-            port=port,
-            config=config,
-            database_url=database_url,
-            no_workers=no_workers or None,
-            allow_unauthenticated=allow_unauthenticated or None,
-            tls_cert_file=tls_cert_file,
-            tls_key_file=tls_key_file,
-            log_level=log_level,
-        )
-        run(settings, http=True)
+        run(read_settings(serving=True, **flags), http=True)
 
 
 @click.command()

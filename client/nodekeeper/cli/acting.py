@@ -36,11 +36,10 @@ def _duration(text: str) -> float:
 @click.option("--owner", help="Who it is for. Default: the token's name.")
 @click.option("--wait", is_flag=True, help="Wait until the cluster's totals cover the demand.")
 @click.option("--delete", is_flag=True, help="Withdraw the request named by --id.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
 def request(
+    client: Client,
     bundle: tuple[str, ...],
     count: int,
     execution_id: str | None,
@@ -51,13 +50,9 @@ def request(
     owner: str | None,
     wait: bool,
     delete: bool,
-    cluster: str | None,
-    url: str | None,
-    token: str | None,
     as_json: bool,
 ) -> None:
     """Ask for resources, or withdraw a request."""
-    client = connect(url, cluster, token)
     if delete:
         client.delete_resource_request(execution_id or fail("--delete needs --id", 2))
         return show_json({"execution_id": execution_id}) if as_json else say(f"Withdrew {execution_id}.")
@@ -104,22 +99,10 @@ def _wait_for_capacity(client: Client, stored: types.ResourceRequest) -> None:
 )
 @click.option("--reason", default="")
 @click.option("--wait/--no-wait", default=True, show_default=True, help="Wait until the node is gone.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def drain(
-    instance: str,
-    deadline: float,
-    reason: str,
-    wait: bool,
-    cluster: str | None,
-    url: str | None,
-    token: str | None,
-    as_json: bool,
-) -> None:
+def drain(client: Client, instance: str, deadline: float, reason: str, wait: bool, as_json: bool) -> None:
     """Drain a node, and stop it when its work ends or at the deadline. A second drain can only bring that forward."""
-    client = connect(url, cluster, token)
     instance_id = find_instance(client, instance, to_act=True)
     cautions.before_drain(client, instance_id, deadline)
     operation = client.drain_instance(instance_id, deadline_seconds=deadline, reason=reason)
@@ -152,15 +135,10 @@ def _wait_for_end(client: Client, operation: types.Operation) -> types.Operation
 @options.instance
 @click.option("--ttl", type=_duration, default=3_600, show_default=True, metavar="TIME", help="How long; 0 ends it.")
 @click.option("--reason", default="")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def protect(
-    instance: str, ttl: float, reason: str, cluster: str | None, url: str | None, token: str | None, as_json: bool
-) -> None:
+def protect(client: Client, instance: str, ttl: float, reason: str, as_json: bool) -> None:
     """Protect a node from voluntary drains for a while. This replaces any protection that it has."""
-    client = connect(url, cluster, token)
     instance_id = find_instance(client, instance, to_act=True)
     if ttl:
         cautions.before_protect(client, instance_id, ttl)

@@ -7,7 +7,6 @@ import click
 
 from nodekeeper import ApiError, Client, types
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect
 from nodekeeper.cli.output import amount, bundles, progress, relative, resources, say, show_json, table
 from nodekeeper.cli.waiting import show_waits
 
@@ -17,13 +16,10 @@ _REQUESTS_SHOWN = 50
 
 @click.command()
 @click.option("--all", "everything", is_flag=True, help=f"List every request, not only the oldest {_REQUESTS_SHOWN}.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def demand(everything: bool, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+def demand(client: Client, everything: bool, as_json: bool) -> None:
     """What is requested, by whom, and how much of it Ray has."""
-    client = connect(url, cluster, token)
     total, owners = client.get_demand(), _largest_owners(client)
     requests = list(islice(client.list_resource_requests(), None if everything or as_json else _REQUESTS_SHOWN + 1))
     if as_json:

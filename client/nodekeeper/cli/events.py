@@ -6,11 +6,11 @@ from functools import partial
 
 import click
 
-from nodekeeper import ApiError, NodekeeperError, Unreachable, types
+from nodekeeper import ApiError, Client, NodekeeperError, Unreachable, types
 from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect, find_instance, records_of_machine
+from nodekeeper.cli.connection import find_instance, records_of_machine
 from nodekeeper.cli.output import progress, say
 from nodekeeper.cli.times import WHEN, moment
 
@@ -29,11 +29,10 @@ _LATE_SECONDS = 60
 @click.option("--status", multiple=True, help="Only instances' steps to it. It may be repeated.")
 @click.option("--from", "start", help=f"By when it happened. {WHEN}")
 @click.option("--to", "end", help="The same, and not included.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def events(
+    client: Client,
     follow: bool,
     tail: int | None,
     after: str | None,
@@ -42,13 +41,9 @@ def events(
     status: tuple[str, ...],
     start: str | None,
     end: str | None,
-    cluster: str | None,
-    url: str | None,
-    token: str | None,
     as_json: bool,
 ) -> None:
     """What has happened and when, in the order that it was reported."""
-    client = connect(url, cluster, token)
     records = records_of_machine(client, find_instance(client, instance)) if instance else None
     poll = partial(
         client.poll_events, type=patterns, instance_id=records, status=status, start=moment(start), end=moment(end)

@@ -5,11 +5,11 @@ from itertools import islice
 
 import click
 
-from nodekeeper import types
+from nodekeeper import Client, types
 from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect, find_instance
+from nodekeeper.cli.connection import find_instance
 from nodekeeper.cli.instance_lookup import FINAL_STATUSES, is_live
 from nodekeeper.cli.operations import show_operations
 from nodekeeper.cli.output import relative, say, show_json, table
@@ -22,22 +22,17 @@ _STEPS_SHOWN = 50
 @click.option("--type", "instance_type", multiple=True, help="Only this node type; repeat it for several.")
 @click.option("--all", "everything", is_flag=True, help="Include those that have ended.")
 @click.option("--search", "-s", default="", help="Part of an id or an address. It finds ended instances too.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
 def instances(
+    client: Client,
     status: tuple[str, ...],
     instance_type: tuple[str, ...],
     everything: bool,
     search: str,
-    cluster: str | None,
-    url: str | None,
-    token: str | None,
     as_json: bool,
 ) -> None:
     """List live instances."""
-    client = connect(url, cluster, token)
     search = search.strip()
     live = not (everything or status or search)
     found = list(
@@ -75,13 +70,10 @@ def _note(instance: types.Instance, now: str) -> str:
 
 @click.command(epilog=options.INSTANCE_HELP)
 @options.instance
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def describe(instance: str, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+def describe(client: Client, instance: str, as_json: bool) -> None:
     """One instance: what holds it, and its machine's timeline and operations."""
-    client = connect(url, cluster, token)
     instance_id = find_instance(client, instance)
     detail, holds = client.get_instance(instance_id, whole_history=as_json), client.get_holds(instance_id)
     ids = detail["lineage"]["instance_ids"] if detail["lineage"] else [instance_id]

@@ -8,7 +8,7 @@ import click
 
 from nodekeeper import Client, NodekeeperError, types
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect, find_instance, records_of_machine
+from nodekeeper.cli.connection import find_instance, records_of_machine
 from nodekeeper.cli.output import fail, progress, relative, say, show_json, table
 from nodekeeper.cli.transcript import Transcript
 
@@ -53,24 +53,19 @@ def _any_of(flag: str, values: str) -> Callable[[Callable[..., None]], Callable[
 @click.option(
     "--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, help="List at most this many."
 )
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
 def operations(
+    client: Client,
     search: str | None,
     state: tuple[str, ...],
     kind: tuple[str, ...],
     origin: tuple[str, ...],
     limit: int,
-    cluster: str | None,
-    url: str | None,
-    token: str | None,
     as_json: bool,
 ) -> None:
     """List installs, drains, stops and the work on groups, newest first."""
     states = [one for word in state for one in (_LIVE if word.strip().lower() == "live" else [word])]
-    client = connect(url, cluster, token)
     listed = client.list_operations(search=search, state=states, kind=kind, origin=origin, order="newest")
     found = list(islice(listed, limit))
     if as_json:
@@ -85,13 +80,10 @@ def operations(
 @click.command(epilog="INSTANCE: An instance, as for `describe`, or an operation's id.")
 @click.argument("instance")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the operation ends.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def logs(instance: str, follow: bool, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+def logs(client: Client, instance: str, follow: bool, as_json: bool) -> None:
     """The output of each attempt at an instance's latest install."""
-    client = connect(url, cluster, token)
     operation = client.get_operation(_operation_meant(client, instance))
     transcript = Transcript()
     while True:

@@ -1,6 +1,12 @@
 """The options and arguments that several commands take."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import click
+
+from nodekeeper.cli.connection import connect
 
 INSTANCE_HELP = "INSTANCE: An instance, machine, host or Ray node id, or an address; or part of one."
 
@@ -25,3 +31,13 @@ url = click.option(
 )
 token = click.option("--token", envvar="NODEKEEPER_TOKEN", show_envvar=True, help="Safer in the environment.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def client(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --cluster, --url and --token. In their place, the command gets the `client` that they describe."""
+
+    @wraps(command)
+    def connected(cluster: str | None, url: str | None, token: str | None, **others: Any) -> None:
+        command(client=connect(url, cluster, token), **others)
+
+    return cluster(url(token(connected)))

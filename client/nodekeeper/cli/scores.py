@@ -2,20 +2,16 @@
 
 import click
 
-from nodekeeper import types
+from nodekeeper import Client, types
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect
 from nodekeeper.cli.output import relative, say, show_json, table
 
 
 @click.command()
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def scores(cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+def scores(client: Client, as_json: bool) -> None:
     """How likely a launch of each node type is to work, which to launch, and what steering has decided."""
-    client = connect(url, cluster, token)
     availability, decisions = client.get_availability(), client.get_decisions()["items"]
     if as_json:
         return show_json({**availability, "decisions": decisions})

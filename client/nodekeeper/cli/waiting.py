@@ -4,23 +4,20 @@ import time
 
 import click
 
-from nodekeeper import types
+from nodekeeper import Client, types
 from nodekeeper.base.durations import format_duration
 from nodekeeper.base.timing import parse_time
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect
 from nodekeeper.cli.output import bundles, say, show_json
 
 
 @click.command(epilog="WHOSE: Only those with this text in their owner or name.")
 @click.argument("whose", required=False)
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def why(whose: str | None, cluster: str | None, url: str | None, token: str | None, as_json: bool) -> None:
+def why(client: Client, whose: str | None, as_json: bool) -> None:
     """What waits for a machine, why, and what to do about it."""
-    waiting = connect(url, cluster, token).get_waiting()
+    waiting = client.get_waiting()
     sought = (whose or "").strip().casefold()
     items = [item for item in waiting["items"] if sought in f"{item['owner'] or ''}\n{item['name'] or ''}".casefold()]
     if as_json:

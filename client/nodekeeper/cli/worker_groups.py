@@ -6,7 +6,6 @@ import click
 
 from nodekeeper import ApiError, Client, NodekeeperError, types
 from nodekeeper.cli import options
-from nodekeeper.cli.connection import connect
 from nodekeeper.cli.output import bundles, progress, relative, say, show_json, table
 from nodekeeper.protocol.groups import describe_ranks
 
@@ -24,15 +23,11 @@ _id_option = click.option(
 @click.command()
 @click.option("--all", "everything", is_flag=True, help="Also those that have ended.")
 @click.option("--state", multiple=True, help="Only pending, running, stopping, stopped or failed; repeat for several.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def groups(
-    everything: bool, state: tuple[str, ...], cluster: str | None, url: str | None, token: str | None, as_json: bool
-) -> None:
+def groups(client: Client, everything: bool, state: tuple[str, ...], as_json: bool) -> None:
     """List the worker groups that have not ended, with their owners."""
-    found = list(connect(url, cluster, token).list_worker_groups(state=state or (None if everything else _LIVE)))
+    found = list(client.list_worker_groups(state=state or (None if everything else _LIVE)))
     if as_json:
         return show_json(found)
     rows = [
@@ -55,15 +50,10 @@ def groups(
 @click.command()
 @_name_argument
 @_id_option
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
-def group(
-    name: str, group_id: str | None, cluster: str | None, url: str | None, token: str | None, as_json: bool
-) -> None:
+def group(client: Client, name: str, group_id: str | None, as_json: bool) -> None:
     """One worker group: its owner, its lease, and the machines that it runs on."""
-    client = connect(url, cluster, token)
     found = _find_group(client, name, group_id)
     machines = client.get_worker_group_machines(found["name"], group_id=found["id"])["items"]
     if as_json:
@@ -94,22 +84,12 @@ def group(
     help="How long the workers' shutdown hooks may run; 0 kills them at once.",
 )
 @click.option("--wait/--no-wait", default=True, show_default=True, help="Wait until Ray holds nothing of the group.")
-@options.cluster
-@options.url
-@options.token
+@options.client
 @options.as_json
 def stop_group(
-    name: str,
-    group_id: str | None,
-    patience_seconds: float,
-    wait: bool,
-    cluster: str | None,
-    url: str | None,
-    token: str | None,
-    as_json: bool,
+    client: Client, name: str, group_id: str | None, patience_seconds: float, wait: bool, as_json: bool
 ) -> None:
     """Shut a worker group down. Its workers end, and its machines are freed for other work."""
-    client = connect(url, cluster, token)
     found = _find_group(client, name, group_id)
     name, latest = found["name"], found
     if found["state"] in _LEASED:
