@@ -23,12 +23,11 @@ from typing import Any
 from nodekeeper import types
 from nodekeeper.adapter.check import CannotRun
 from nodekeeper.adapter.head_client import HeadClient
-from nodekeeper.adapter.outbox import NodeTask, Outbox, QueuedUpdate
+from nodekeeper.adapter.outbox import NodeTask, Outbox, QueuedUpdate, SyncState
 from nodekeeper.adapter.refused_fields import without_refused
 from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
 from nodekeeper.adapter.steering.advice import AdviceCache
-from nodekeeper.adapter.sync_state import ResyncReason, SyncState
 from nodekeeper.base.timing import parse_time
 from nodekeeper.errors import ApiError, NodekeeperError
 
@@ -325,7 +324,7 @@ class Link:
         if cluster["mode"] != "active":
             self.scores.replace(None)
         if self._batch is None and cluster["version"] != self._version:
-            self.outbox.request_resync(ResyncReason.OTHER_VERSION)
+            self.outbox.request_resync("the service is at a version that we did not write")
         self._results.feed_is_at(cluster["event_cursor"])
 
     def _prepare(self, entry: QueuedUpdate) -> dict[str, Any]:
@@ -347,14 +346,14 @@ class Link:
                 raise
             log.warning("Nodekeeper refused a batch; a snapshot follows. %s", error)
             self._batch = None
-            self.outbox.request_resync(ResyncReason.REFUSED)
+            self.outbox.request_resync("the service refused an update")
             return True
         self._batch = None
         if result["rejected"]:
             log.warning("Nodekeeper refused an update; a snapshot follows. %s", result["rejected"][0]["detail"])
-            self.outbox.request_resync(ResyncReason.REFUSED)
+            self.outbox.request_resync("the service refused an update")
         elif result["version"] - 1 != self._version:
-            self.outbox.request_resync(ResyncReason.OTHER_VERSION)
+            self.outbox.request_resync("the service is at a version that we did not write")
         self._version = result["version"]
         if not result["rejected"]:
             _accept(batch.tasks)

@@ -1,13 +1,15 @@
 """What the service has yet to be told, and who is to do each install and stop. It never blocks on I/O."""
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
-from nodekeeper.adapter.sync_state import ResyncReason, SyncState, SyncTracker
+log = logging.getLogger("nodekeeper.adapter")
 
 _FINAL = ("TERMINATED", "ALLOCATION_FAILED")
 _TASKS = {"RAY_INSTALLING": "install", "RAY_STOP_REQUESTED": "stop"}
@@ -21,6 +23,14 @@ _LASTING_FIELDS = (
     "host_id",
     "host_provider_id",
 )
+
+
+class SyncState(Enum):
+    """Whether the service's view of the cluster is in sync with the adapter's."""
+
+    IN_SYNC = "The queued updates are all that the service lacks."
+    BEHIND = "The service answers, and needs a snapshot. Until it has one, its lease is not extended."
+    DISCONNECTED = "The latest call failed. Nobody knows how much of it arrived, so a snapshot follows."
 
 
 @dataclass(eq=False)
@@ -55,13 +65,13 @@ class Outbox:
 
     def __init__(self, capacity: int, take_over_at: float) -> None:
         self.filled = threading.Event()
-        self._sync = SyncTracker()
+        self.state = SyncState.BEHIND
         self._capacity = capacity
         self._queue: deque[QueuedUpdate] = deque()
         self._latest: dict[str, QueuedUpdate] = {}
         self._lock = threading.Lock()
         # Until this time the service may still be working on offered tasks, so Ray must not take them over.
-        self._take_over_at = take_over_at
+        self.take_over_at = take_over_at
         self._service_does = {"install": True, "stop": True}
         self._left_to_ray: Collection[str] = ()
 
@@ -69,20 +79,13 @@ class Outbox:
         return len(self._queue)
 
     @property
-    def take_over_at(self) -> float:
-        return self._take_over_at
-
-    @property
     def taken_over(self) -> bool:
-        return time.monotonic() >= self._take_over_at
+        return time.monotonic() >= self.take_over_at
 
-    @property
-    def state(self) -> SyncState:
-        return self._sync.state
-
-    def request_resync(self, gap: ResyncReason) -> None:
+    def request_resync(self, why: str) -> None:
+        """The queued updates are not enough, and the service needs a snapshot."""
         with self._lock:
-            self._sync.request_resync(gap)
+            self._fall_behind(why)
 
     # For the reconcile loop.
 
@@ -103,7 +106,7 @@ class Outbox:
                 self._latest[instance_id] = QueuedUpdate({**known, **update}, task)
             if len(self._queue) >= self._capacity:
                 self._queue.clear()
-                self._sync.request_resync(ResyncReason.OVERFLOW)
+                self._fall_behind("the outbox overflowed")
             self._queue.append(QueuedUpdate(update, task))
         self.filled.set()
         return {**known, **update}
@@ -115,7 +118,7 @@ class Outbox:
                 if not task.local and task.failure is None and (self.taken_over or self._declined(task)):
                     task.local = True
                     if task.offered:
-                        self._sync.request_resync(ResyncReason.TAKEN_OVER)
+                        self._fall_behind("Ray took over work that the service had been offered")
             work = [task for task in self._open_tasks() if task.local]
             for task in work:
                 task.settled = True
@@ -130,15 +133,16 @@ class Outbox:
 
     def call_failed(self) -> None:
         with self._lock:
-            self._sync.call_failed()
+            self.state = SyncState.DISCONNECTED
 
     def answered(self, install: bool, stop: bool, left_to_ray: Collection[str]) -> None:
         """The service has said what it can do."""
         wanted = {"install": install, "stop": stop}
         with self._lock:
-            self._sync.answered()
+            if self.state is SyncState.DISCONNECTED:
+                self.state = SyncState.BEHIND
             if wanted != self._service_does:
-                self._sync.request_resync(ResyncReason.OTHER_CAPABILITIES)
+                self._fall_behind("the service can do more or less than before")
             self._service_does, self._left_to_ray = wanted, left_to_ray
 
     def next_batch(self, size: int) -> list[QueuedUpdate]:
@@ -150,7 +154,7 @@ class Outbox:
         with self._lock:
             if self._queue:
                 return None
-            self._sync.snapshot_taken()
+            self.state = SyncState.IN_SYNC
             return list(self._latest.values())
 
     def machine_of(self, instance_id: str) -> str | None:
@@ -184,14 +188,20 @@ class Outbox:
         """Hand to Ray a task that the service could not do."""
         with self._lock:
             task.local = True
-            self._sync.request_resync(ResyncReason.TAKEN_OVER)
+            self._fall_behind("Ray took over work that the service had been offered")
 
     def extend_lease(self, take_over_at: float) -> bool:
         """Refused until a snapshot has told the service what Ray took over, or both would do that work."""
         with self._lock:
             if in_sync := self.state is SyncState.IN_SYNC:
-                self._take_over_at = take_over_at
+                self.take_over_at = take_over_at
             return in_sync
+
+    def _fall_behind(self, why: str) -> None:
+        """Call it under the lock."""
+        if self.state is SyncState.IN_SYNC:
+            log.debug("A snapshot is due: %s.", why)
+            self.state = SyncState.BEHIND
 
     def _declined(self, task: NodeTask) -> bool:
         if task.offered:

@@ -15,7 +15,6 @@ from nodekeeper.adapter.check import NEWEST_TRIED, OLDEST_RAY, CannotRun, dotted
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.private_files import withhold
 from nodekeeper.adapter.steering.scheduler_hook import hook_scheduler
-from nodekeeper.adapter.sync_state import ResyncReason
 from nodekeeper.protocol.node_types import install_digest
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -212,7 +211,7 @@ class AutoscalerHooks:
             self._run_local_work()
         except Exception:
             log.exception("Could not queue an update for Nodekeeper.")
-            self._link.outbox.request_resync(ResyncReason.NOT_QUEUED)
+            self._link.outbox.request_resync("an update could not be queued")
 
     # Ray sorts by fit, then this, then the user's priority, then `get_resource_availabilities`.
     def get_recoverable_resource_availabilities(self) -> dict[str, float]:
