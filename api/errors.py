@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
+from nodekeeper.protocol.claims import ClaimLost
 from schemas.errors import Code
 from service.errors import ServiceError, invalid
 
@@ -39,6 +40,11 @@ def handle_errors(app: FastAPI) -> None:
         # Break the traceback's reference cycle, which would keep a large body until the next full collection.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         return error_response(error, request.scope)
+
+    @app.exception_handler(ClaimLost)
+    async def claim_lost(request: Request, error: ClaimLost) -> Response:
+        refusal = ServiceError(Code.CLAIM_LOST, "The operation was cancelled, or has been claimed again.")
+        return error_response(refusal, request.scope)
 
     @app.exception_handler(RequestValidationError)
     async def not_valid(request: Request, error: RequestValidationError) -> Response:

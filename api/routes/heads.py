@@ -15,10 +15,9 @@ from api import job_tokens
 from api.access import bearer_token
 from api.calls import Call, CallContext, router_for
 from nodekeeper.base.service_calls import HEAD_HEADER
-from nodekeeper.protocol.claims import ClaimLost, Ticket
+from nodekeeper.protocol.claims import Ticket
 from nodekeeper.protocol.exchange import ClusterReport, DesiredState
 from nodekeeper.protocol.wire import BeginRequest, FinishRequest, NoteRequest, Poll, PollReply, RenewRequest
-from schemas.errors import Code
 from schemas.heads import Absence, Farewell, Greeting, Welcome
 from service.clusters.head_ids import session_of
 from service.config.loading import token_digest
@@ -121,24 +120,14 @@ async def _trickle(answers: AsyncGenerator[PollReply | None, None]) -> AsyncIter
 @router.post("/agent/begin")
 async def begin(call: Call, body: Message[BeginRequest]) -> Response:
     _require_own(call, body.root.ticket)
-    try:
-        return _json(orjson.dumps(await _work_api(call).begin(body.root.ticket, body.root.calling_ray)))
-    except ClaimLost:
-        raise _claim_lost() from None
+    return _json(orjson.dumps(await _work_api(call).begin(body.root.ticket, body.root.calling_ray)))
 
 
 @router.post("/agent/note")
 async def note(call: Call, body: Message[NoteRequest]) -> Response:
     _require_own(call, body.root.ticket)
-    try:
-        await _work_api(call).note(body.root.ticket, body.root.step)
-    except ClaimLost:
-        raise _claim_lost() from None
+    await _work_api(call).note(body.root.ticket, body.root.step)
     return _json(b"null")
-
-
-def _claim_lost() -> ServiceError:
-    return ServiceError(Code.CLAIM_LOST, "The operation was cancelled, or has been claimed again.")
 
 
 @router.post("/agent/joined")

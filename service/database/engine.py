@@ -68,8 +68,8 @@ class Database:
     def __init__(self, url: str) -> None:
         self.url = parse_url(url)
         self.is_postgres = self.url.get_backend_name() == "postgresql"
-        self._server_clock = DatabaseClock()
-        self.clock: Callable[[], float] = self._server_clock if self.is_postgres else time.time
+        self.server_clock = DatabaseClock()
+        self.clock: Callable[[], float] = self.server_clock if self.is_postgres else time.time
         self.restores = RestoreDetector(None if self.is_postgres else self.url.database, self.clock)
         # Whether SQLite's one write lock is ours at the moment.
         self.is_writing = False
@@ -102,10 +102,6 @@ class Database:
 
     def postgres_arguments(self) -> dict[str, Any]:
         return {**CONNECTION_DEFAULTS, **self.engine.dialect.create_connect_args(self.url)[1]}
-
-    def synchronize_clock(self, db: Connection) -> None:
-        if self.is_postgres:
-            self._server_clock.synchronize(db)
 
     @contextmanager
     def transaction(self, *, write: bool, timeouts: Timeouts = "usual") -> Iterator[Connection]:

@@ -11,7 +11,7 @@ from service.database.change import View, once_per_read, read_counters
 from service.demand.capacity import Capacity
 from service.demand.planning import REASONS, WITHHELD_SHOWN, Item, Plan, Verdicts, all_fits, make_plan
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
-from service.demand.rules import ONE_CPU, by_shape
+from service.demand.rules import by_shape
 from service.demand.slot import JOB_REQUEST, KnownWrites
 from service.demand.sums import Sums, read_sums
 
@@ -50,16 +50,12 @@ class WithheldCounts(Fact):
 class PlanInputs:
     """All that a plan depends on, except which request each bundle belongs to."""
 
-    counts: Counter[Shape]
+    with_padding: Counter[Shape]
     padding: int
     head: dict[str, float]
     limits: str
     max_bundles: int
     verdicts: Verdicts
-
-    @property
-    def with_padding(self) -> Counter[Shape]:
-        return self.counts + Counter({ONE_CPU: self.padding})
 
 
 def read_plan_inputs(view: View, sums: Sums) -> PlanInputs:
@@ -72,7 +68,7 @@ def read_plan_inputs(view: View, sums: Sums) -> PlanInputs:
     if sums.counts.total() + sums.padding > max_bundles:
         # A job's own `request_resources` does not count against the limit, as plain Ray would accept any size.
         max_bundles += job_request(view).total()
-    return PlanInputs(sums.counts, sums.padding, sums.totals.head, limits_text, max_bundles, verdicts)
+    return PlanInputs(sums.with_padding, sums.padding, sums.totals.head, limits_text, max_bundles, verdicts)
 
 
 def job_request(view: View) -> Counter[Shape]:

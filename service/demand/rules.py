@@ -11,8 +11,6 @@ from nodekeeper.protocol.shapes import UNITS, Shape, from_units, to_units
 from schemas.demand import ResourceRequestInput
 
 ONE_CPU = Shape((("CPU", UNITS),))
-# Count in chunks, since one Counter.update holds the GIL throughout.
-_COUNTED_AT_ONCE = 5_000
 
 
 @lru_cache(maxsize=4_096)
@@ -35,10 +33,7 @@ def count_shapes(request: ResourceRequestInput) -> Counter[Shape]:
     # Validation made equal bundles one object, so counting them needs no comparison.
     bundles = request.bundles or []
     distinct = {id(bundle): bundle for bundle in bundles}
-    copies: Counter[int] = Counter()
-    for start in range(0, len(bundles), _COUNTED_AT_ONCE):
-        copies.update(map(id, bundles[start : start + _COUNTED_AT_ONCE]))
-    for identity, count in copies.items():
+    for identity, count in Counter(map(id, bundles)).items():
         counts[Shape.of(distinct[identity])] += count
     for shape in request.shapes or []:
         counts[Shape.of(shape.resources, shape.label_selector)] += shape.count

@@ -24,7 +24,7 @@ from service.errors import ServiceError, Unavailable
 from service.interruptions.watch_rules import watch_rules
 from service.updates.gcs_notices import take_gcs_notices
 from service.updates.heads import require_head
-from service.waiting.records import changed_backlog, record_backlog
+from service.waiting.records import changed_backlog
 from service.worker_groups.work import fail_groups, live_groups
 
 log = structlog.get_logger()
@@ -105,13 +105,14 @@ def _store_report(change: Change, report: ClusterReport) -> None:
         enter_past_uses(change, report.past_uses)
     if report.left_out:
         note_left_out(change, report.left_out)
-    if isinstance(head, Head) and (totals := _totals(head)) != Totals.load(change):
-        totals.save(change)
-        change.emit("resources.updated", {"total": totals.resources})
-    if isinstance(head, Head) and (constraint := changed_constraint(change, head.slot)):
-        constraint.save(change)
-    if isinstance(head, Head) and report.backlog:
-        record_backlog(change, report.backlog, head.session_name)
+    if isinstance(head, Head):
+        if (totals := _totals(head)) != Totals.load(change):
+            totals.save(change)
+            change.emit("resources.updated", {"total": totals.resources})
+        if constraint := changed_constraint(change, head.slot):
+            constraint.save(change)
+        if report.backlog and (backlog := changed_backlog(change, report.backlog, head.session_name)):
+            backlog.save(change)
     if report.lost:
         fail_groups(change, report.lost)
     if report.swept:

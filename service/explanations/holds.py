@@ -20,7 +20,7 @@ from service.instances.queries import live_counts, require_instance
 from service.instances.rules import JOINED, InstanceRecord
 from service.interruptions.draining import draining_since
 from service.operations.budget import Budget
-from service.operations.queries import OperationFilter, list_operations
+from service.operations.queries import OperationFilter, find_operations, present
 from service.worker_groups.records import groups_in
 
 _REQUESTS_SHOWN = 50
@@ -118,8 +118,8 @@ def _by_operators(view: View, instance: InstanceRecord) -> Iterator[Hold]:
 
 
 def _by_drains(view: View, instance: InstanceRecord, draining_from: float | None = None) -> Iterator[Hold]:
-    recent = list_operations(view, OperationFilter([instance.instance_id]), Paging(20, newest_first=True)).items
-    drains = [operation for operation in recent if operation.kind != "install"]
+    recent, _ = find_operations(view, OperationFilter([instance.instance_id]), Paging(20, newest_first=True))
+    drains = [present(operation) for operation in recent if operation.kind != "install"]
     live = [drain for drain in drains if drain.state in ("pending", "running")]
     if draining_from is not None and not any(drain.attempt_count for drain in live):
         detail = "Ray cannot undo a drain, even one that was cancelled."

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, case, exists, func, or_, select
 
 from nodekeeper.base.terminal import CUT, render
-from schemas.operations import Attempt, Failure, Kind, Operation, OperationPage, Origin, State
+from schemas.operations import Attempt, Failure, Kind, Operation, Origin, State
 from service.database.batches import PerCluster
 from service.database.change import View, once_per_read
 from service.database.paging import Paging
@@ -60,11 +60,6 @@ def _failure(row: Any) -> Failure | None:
 
 def present(record: OperationRecord) -> Operation:
     return Operation(error=_failure(record), **{name: getattr(record, name) for name in _COPIED})
-
-
-def list_operations(view: View, wanted: OperationFilter, paging: Paging) -> OperationPage:
-    records, cursor = find_operations(view, wanted, paging)
-    return OperationPage(items=[present(record) for record in records], next_cursor=cursor)
 
 
 def find_operations(view: View, wanted: OperationFilter, paging: Paging) -> tuple[list[OperationRecord], str | None]:

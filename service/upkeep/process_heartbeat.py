@@ -93,7 +93,7 @@ class ProcessHeartbeat:
         database, own = self._store.database, self._own
         if database.is_postgres:
             end_frozen_sessions(db)
-        database.synchronize_clock(db)
+            database.server_clock.synchronize(db)
         now, skew = self._store.clock(), time.time() - database.clock()
         skewed_since = (own.skewed_since or now) if abs(skew) > _MOST_SKEW_SECONDS else None
         if skewed_since and not own.skewed_since:

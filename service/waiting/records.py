@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nodekeeper.protocol.pending import Backlog, Pending
 from service.clusters.facts import Fact
-from service.database.change import Change, View
+from service.database.change import View
 
 
 class StoredBacklog(Fact):
@@ -40,11 +40,6 @@ def changed_backlog(view: View, backlog: Backlog, session_name: str) -> StoredBa
     items = [replace(item, since=since(item)) for item in backlog.items]
     new = StoredBacklog(session_name=session_name if items else "", items=items, cut=backlog.cut)
     return None if new == stored else new
-
-
-def record_backlog(change: Change, backlog: Backlog, session_name: str) -> None:
-    if new := changed_backlog(change, backlog, session_name):
-        new.save(change)
 
 
 def _identity(item: Pending) -> tuple[object, ...]:

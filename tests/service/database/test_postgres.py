@@ -200,5 +200,5 @@ def test_the_clock_is_the_databases_whatever_the_machines_says(postgres_url, mon
     monkeypatch.setattr(time, "time", lambda: true_time() + 3_600)
     database = Database(postgres_url)
     with database.transaction(write=False) as db:
-        database.synchronize_clock(db)
+        database.server_clock.synchronize(db)
     assert abs(database.clock() - true_time()) < 60
