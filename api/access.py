@@ -1,12 +1,11 @@
 """Who is calling, and whether they may."""
 
-import ipaddress
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from starlette.datastructures import Headers
 
 from api import job_tokens
+from nodekeeper.base.service_calls import is_loopback
 from schemas.clusters import Caller, Role
 from schemas.errors import Code
 from service.config.loading import token_digest
@@ -22,14 +21,6 @@ _GRANTS: dict[Role, tuple[Role, ...]] = {
     "admin": ("read", "write", "admin"),
 }
 _ANYONE = Caller(name="anonymous", role="admin", clusters=None)
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
 
 
 def bearer_token(headers: Headers) -> str | None:

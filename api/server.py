@@ -13,11 +13,11 @@ import structlog
 import uvicorn
 import uvloop
 
-from api.access import is_loopback
 from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
 from nodekeeper.base.background import Tasks
+from nodekeeper.base.service_calls import is_loopback
 from service.clusters.token_required import allow_anonymous
 from service.config.loading import config_notes
 from service.config.model import Config

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from nodekeeper.adapter.check import NEWEST_TRIED, OLDEST_PYTHON, OLDEST_RAY, dotted
+
 Version = tuple[int, int]
 
-_OLDEST_RAY, _NEWEST_RAY, _OLDEST_PYTHON = (2, 50), (2, 61), (3, 10)
 # Ray's images before this release have Python 3.9 or older, unless the tag names another.
-_IMAGES_LEFT_PYTHON_39 = (2, 52)
+IMAGES_LEFT_PYTHON_39 = (2, 52)
 _RAYS_IMAGE = re.compile(r"(?:^|/)(?:rayproject|anyscale)/ray(?:-ml|-llm)?(?::(\d+)\.(\d+)|:|@|$)")
 _IMAGE_PYTHON = re.compile(r"(?:-py|(?:^|/)python:)(3)\.?(\d+)")
 # A line's continuation, a comment, and the name of a conda environment.
@@ -29,27 +30,27 @@ def software_notes(document: Any) -> list[str]:
     lists = [document.get(key) for key in ("setup_commands", "head_setup_commands")]
     commands = "\n".join(str(command) for items in lists if isinstance(items, list) for command in items)
     installs = "\n".join(_INSTALL.findall(_NO_PACKAGES.sub(" ", commands)))
-    ray = _ray_version(image, installs)
+    ray = _last(_RAY, installs) or _last(_RAY_WHEEL, installs) or _last(_RAYS_IMAGE, image)
     notes = [
         f"{what}, so the agent cannot run there and Ray's own autoscaler will; {remedy}"
         for what, remedy in _obstacles(image, installs, ray)
     ]
-    if ray and ray > _NEWEST_RAY:
+    if ray and ray > NEWEST_TRIED:
         notes.append(
-            f"the head gets Ray {_text(ray)}, and Nodekeeper is untried after {_text(_NEWEST_RAY)}; "
+            f"the head gets Ray {dotted(ray)}, and Nodekeeper is untried after {dotted(NEWEST_TRIED)}; "
             "if the agent cannot run there, Ray's own autoscaler will"
         )
     return notes
 
 
 def _obstacles(image: str, installs: str, ray: Version | None) -> Iterator[tuple[str, str]]:
-    if ray and ray < _OLDEST_RAY:
-        yield f"the head gets Ray {_text(ray)}", f"use Ray {_text(_OLDEST_RAY)} or later"
+    if ray and ray < OLDEST_RAY:
+        yield f"the head gets Ray {dotted(ray)}", f"use Ray {dotted(OLDEST_RAY)} or later"
     python = _last(_PYTHON, installs) or _last(_IMAGE_PYTHON, image)
-    if python and python < _OLDEST_PYTHON:
-        yield f"the head gets Python {_text(python)}", f"use Python {_text(_OLDEST_PYTHON)} or later"
-    elif not python and (release := _last(_RAYS_IMAGE, image)) and release < _IMAGES_LEFT_PYTHON_39:
-        yield f"the image {image} has a Python before {_text(_OLDEST_PYTHON)}", "use a tag with -py310 or later"
+    if python and python < OLDEST_PYTHON:
+        yield f"the head gets Python {dotted(python)}", f"use Python {dotted(OLDEST_PYTHON)} or later"
+    elif not python and (release := _last(_RAYS_IMAGE, image)) and release < IMAGES_LEFT_PYTHON_39:
+        yield f"the image {image} has a Python before {dotted(OLDEST_PYTHON)}", "use a tag with -py310 or later"
     extras = [found["extras"] or "" for found in _RAY.finditer(installs)]
     has_them = _RAYS_IMAGE.search(image) or ("grpcio" in installs and "pydantic" in installs)
     if extras and not has_them and not any(map(_ENOUGH.search, extras)):
@@ -59,15 +60,7 @@ def _obstacles(image: str, installs: str, ray: Version | None) -> Iterator[tuple
         yield "the head gets pydantic 1", "use pydantic 2"
 
 
-def _ray_version(image: str, installs: str) -> Version | None:
-    return _last(_RAY, installs) or _last(_RAY_WHEEL, installs) or _last(_RAYS_IMAGE, image)
-
-
 def _last(pattern: re.Pattern[str], text: str) -> Version | None:
     """A pattern's last two groups are the version, where it has one."""
     pairs = [found.groups()[-2:] for found in pattern.finditer(text)]
     return next(((int(major), int(minor)) for major, minor in reversed(pairs) if major), None)
-
-
-def _text(version: Version) -> str:
-    return f"{version[0]}.{version[1]}"

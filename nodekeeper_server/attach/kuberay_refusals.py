@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+from nodekeeper.adapter.check import OLDEST_PYTHON, OLDEST_RAY
+from nodekeeper_server.attach.head_software import IMAGES_LEFT_PYTHON_39
 from nodekeeper_server.attach.kuberay_manifest import Manifest, PodGroup, is_true
 from nodekeeper_server.attach.kuberay_scripts import MARK
 from nodekeeper_server.attach.options import AttachOptions
 
 V2_VARIABLE = "RAY_enable_autoscaler_v2"
-_OLDEST_RAY, _OLDEST_PYTHON = (2, 50), (3, 10)
-# Before this version, Ray's images have Python 3.9 unless their tag names another.
-_FIRST_RAY_ON_PYTHON_310 = (2, 52)
 _API_SERVER_PORTS = (443, 6443)
 # A network policy matches the port of the service's pod, which may differ from that in its URL.
 _SERVICE_POD_PORT = 8600
@@ -47,13 +46,13 @@ def _old_versions(manifest: Manifest) -> Iterator[str]:
         # The tag of any other image may be a version of something else.
         tagged = _version(tag) if re.search(r"(^|/)(rayproject|anyscale)/ray[\w-]*$", repository) else None
         python = re.search(r"\bpy3\.?(\d+)", tag)
-        if tagged and tagged < _OLDEST_RAY:
+        if tagged and tagged < OLDEST_RAY:
             yield f"image: {image} has Ray {tagged[0]}.{tagged[1]}, and the agent needs 2.50 or later; use a newer one"
-        elif python and (3, int(python[1])) < _OLDEST_PYTHON:
+        elif python and (3, int(python[1])) < OLDEST_PYTHON:
             yield f"image: {image} has Python 3.{python[1]}, and the agent needs 3.10 or later; use a newer one"
-        elif tagged and tagged < _FIRST_RAY_ON_PYTHON_310 and not python:
+        elif tagged and tagged < IMAGES_LEFT_PYTHON_39 and not python:
             yield f"image: {image} has Python 3.9, and the agent needs 3.10 or later; use a tag with -py310"
-        elif not tagged and (_version(stated := manifest.cluster.get("rayVersion")) or _OLDEST_RAY) < _OLDEST_RAY:
+        elif not tagged and (_version(stated := manifest.cluster.get("rayVersion")) or OLDEST_RAY) < OLDEST_RAY:
             yield f"rayVersion: the agent needs Ray 2.50 or later, not {stated}; upgrade the image, or correct this"
 
 

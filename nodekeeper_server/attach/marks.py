@@ -5,6 +5,7 @@ from typing import Any
 
 # Starts a command of ours, or an option that a command of ours makes.
 _MARK = re.compile(r"(?:\$\()?: nodekeeper[ ;]")
+# Matches the flag that `attach` adds to `ray start`, as any release has written it.
 NO_MONITOR = re.compile(r" \$\([^()]*nodekeeper-[^()]* && echo --no-monitor\)")
 _MOUNT = re.compile(r"(?:~|/etc/nodekeeper)/(?:nodekeeper\.token\.new|nodekeeper-ca\.crt)")
 _SYNCED = "~/.nodekeeper-client"

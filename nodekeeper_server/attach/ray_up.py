@@ -9,6 +9,7 @@ from typing import Any
 from nodekeeper_server.attach import docker
 from nodekeeper_server.attach.editing import Changes, section
 from nodekeeper_server.attach.head_software import software_notes
+from nodekeeper_server.attach.marks import NO_MONITOR
 from nodekeeper_server.attach.options import WHEELS, AttachOptions, fetch_dependencies, install_client, run_autoscaler
 from nodekeeper_server.attach.start_command import OURS, StartCommand, find_start
 from service.errors import SetupError
@@ -20,8 +21,6 @@ TOKEN = "~/nodekeeper.token"
 TOKEN_MOUNTS = ["~/nodekeeper.token.new", f"{docker.MOUNT_FOLDER}/nodekeeper.token.new"]
 CA_MOUNTS = ["~/nodekeeper-ca.crt", f"{docker.MOUNT_FOLDER}/nodekeeper-ca.crt"]
 _NO_MONITOR = " $(nodekeeper-autoscaler --check --agent > /dev/null 2>&1 && echo --no-monitor)"
-# Matches this flag as any release has written it.
-NO_MONITOR = re.compile(r" \$\([^()]*nodekeeper-[^()]* && echo --no-monitor\)")
 _RECEIVES, _INSTALLS, STARTS = f"{OURS}mounts;", f"{OURS}install;", f"{OURS}start;"
 _HOLDS_HOME = re.compile(r"(?:~|/root|/home(?:/[^/]+)?)?[/.]*")
 _CLOUDS = ("aws", "gcp", "azure")

@@ -1,7 +1,6 @@
 """Commands that bring a cluster to the service, and take it away."""
 
 import json
-import os
 import ssl
 import sys
 from dataclasses import replace
@@ -10,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nodekeeper.base.service_calls import is_loopback
 from nodekeeper.cli.output import fail, progress
 from nodekeeper.cli.saved_setup import saved_setup
+from nodekeeper_server.cli.files import replace_file
 from nodekeeper_server.cli.setup_errors import plain_errors
 
 if TYPE_CHECKING:
@@ -56,7 +57,6 @@ def attach(
     metadata_url: str | None,
 ) -> None:
     """Make a cluster's file start Nodekeeper's agent. Your own commands and comments stay. Safe to repeat."""
-    from api.access import is_loopback
     from nodekeeper_server.attach import kuberay, ray_up
     from nodekeeper_server.attach.editing import edit_text
     from nodekeeper_server.attach.options import AttachOptions, attached_url, clean_url
@@ -155,7 +155,10 @@ def _deliver(file: Path, write: bool, text: str, changes: "Changes", done: str, 
     if not write:
         sys.stdout.buffer.write(text.encode())
     elif changes.made:
-        _replace(file, text)
+        try:
+            replace_file(file.resolve(), text.encode(), file.stat().st_mode & 0o777)
+        except OSError as error:
+            fail(f"cannot write {file}: {error.strerror}")
     for line in (*changes.made, *(f"note: {note}" for note in dict.fromkeys(changes.notes))):
         progress(line)
     if not changes.known:
@@ -176,16 +179,3 @@ def _check_files(token_file: Path | None, ca_file: Path | None) -> None:
             fail(f"--ca-file: {ca_file} is not a readable certificate: {error.strerror}")
         if b"PRIVATE KEY" in ca_file.expanduser().read_bytes():
             fail(f"--ca-file: {ca_file} also holds a private key, which would be copied to every node")
-
-
-def _replace(file: Path, text: str) -> None:
-    """Write by renaming, so that a full disk cannot leave half a file."""
-    real = file.resolve()
-    draft = real.with_name(f".{real.name}.{os.getpid()}")
-    try:
-        draft.touch(real.stat().st_mode & 0o777, exist_ok=False)
-        draft.write_bytes(text.encode())
-        draft.replace(real)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        fail(f"cannot write {file}: {error.strerror}")

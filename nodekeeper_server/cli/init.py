@@ -13,6 +13,7 @@ import click
 
 from nodekeeper.cli.output import fail, progress, say
 from nodekeeper.cli.saved_setup import SavedSetup, saved_setup, setup_folder
+from nodekeeper_server.cli.files import replace_file
 from nodekeeper_server.cli.serving import new_token
 
 _USUAL_PORT = 8600
@@ -146,24 +147,13 @@ def _renew(old: SavedSetup, new: SavedSetup) -> None:
     try:
         key, ca, ca_key = (path.read_bytes() for path in (old.key_file, old.ca_file, old.ca_key_file))
         certificate = certificates.new_service_certificate([new.host, *earlier], key, ca, ca_key)
-        _replace(new.cert_file, certificate, 0o644)
-        _replace(new.index_file, new.index().encode(), 0o600)
+        replace_file(new.cert_file, certificate, 0o644)
+        replace_file(new.index_file, new.index().encode(), 0o600)
     except (OSError, ValueError) as error:
         fail(f"cannot renew the certificate in {old.folder}: {error}")
     say(f"Renewed the certificate for {new.url}. Restart `nodekeeper serve` to use it.")
     if new.url != old.url:
         say(f"Clusters that were attached to {old.url} need `nodekeeper attach --url {new.url}`.")
-
-
-def _replace(file: Path, content: bytes, mode: int) -> None:
-    """Write by renaming, so that a full disk cannot leave half a file."""
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        draft.touch(mode, exist_ok=False)
-        draft.write_bytes(content)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _describe(setup: SavedSetup) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import structlog
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from nodekeeper.protocol.watches import AZURE_KINDS
 from schemas import limits
 from schemas.errors import Code
 from schemas.fields import NO_NUL, Name, is_too_small_for_time, parse_time
@@ -25,13 +26,6 @@ _AWS_KINDS: dict[str, NoticeKind] = {
     "EC2 Spot Instance Interruption Warning": "preemption",
     "EC2 Capacity Reservation Instance Interruption Warning": "preemption",
     "EC2 Instance Rebalance Recommendation": "rebalance",
-}
-# Freeze is missing on purpose: it pauses a machine for seconds, and loses nothing.
-_AZURE_KINDS: dict[str, NoticeKind] = {
-    "Preempt": "preemption",
-    "Terminate": "maintenance",
-    "Redeploy": "maintenance",
-    "Reboot": "maintenance",
 }
 
 
@@ -242,7 +236,7 @@ def _read_azure(document: _AzureDocument, now: float, sender: str | None) -> lis
     _check_count(sum(len(event.Resources) for event in document.Events))
     messages: list[Message] = []
     for event in document.Events:
-        kind = _AZURE_KINDS.get(event.EventType)
+        kind = AZURE_KINDS.get(event.EventType)
         # NotBefore is blank once the event has started.
         deadline = now if event.NotBefore is None else event.NotBefore
         messages += [

@@ -11,7 +11,7 @@ from pathlib import Path
 from nodekeeper.base.service_calls import installed_version
 
 OLDEST_RAY, NEWEST_TRIED = (2, 50), (2, 61)
-_OLDEST_PYTHON = (3, 10)
+OLDEST_PYTHON = (3, 10)
 NOT_V2 = (
     "Ray was started with its autoscaler v1, as it is when RAY_UP_enable_autoscaler_v2 is 0, and Nodekeeper needs v2. "
     "Only a restart of Ray changes that."
@@ -37,7 +37,7 @@ def check_installation(for_agent: bool) -> None:
             f"Ray is not installed for {sys.executable}, which is the Python of the head's `pip`. "
             "Put the `pip` of Ray's own Python first on the PATH."
         )
-    _require("Python", sys.version.split()[0], _OLDEST_PYTHON)
+    _require("Python", sys.version.split()[0], OLDEST_PYTHON)
     _require("Ray", ray_version, OLDEST_RAY)
     if not Path(__file__).exists():
         raise CannotRun(f"pip could not install the client for {sys.executable}; its error is where Ray was started.")

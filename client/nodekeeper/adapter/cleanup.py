@@ -26,8 +26,6 @@ def clean_up_gcs(setup: Setup, job_request: list[dict[str, Any]] | None) -> None
 async def _release_reservations(address: str, kept: Counter[Shape]) -> None:
     """Remove our bundles from the constraint, or Ray would keep their machines for ever."""
     gcs = Gcs(own_gcs(address))
-    try:
+    async with gcs.channel.grpc:
         if (slot := (await gcs.state()).slot).signed:
             await gcs.replace_constraint(slot, bundles_of(kept), signed=False)
-    finally:
-        await gcs.channel.grpc.close()

@@ -8,11 +8,11 @@ import logging
 import queue
 import time
 from collections.abc import Callable
-from datetime import datetime
 from importlib import import_module
 from typing import Any
 
 from nodekeeper.adapter.steering.messages import protos
+from nodekeeper.base.timing import parse_time
 from nodekeeper.protocol.node_types import market_of
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -140,7 +140,7 @@ class PodProvider:
             for condition in pod.get("status", {}).get("conditions", []):
                 waiting = (condition["type"], condition["status"], condition.get("reason")) == _UNSCHEDULABLE
                 since = condition.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-                if waiting and _age(since) >= patience and len(stuck) < _PODS_REPORTED:
+                if waiting and time.time() - parse_time(since) >= patience and len(stuck) < _PODS_REPORTED:
                     stuck[name] = condition.get("message", "")[:_MESSAGE_LENGTH]
         return stuck
 
@@ -180,7 +180,3 @@ class PodProvider:
             return {"spec": {}}
         reply.raise_for_status()
         return reply.json()
-
-
-def _age(time_text: str) -> float:
-    return time.time() - datetime.fromisoformat(time_text.replace("Z", "+00:00")).timestamp()

@@ -41,7 +41,7 @@ def make_agent(setup: Setup, link: Link, cloud: Any) -> Agent:
             connect=machines.connect,
             on_head=True,
             python=None,
-            install=InstallSteps([], {}, steps, **asdict(limits)),
+            install=InstallSteps(commands=[], commands_by_type={}, ray=steps, **asdict(limits)),
             secrets=[gcs.token() or ""],
             secret_files=[Path(path).expanduser() for path in (setup.token_file, key) if path],
         )

@@ -64,9 +64,6 @@ class Tasks:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._tasks and not self._tasks[key].done()
 
-    def __len__(self) -> int:
-        return len(self._tasks)
-
     def start(self, work: Coroutine[Any, Any, Any], key: Hashable | None = None) -> None:
         task = asyncio.create_task(work)
         key = task if key is None else key

@@ -8,6 +8,7 @@ from typing import Any
 from nodekeeper.base.secret_files import read_secret
 from nodekeeper.executor.runners.shell import Shell
 from nodekeeper.protocol.claims import Failed
+from nodekeeper.protocol.wire import InstallLimits
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,10 @@ class RaySteps:
 
 
 @dataclass(frozen=True)
-class InstallSteps:
+class InstallSteps(InstallLimits):
     commands: list[str]
     commands_by_type: dict[str, list[str]]
     ray: RaySteps | None
-    max_attempts: int
-    retry_interval_seconds: float
-    timeout_seconds: float
-    join_timeout_seconds: float
 
     def commands_for(self, node_type: str) -> list[str]:
         return self.commands_by_type.get(node_type) or self.commands

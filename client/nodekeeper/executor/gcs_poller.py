@@ -153,7 +153,7 @@ class GcsPoller:
         desired = await self._send(ClusterReport(self._cluster, head, *found))
         await self._relay.publish(gcs, desired.watch_rules, steps)
         if notices:
-            await gcs.remove_notices(desired.notices_taken)
+            await gcs.watches.remove_notices(desired.notices_taken)
         if desired.slot and desired.slot.remove_note:
             await gcs.remove_fallback_note()
         if desired.slot and (rewrite := desired.slot.rewrite):
@@ -182,7 +182,7 @@ class GcsPoller:
         if moved or self._had_moved or now - self._read_notices_at > self._sweep_seconds():
             self._read_notices_at, self._had_moved = now, moved
             with suppress(GcsError):
-                return await gcs.notices()
+                return await gcs.watches.notices()
         return {}
 
     def _is_new(self, slot: Slot) -> bool:

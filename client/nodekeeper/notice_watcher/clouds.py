@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from email.utils import parsedate_to_datetime
 
+from nodekeeper.base.timing import parse_time
 from nodekeeper.notice_watcher.metadata import CannotRead, MetadataReply, MetadataService, Throttled
 from nodekeeper.notice_watcher.pacing import Pace, Steady, Turns
-from nodekeeper.notice_watcher.rules import CloudEvent, Kind
+from nodekeeper.notice_watcher.rules import CloudEvent
+from nodekeeper.protocol.watches import AZURE_KINDS
 
 _PREEMPTION_SECONDS = 1
 # Maintenance is announced many minutes ahead.
@@ -27,10 +28,6 @@ class CloudMetadata:
     url: str
     # The first source is the one that reports a preemption.
     sources: Callable[[MetadataService], list[NoticeSource]]
-
-
-def _iso(text: str) -> float:
-    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
 
 
 def _http_date(text: str) -> float:
@@ -77,7 +74,7 @@ class _Aws:
 
     def interruption(self) -> list[CloudEvent]:
         reply = self._read("spot/instance-action")
-        return [CloudEvent("preemption", "spot", _iso(reply.json()["time"]))] if reply else []
+        return [CloudEvent("preemption", "spot", parse_time(reply.json()["time"]))] if reply else []
 
     def rebalance(self) -> list[CloudEvent]:
         reply = self._read("events/recommendations/rebalance")
@@ -138,7 +135,11 @@ class _Gcp:
             return []
         window = reply.json()
         # The documentation shows both spellings.
-        return [CloudEvent("maintenance", "window", _iso(window.get("windowStartTime") or window["window_start_time"]))]
+        return [
+            CloudEvent(
+                "maintenance", "window", parse_time(window.get("windowStartTime") or window["window_start_time"])
+            )
+        ]
 
 
 def _gcp(service: MetadataService) -> list[NoticeSource]:
@@ -151,13 +152,6 @@ def _gcp(service: MetadataService) -> list[NoticeSource]:
 
 
 class _Azure:
-    # Freeze is missing on purpose: it pauses a machine for seconds, and loses nothing.
-    _KINDS: dict[str, Kind] = {
-        "Preempt": "preemption",
-        "Terminate": "maintenance",
-        "Redeploy": "maintenance",
-        "Reboot": "maintenance",
-    }
     # The first request turns Scheduled Events on, and may take two minutes.
     _FIRST_READ_SECONDS = 130
 
@@ -179,7 +173,7 @@ class _Azure:
         return [
             CloudEvent(kind, event["EventId"], _http_date(event["NotBefore"]) if event.get("NotBefore") else None)
             for event in events
-            if (kind := self._KINDS.get(event["EventType"]))
+            if (kind := AZURE_KINDS.get(event["EventType"]))
             and self._name.lower() in map(str.lower, event["Resources"])
         ]
 

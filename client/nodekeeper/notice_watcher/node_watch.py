@@ -143,7 +143,7 @@ class NodeWatch:
                 "withdrawn": key not in standing,
             }
             if self._raylet.machine:
-                await self._gcs.leave_notice(f"{time.time_ns()}-{self._raylet.node_id}", json.dumps(notice))
+                await self._gcs.watches.leave_notice(f"{time.time_ns()}-{self._raylet.node_id}", json.dumps(notice))
             log.info("The cloud has %s %s (%s).", "given notice of" if key in standing else "withdrawn its", *key)
             if key in standing:
                 told[key] = standing[key]

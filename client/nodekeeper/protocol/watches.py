@@ -2,9 +2,16 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 CLOUD_NAMES = ("aws", "gcp", "azure")
+# Freeze is missing on purpose: it pauses a machine for seconds, and loses nothing.
+AZURE_KINDS: dict[str, Literal["preemption", "maintenance"]] = {
+    "Preempt": "preemption",
+    "Terminate": "maintenance",
+    "Redeploy": "maintenance",
+    "Reboot": "maintenance",
+}
 # A watch renews its report this often, and is taken for dead after three such periods and a little more.
 REPORT_SECONDS = 60
 SILENCE_SECONDS = 200

@@ -1,6 +1,5 @@
 """Whether the service answers, and whether its certificate will do for a head."""
 
-import ipaddress
 import re
 import ssl
 import time
@@ -12,6 +11,7 @@ import httpx
 
 from nodekeeper import ApiError, Client
 from nodekeeper.base.durations import format_duration
+from nodekeeper.base.service_calls import is_loopback
 from nodekeeper.cli.connection import Connection
 from nodekeeper.cli.doctor.findings import Finding
 from nodekeeper.discovery import discover
@@ -59,7 +59,7 @@ def check_reach(connection: Connection, client: Client) -> Iterator[Finding]:
     yield Finding("service", "ok", f"{client.url} answers, and can write to its database.")
     if certificate:
         yield from _check_certificate(certificate, options, connection)
-    elif not _is_local(options["base_url"].host):
+    elif not is_loopback(options["base_url"].host):
         remedy = "Unless you trust that network, serve HTTPS (--tls-cert-file), or put a TLS proxy in front."
         yield Finding("certificate", "advice", "The service has none, so tokens cross the network as text.", remedy)
 
@@ -157,9 +157,3 @@ def _check_certificate(
 
 def _seconds_left(certificate: dict[str, Any]) -> float:
     return ssl.cert_time_to_seconds(certificate["notAfter"]) - time.time()
-
-
-def _is_local(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

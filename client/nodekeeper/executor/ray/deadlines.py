@@ -11,11 +11,9 @@ def drain_deadlines(gcs_address: str) -> dict[str, int]:
 
     async def ask() -> dict[str, int]:
         channel = GcsChannel(own_gcs(gcs_address))
-        try:
+        async with channel.grpc:
             stub = protos().gcs_service_pb2_grpc.NodeResourceInfoGcsServiceStub(channel.grpc)
             reply = await channel.call(stub.GetDrainingNodes, protos().gcs_service_pb2.GetDrainingNodesRequest())
-        finally:
-            await channel.grpc.close()
         return {node.node_id.hex(): node.draining_deadline_timestamp_ms for node in reply.draining_nodes}
 
     return asyncio.run(ask())

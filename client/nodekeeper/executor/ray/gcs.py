@@ -18,9 +18,6 @@ from nodekeeper.protocol.exchange import Bundles, Slot, Verdict
 
 _HEAD_RESOURCE = "node:__internal_head__"
 _FALLBACK_NOTE = b"nodekeeper-coordinator-fallback"
-_NOTICE = "nodekeeper-notice/"
-_NOTICES_AT_ONCE = 500
-_LONGEST_NOTICE = 4_000
 
 
 @dataclass(frozen=True)
@@ -197,29 +194,6 @@ class Gcs:
     async def remove_fallback_note(self) -> None:
         request = protos().gcs_service_pb2.InternalKVDelRequest(key=_FALLBACK_NOTE)
         await self.channel.call(self._store.InternalKVDel, request)
-
-    async def leave_notice(self, name: str, notice: str) -> None:
-        request = protos().gcs_service_pb2.InternalKVPutRequest(
-            key=(_NOTICE + name).encode(), value=notice.encode(), overwrite=True
-        )
-        await self.channel.call(self._store.InternalKVPut, request)
-
-    async def notices(self) -> dict[str, str]:
-        """The notices that workers have left, by key. Keys start with a time, so they sort by age."""
-        messages, call = protos().gcs_service_pb2, self.channel.call
-        listed = await call(self._store.InternalKVKeys, messages.InternalKVKeysRequest(prefix=_NOTICE.encode()))
-        if not (keys := sorted(key for key in listed.results if key.isascii())[:_NOTICES_AT_ONCE]):
-            return {}
-        reply = await call(self._store.InternalKVMultiGet, messages.InternalKVMultiGetRequest(keys=keys))
-        return {
-            entry.key.decode().removeprefix(_NOTICE): entry.value[:_LONGEST_NOTICE].decode(errors="replace")
-            for entry in reply.results
-        }
-
-    async def remove_notices(self, names: list[str]) -> None:
-        for name in names:
-            request = protos().gcs_service_pb2.InternalKVDelRequest(key=(_NOTICE + name).encode())
-            await self.channel.call(self._store.InternalKVDel, request)
 
     async def verdict(self, slot_version: int) -> Verdict:
         """`slot_version` is the first version of the state that had the present constraint."""

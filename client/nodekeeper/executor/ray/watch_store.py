@@ -1,4 +1,4 @@
-"""The watches' keys in the GCS: the service's rules, each node's report, and turns at a shared metadata service."""
+"""The watches' keys in the GCS: the service's rules, nodes' reports and notices, and turns at a metadata service."""
 
 import asyncio
 from collections.abc import Collection
@@ -11,6 +11,9 @@ RULES_KEY = b"nodekeeper-watch-rules"
 _PREFIX = b"nodekeeper-watch/"
 # A report's key ends in its node's id. A turn's value is its node's id.
 REPORT_PREFIX, TURN_PREFIX = _PREFIX + b"report/", _PREFIX + b"turn/"
+_NOTICE_PREFIX = b"nodekeeper-notice/"
+_NOTICES_AT_ONCE = 500
+_LONGEST_NOTICE = 4_000
 _MOST_TURNS = 64
 _KEYS_AT_ONCE = 10_000
 _REMOVALS_AT_ONCE = 500
@@ -39,6 +42,22 @@ class WatchStore:
         rules = found.pop(RULES_KEY, None)
         return rules, {key.removeprefix(REPORT_PREFIX).decode(): value for key, value in found.items()}
 
+    async def leave_notice(self, name: str, notice: str) -> None:
+        await self._put(_NOTICE_PREFIX + name.encode(), notice.encode())
+
+    async def notices(self) -> dict[str, str]:
+        """The notices that workers have left, by key. Keys start with a time, so they sort by age."""
+        if not (keys := sorted(key for key in await self._keys(_NOTICE_PREFIX) if key.isascii())[:_NOTICES_AT_ONCE]):
+            return {}
+        return {
+            key.removeprefix(_NOTICE_PREFIX).decode(): value[:_LONGEST_NOTICE].decode(errors="replace")
+            for key, value in (await self._get(keys)).items()
+        }
+
+    async def remove_notices(self, names: list[str]) -> None:
+        for name in names:
+            await self._remove(_NOTICE_PREFIX + name.encode())
+
     async def claim_turn(self, host: str, node_id: str) -> int | None:
         """Claim the lowest turn that no other node on this host has. A restarted watch gets its old one back."""
         keys, own = [TURN_PREFIX + f"{host}/{turn}".encode() for turn in range(_MOST_TURNS)], node_id.encode()
@@ -53,8 +72,7 @@ class WatchStore:
 
     async def owners(self) -> dict[bytes, str]:
         """By key, the id of the node that each report and turn belongs to."""
-        listed = await self._call(self._stub.InternalKVKeys, self._messages.InternalKVKeysRequest(prefix=_PREFIX))
-        keys = [key for key in listed.results[:_KEYS_AT_ONCE] if key.isascii()]
+        keys = [key for key in (await self._keys(_PREFIX))[:_KEYS_AT_ONCE] if key.isascii()]
         owners = {key: key.removeprefix(REPORT_PREFIX) for key in keys}
         if turns := [key for key in keys if key.startswith(TURN_PREFIX)]:
             owners.update(await self._get(turns))
@@ -64,6 +82,10 @@ class WatchStore:
         """Returns whether that was all of them."""
         await asyncio.gather(*map(self._remove, keys[:_REMOVALS_AT_ONCE]))
         return len(keys) <= _REMOVALS_AT_ONCE
+
+    async def _keys(self, prefix: bytes) -> list[bytes]:
+        reply = await self._call(self._stub.InternalKVKeys, self._messages.InternalKVKeysRequest(prefix=prefix))
+        return list(reply.results)
 
     async def _get(self, keys: list[bytes]) -> dict[bytes, bytes]:
         reply = await self._call(self._stub.InternalKVMultiGet, self._messages.InternalKVMultiGetRequest(keys=keys))
@@ -86,9 +108,7 @@ def stand_down_watches(gcs_address: str) -> None:
 
     async def tell() -> None:
         channel = GcsChannel(own_gcs(gcs_address))
-        try:
+        async with channel.grpc:
             await WatchStore(channel).put_rules(WatchRules(active=False, detached=True))
-        finally:
-            await channel.grpc.close()
 
     asyncio.run(tell())
