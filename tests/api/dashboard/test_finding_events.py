@@ -95,7 +95,7 @@ def test_a_brief_shortage_shows_in_the_week_and_a_click_or_enter_leads_to_its_ev
     assert page.locator("path.area.violet").evaluate(covered) >= 4
     page.locator(".plot").click(position=place_of(page, 4 / 7))
     expect(column(page, "Instance").get_by_role("link")).to_have_text([f"short{number}" for number in "321033221100"])
-    page.apply_diff()
+    page.go_back()
     for key in ("Home", "Enter"):
         page.locator(".plot").press(key)
     expect(column(page, "Instance")).to_have_text([f"calm{number}" for number in "33221100"])

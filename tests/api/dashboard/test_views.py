@@ -160,7 +160,7 @@ def test_filters_survive_a_reload_and_the_back_button_undoes_them(service, page,
     page.reload()
     expect(names).to_have_text(["b"])
     expect(page.get_by_label("Type", exact=True)).to_have_value("cpu")
-    page.apply_diff()
+    page.go_back()
     expect(names).to_have_text(["c", "b"])
     expect(page.get_by_label("Status", exact=True)).to_have_value("")
 

@@ -15,7 +15,7 @@ def test_a_group_leads_to_its_machines_and_is_shut_down_with_the_time_chosen(ser
     expect(workers.last.get_by_role("link")).to_have_count(0)
     workers.first.get_by_role("link", name="a", exact=True).click()
     expect(page.locator("h1")).to_have_text("a")
-    page.apply_diff()
+    page.go_back()
     page.get_by_role("button", name="Shut down trainers").click()
     dialog = page.get_by_role("dialog")
     expect(dialog).to_contain_text("This group belongs to vision. Its 3 workers will end")

@@ -113,7 +113,7 @@ def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked
             began = time.time()
             time.sleep(seconds)
             return time.time() - began
-        task = ray.remote(**{task})(hold).remote(40)
+        task = ray.remote(**{task})(hold).remote(70)
         group = ray.util.placement_group([{bundle}])
         assert group.wait(60)
         actor = Actor.options(**{actor}).remote()
