@@ -7,7 +7,7 @@ from pydantic import Field
 from schemas import limits
 from schemas.fields import NOT_BOOLEAN, Amount, Name, Number, Page, Reason, Reply, Request, Time, TimeInput, example
 from schemas.operations import Failure
-from schemas.steering import Market
+from schemas.steering import Market, PlannedMove
 
 # All of a cluster's jobs share the token of this name, so it does not tell who asked.
 JOB_TOKEN_NAME = "job"
@@ -66,6 +66,9 @@ class AutoscalerReport(Request):
     )
     unschedulable: dict[Name, Reason] | None = Field(
         None, max_length=limits.PAGE_SIZE, description="Pods that Kubernetes cannot place, each with its message."
+    )
+    moves: list[PlannedMove] | None = Field(
+        None, max_length=limits.PAGE_SIZE, description="All that it plans now. Null if it has not been able to plan."
     )
     replaced: list[Name] = Field(
         [], max_length=limits.PAGE_SIZE, description="Ids of `returnable` instances whose work a spot machine can take."

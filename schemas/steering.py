@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool
+from pydantic import BaseModel, Field, StrictBool
 
 from schemas.fields import NOT_BOOLEAN, Name, Number, Reason, Reply, Request, Time, example
 
@@ -23,6 +23,47 @@ class Steering(Reply):
     too_dear: bool = Field(False, description="Its price is over `max_price_ratio`, so it stands in for no other type.")
 
 
+MoveKind = Literal["replace", "return"]
+MoveState = Literal["suggested", "launching", "draining", "done", "cancelled"]
+HeldBy = Literal[
+    "movable",
+    "unknown_work",
+    "no_restart",
+    "only_copy",
+    "task",
+    "max_lost_seconds",
+    "protection",
+    "min_workers",
+    "budget",
+    "return_to_spot",
+]
+
+
+class PlannedMove(BaseModel):
+    """A move as the autoscaler sees it now. Machines go by their cloud's ids, which outlast its restarts."""
+
+    kind: MoveKind
+    cloud_instance_id: Name
+    targets: list[Name] = Field([], max_length=100, description="The machines that are to take its work, so far.")
+    ready: bool = Field(False, description="Whether running machines have room for all of its work.")
+    owners: list[Name] = Field([], max_length=64)
+    hourly_saving: Annotated[float, Field(ge=-1e12, le=1e12)] | None = None
+    reason: Reason = ""
+    held_by: HeldBy | None = Field(None, description="Why it is only suggested.")
+
+
+class DueStandIn(Reply):
+    cloud_instance_id: str
+    held_by: HeldBy | None
+
+
+class OpenMove(Reply):
+    kind: MoveKind
+    state: MoveState
+    cloud_instance_id: str
+    targets: list[str]
+
+
 class SteeringPlan(Reply):
     """The cluster's settings, as the autoscaler needs them."""
 
@@ -38,6 +79,10 @@ class SteeringPlan(Reply):
     returning: bool = Field(False, description="Whether stand-ins run that are, or will be, `returnable`.")
     returnable: list[str] = Field(description="Ids of the stand-ins that are due to make way for spot, oldest first.")
     return_at_once: int
+    stand_ins: list[DueStandIn] = Field([], description="Those that have run long enough to return, oldest first.")
+    moves: list[OpenMove] = Field([], description="Those that are `launching` or `draining`.")
+    restart_at_any_age: bool = Field(False, description="Whether `return_to_spot` is true.")
+    max_lost_seconds: float = 3_600
 
 
 class DecisionInput(Request):

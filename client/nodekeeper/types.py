@@ -103,6 +103,25 @@ class DemandShape(TypedDict):
     owners: dict[str, int] | None
 
 
+class DueStandIn(TypedDict):
+    cloud_instance_id: str
+    held_by: (
+        Literal[
+            "movable",
+            "unknown_work",
+            "no_restart",
+            "only_copy",
+            "task",
+            "max_lost_seconds",
+            "protection",
+            "min_workers",
+            "budget",
+            "return_to_spot",
+        ]
+        | None
+    )
+
+
 class Event(TypedDict):
     id: str
     type: str
@@ -335,6 +354,13 @@ class NoticeResult(TypedDict):
     items: list[NoticeOutcome]
 
 
+class OpenMove(TypedDict):
+    kind: Literal["replace", "return"]
+    state: Literal["suggested", "launching", "draining", "done", "cancelled"]
+    cloud_instance_id: str
+    targets: list[str]
+
+
 class Operation(TypedDict):
     id: str
     kind: Literal["install", "drain", "stop", "start_group", "stop_group"]
@@ -462,6 +488,10 @@ class SteeringPlan(TypedDict):
     returning: bool
     returnable: list[str]
     return_at_once: int
+    stand_ins: list[DueStandIn]
+    moves: list[OpenMove]
+    restart_at_any_age: bool
+    max_lost_seconds: float
 
 
 class Wait(TypedDict):
