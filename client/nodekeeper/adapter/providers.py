@@ -64,6 +64,10 @@ class VmProvider:
         known_cloud = type(self._cloud).__name__ in ("AWSNodeProvider", "GCPNodeProvider", "AzureNodeProvider")
         return market_of([node_type.get("node_config"), node_type.get("labels")], known_cloud)
 
+    def hosts(self, name: str) -> int:
+        """Ray counts even a TPU slice as one machine."""
+        return 1
+
     def unschedulable(self) -> dict[str, str] | None:
         return None
 
@@ -104,7 +108,7 @@ class PodProvider:
         """`patience` says how long a pod may be unschedulable before that counts."""
         self._get, provider._get = provider._get, self._read_along
         self._patience, self._cluster_path = patience, f"rayclusters/{provider._cluster_name}"
-        self._selectors: dict[str, Any] = {}
+        self._groups: dict[str, dict[str, Any]] = {}
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
         self._nodes_refused_at: float | None = None
@@ -118,13 +122,17 @@ class PodProvider:
             in_use = {pod["spec"].get("nodeName") for pod in reply["items"]}
             self._provider_ids = {node: known for node, known in self._provider_ids.items() if node in in_use}
         elif path.startswith("rayclusters/"):
-            groups = reply["spec"].get("workerGroupSpecs", [])
-            self._selectors = {group["groupName"]: group["template"]["spec"].get("nodeSelector") for group in groups}
+            self._groups = {group["groupName"]: group for group in reply["spec"].get("workerGroupSpecs", [])}
         return reply
 
     def market(self, name: str, node_type: dict[str, Any]) -> str | None:
         """None if the pod asks for neither spot nor on-demand, as it may then land on either."""
-        return market_of([self._selectors.get(name), node_type.get("labels")], on_demand_unless_said=False)
+        pod = self._groups.get(name, {}).get("template", {}).get("spec", {})
+        return market_of([pod.get("nodeSelector"), node_type.get("labels")], on_demand_unless_said=False)
+
+    def hosts(self, name: str) -> int:
+        """The pods in one replica of this group. KubeRay makes and deletes only whole replicas."""
+        return int(self._groups.get(name, {}).get("numOfHosts") or 1)
 
     def locate(self, status: str, machine: str) -> dict[str, str]:
         node = self._pods.get(machine, {}).get("spec", {}).get("nodeName")
