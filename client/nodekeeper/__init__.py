@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nodekeeper.client import Client
     from nodekeeper.errors import ApiError, NodekeeperError, Unreachable, WorkerGroupError
     from nodekeeper.leases import Reservation
-    from nodekeeper.worker import GroupWarning, NodeWarning, WorkerContext, current_worker, node_warning
+    from nodekeeper.worker import GroupWarning, NodeWarning, WorkerContext, checkpointed, current_worker, node_warning
     from nodekeeper.worker_groups import RunningGroup
 else:
 
@@ -32,6 +32,7 @@ __all__ = [
     "Unreachable",
     "WorkerContext",
     "WorkerGroupError",
+    "checkpointed",
     "current_worker",
     "node_warning",
 ]

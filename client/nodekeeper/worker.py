@@ -1,11 +1,13 @@
 """What running work sees of its node and worker. It travels by value, so it imports nothing of this package."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable
 from typing import Any, Protocol, TypedDict, cast
 
 _ASK_EVERY_SECONDS = 1
+_TELL_WITHIN_SECONDS = 5
 
 
 class NodeWarning(TypedDict):
@@ -66,3 +68,34 @@ def node_warning() -> "NodeWarning | None":
         _draining, _asked_at = ray._private.state.state.get_draining_nodes(), time.time()
     deadline_ms = _draining.get(ray.get_runtime_context().get_node_id())
     return None if deadline_ms is None else {"deadline": deadline_ms / 1000 or None}
+
+
+def checkpointed() -> bool:
+    """Say that progress has just been saved. Returns whether that was recorded, and never raises.
+
+    An actor speaks for itself, a Ray Train worker for its run, and a driver for all of its job's actors.
+    """
+    try:
+        import ray
+
+        if not ray.is_initialized():
+            return False
+        context = ray.get_runtime_context()
+        if context.worker.mode == ray.SCRIPT_MODE:
+            caller = context.get_job_id()
+        elif not (caller := context.get_actor_id()):
+            return False
+        value = f"{caller} {int(time.time() * 1000)}".encode()
+        context.worker.gcs_client.internal_kv_put(checkpoint_key(caller), value, True, timeout=_TELL_WITHIN_SECONDS)
+    except Exception as error:
+        logging.getLogger(__name__).warning("The checkpoint was not recorded: %r", error)
+        return False
+    return True
+
+
+def checkpoint_key(caller: str) -> bytes:
+    """Callers share 65,536 keys, so that nobody has to remove any.
+
+    The value names its caller. One whose value was overwritten only seems to have saved less recently.
+    """
+    return f"nodekeeper-checkpoint/{caller[:4]}".encode()

@@ -301,8 +301,8 @@ class _Jobs(protos().gcs_service_pb2_grpc.JobInfoGcsServiceServicer):
 
     async def GetAllJobInfo(self, request, context):
         await self._gcs.admit(context)
-        job = self._gcs.jobs.get(request.job_or_submission_id)
-        return protos().gcs_service_pb2.GetAllJobInfoReply(job_info_list=[job] if job else [])
+        jobs = [job for job_id, job in self._gcs.jobs.items() if request.job_or_submission_id in ("", job_id)]
+        return protos().gcs_service_pb2.GetAllJobInfoReply(job_info_list=jobs[: request.limit or None])
 
 
 class _Tasks(protos().gcs_service_pb2_grpc.TaskInfoGcsServiceServicer):

@@ -7,8 +7,8 @@ from nodekeeper.base.timing import Timers
 from nodekeeper.executor.background_query import BackgroundQuery
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import Gcs, RayNode
+from nodekeeper.executor.ray.holdings import holdings_by_node
 from nodekeeper.protocol.exchange import LiveGroup
-from nodekeeper.protocol.groups import owner_of
 
 _MOST_OWNERS = 64
 # By node id, owner and resource. An owner whose work asks for no resources has an empty entry.
@@ -50,18 +50,15 @@ class Usage:
 
 
 async def _read_resource_use(gcs: Gcs, groups: list[LiveGroup]) -> ResourceUse:
-    by_id = {group.parts.id: group for group in groups}
     try:
-        holdings = await gcs.owners.holdings()
-        names = await gcs.owners.of_jobs({*(one.job_id for one in holdings), *(group.job_id or "" for group in groups)})
+        holdings = await holdings_by_node(gcs.channel, gcs.owners, groups)
     except GcsError:
         return {}
     claims: ResourceUse = {}
-    for holding in holdings:
-        # Our own driver creates a worker group's parts, so charge the group's owner and not the driver's job.
-        group = by_id.get(owner_of(holding.placement_group_name))
-        owner = (group.owner or names.get(group.job_id or "")) if group else names.get(holding.job_id)
-        if owner:
-            held = claims.setdefault(holding.node_id, {}).setdefault(owner, Counter())
-            held.update({name: amount for name, amount in holding.resources.items() if amount > 0})
+    for node_id, on_node in holdings.items():
+        for one in on_node:
+            # A driver holds nothing, and work inside a bundle is charged through the bundle. Serve's proxy counts.
+            if one.owner and (one.need or one.restart == "no_loss"):
+                held = claims.setdefault(node_id, {}).setdefault(one.owner, Counter())
+                held.update(dict(one.need.resources if one.need else ()))
     return claims

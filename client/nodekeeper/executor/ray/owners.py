@@ -1,14 +1,13 @@
 """Whose work it is, from the GCS's tables of jobs, actors, tasks and placement groups."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from nodekeeper.executor.ray.channel import GcsChannel, protos
 from nodekeeper.executor.ray.constraint import read_shape
 from nodekeeper.protocol.shapes import Shape
 
 SAMPLE_SIZE = 1_000
-_HOLDERS_READ = 10_000
 _JOBS_AT_ONCE, _JOBS_REMEMBERED = 200, 5_000
 _LONGEST_NAME = 255
 
@@ -17,15 +16,6 @@ class Unplaced(NamedTuple):
     shape: Shape
     job_id: str
     since: float | None = None
-
-
-class Holding(NamedTuple):
-    """The resources that an actor, a task or a placement group's bundle holds on a node."""
-
-    node_id: str
-    job_id: str
-    resources: Mapping[str, float]
-    placement_group_name: str = ""
 
 
 class Owners:
@@ -59,15 +49,14 @@ class Owners:
         request = self._messages.GetAllJobInfoRequest(job_or_submission_id=job_id, **skipped)
         for job in (await self._call(self._jobs.GetAllJobInfo, request)).job_info_list:
             if job.job_id.hex() == job_id:
-                metadata = job.config.metadata
-                return _storable(metadata.get("owner") or metadata.get("job_submission_id") or job_id)
+                return owner_of_job(job)
         return job_id
 
     async def of_placement_group(self, group_id: str) -> tuple[str, str]:
         """Its name, and the id of the job that made it."""
         request = self._messages.GetPlacementGroupRequest(placement_group_id=bytes.fromhex(group_id))
         row = (await self._call(self._groups.GetPlacementGroup, request)).placement_group_table_data
-        return _storable(row.name), str(row.creator_job_id.hex())
+        return storable(row.name), str(row.creator_job_id.hex())
 
     async def unplaced_actors(self) -> list[Unplaced]:
         found = []
@@ -90,33 +79,11 @@ class Owners:
                 found.append(Unplaced(shape.as_ray_reports_it(), task.job_id.hex(), since or None))
         return found
 
-    async def holdings(self) -> list[Holding]:
-        """Work inside a placement group is left out, as that group holds its resources."""
-        messages, running = self._messages, {"predicate": "EQUAL", "state": "RUNNING"}
-        asked = messages.GetAllActorInfoRequest(limit=_HOLDERS_READ, filters={"state": "ALIVE"})
-        found = [
-            Holding(actor.node_id.hex(), actor.job_id.hex(), actor.required_resources)
-            for actor in (await self._call(self._actors.GetAllActorInfo, asked)).actor_table_data
-            if _is_nil(actor.placement_group_id)
-        ]
-        asked = messages.GetTaskEventsRequest(limit=_HOLDERS_READ, filters={"state_filters": [running]})
-        found += [
-            Holding(task.state_updates.node_id.hex(), task.job_id.hex(), task.task_info.required_resources)
-            for task in (await self._call(self._tasks.GetTaskEvents, asked)).events_by_task
-            if task.task_info.type == protos().common_pb2.NORMAL_TASK and _is_nil(task.task_info.placement_group_id)
-        ]
-        asked = messages.GetAllPlacementGroupRequest(limit=_HOLDERS_READ)
-        return found + [
-            Holding(bundle.node_id.hex(), group.creator_job_id.hex(), bundle.unit_resources, group.name)
-            for group in (await self._call(self._groups.GetAllPlacementGroup, asked)).placement_group_table_data
-            if group.state != group.REMOVED
-            for bundle in group.bundles
-        ]
+
+def owner_of_job(job: Any) -> str:
+    metadata = job.config.metadata
+    return storable(metadata.get("owner") or metadata.get("job_submission_id") or job.job_id.hex())
 
 
-def _is_nil(ray_id: bytes) -> bool:
-    return not ray_id.strip(b"\xff")
-
-
-def _storable(name: str) -> str:
+def storable(name: str) -> str:
     return name[:_LONGEST_NAME].replace("\0", "\ufffd")
