@@ -8,11 +8,13 @@ from schemas.fields import Number, Page, Period, Reply, Time, example
 from schemas.steering import Market, Steering, SteeringPlan
 
 ScoreCause = Literal["blocked", "install", "launch", "preemption", "rebalance"]
-FailureKind = Literal["capacity", "quota", "permission", "configuration", "unknown"]
+FailureKind = Literal["capacity", "throttled", "quota", "permission", "configuration", "unknown"]
 
 
 class LaunchFailure(Reply):
-    kind: FailureKind = Field(description="`capacity` and `unknown` count against the pool, the rest against the type.")
+    kind: FailureKind = Field(
+        description="`capacity` and `unknown` count against the pool, the rest but `throttled` against the type."
+    )
     message: str = Field(description="The cloud's own words, where there are any.")
     at: Time
 

@@ -312,7 +312,7 @@ class InterruptionPage(TypedDict):
 
 
 class LaunchFailure(TypedDict):
-    kind: Literal["capacity", "quota", "permission", "configuration", "unknown"]
+    kind: Literal["capacity", "throttled", "quota", "permission", "configuration", "unknown"]
     message: str
     at: str
 

@@ -17,6 +17,8 @@ _CODES: dict[FailureKind, tuple[str, ...]] = {
         r"Insufficient(?:Instance|Host|ReservedInstance|Volume|Address)?Capacity",
         "UnfulfillableCapacity",
         "ReservationCapacityExceeded",
+        # Ray tries each subnet and reports only the last one's answer, which may be from a zone that lacks the type.
+        "not supported in your requested Availability Zone",
         # GCP
         r"\w*RESOURCE_POOL_EXHAUSTED\w*",
         "STOCKOUT",
@@ -30,6 +32,19 @@ _CODES: dict[FailureKind, tuple[str, ...]] = {
         # Kubernetes, and Ray's own timeouts
         "Unschedulable",
         "failed to allocate cloud instance after",
+    ),
+    # Before quotas, as the clouds word a limit on calls like a limit on machines.
+    "throttled": (
+        # AWS
+        "RequestLimitExceeded",
+        r"\w*Throttl(?:ed|ing)\w*",
+        # GCP
+        r"(?:user)?Rate[ _]?Limit[ _]?Exceeded",
+        "RESOURCE_OPERATION_RATE_EXCEEDED",
+        "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED",
+        r"limit '[^']{0,100}(?:requests|queries) per (?:minute|100 seconds)",
+        # Azure and Kubernetes
+        r"Too ?Many ?Requests",
     ),
     "quota": (
         r"\w*LimitExceeded",
@@ -84,6 +99,7 @@ _PATTERNS = {kind: re.compile(rf"(?i)(?<!\w)(?:{'|'.join(codes)})(?!\w)") for ki
 
 REMEDIES: dict[FailureKind, str] = {
     "capacity": "The cloud has none of these to give now. Add node types of other sizes or zones that fit the work.",
+    "throttled": "The cloud limits how often it is called, and Ray tries again. If that lasts, call it less.",
     "quota": "Ask the cloud for a higher quota, or free some of it.",
     "permission": "Give the head's cloud identity the permission that the message names.",
     "configuration": "Correct this type's settings in the `ray up` file or the RayCluster.",
@@ -99,6 +115,11 @@ class FailureCause:
     @property
     def is_own(self) -> bool:
         """Whether it lies with this cluster's account or settings, and says nothing of the pool."""
+        return self.is_refusal or self.kind == "throttled"
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether trying again is of no use until someone changes something."""
         return self.kind in ("quota", "permission", "configuration")
 
 

@@ -12,5 +12,6 @@ def loss_of(instance: InstanceRecord, at: float) -> Observation:
 
 
 def failed_launch(instance: InstanceRecord, cause: FailureCause, at: float) -> Observation:
-    once = (instance.launch_request_id or instance.instance_id) + " refused" * cause.is_own
+    suffix = " refused" if cause.is_refusal else " throttled" * cause.is_own
+    once = (instance.launch_request_id or instance.instance_id) + suffix
     return Observation("launch_failed", instance.instance_type or "", at, once=once, cause=cause)

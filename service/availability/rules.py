@@ -174,7 +174,7 @@ class TypeState:
         if standing:
             self.failed_in_a_row += 1
             self.failing_since = self.failing_since or seen.at
-        if cause.is_own and not seen.repeat:
+        if cause.is_refusal and not seen.repeat:
             self.refusals, self.refusal_kind = self.refusals + 1, cause.kind
             self.refusals_in_a_row += standing
             self.refused_at = _latest(self.refused_at, seen.at)

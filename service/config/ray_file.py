@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nodekeeper.protocol.node_types import install_digest, market_of
+from nodekeeper.protocol.node_types import GCP_TEMPLATES, install_digest, market_of
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
 from schemas.steering import Market
 from service.config.model import ClusterConfig, RayFile
@@ -119,8 +119,8 @@ def _resolve_login(content: dict[str, Any], folder: Path, cluster: ClusterConfig
 
 def _market(provider: str, node_type: dict[str, Any]) -> Market | None:
     machine = node_type.get("node_config") or {}
-    # A launch template may ask for spot, and only `ray up` looks into it.
-    all_is_said = provider in ("aws", "gcp", "azure") and "LaunchTemplate" not in machine
+    # A template may ask for spot, and only the cloud has it.
+    all_is_said = provider in ("aws", "gcp", "azure") and not machine.keys() & {"LaunchTemplate", *GCP_TEMPLATES}
     return market_of([machine, node_type.get("labels")], on_demand_unless_said=all_is_said)
 
 

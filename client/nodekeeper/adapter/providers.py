@@ -11,9 +11,10 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from nodekeeper.adapter.pod_markets import PodMarkets
 from nodekeeper.adapter.steering.messages import protos
 from nodekeeper.base.timing import parse_time
-from nodekeeper.protocol.node_types import market_of
+from nodekeeper.protocol.node_types import GCP_TEMPLATES, market_of
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -48,7 +49,8 @@ class VmProvider:
     def __init__(self, provider: Any, active: Callable[[], bool]) -> None:
         self._cloud = provider.v1_provider
         self._heads: set[str] = set()
-        self._list, provider.get_non_terminated = provider.get_non_terminated, self._note_heads
+        self._seen_markets: dict[str, str | None] = {}
+        self._list, provider.get_non_terminated = provider.get_non_terminated, self._note_machines
         self._terminate, provider.terminate = provider.terminate, self._terminate_workers
         if type(self._cloud).__name__ == "AWSNodeProvider":
             self._report_short_fills(provider._errors_queue, active)
@@ -62,7 +64,10 @@ class VmProvider:
 
     def market(self, name: str, node_type: dict[str, Any]) -> str | None:
         known_cloud = type(self._cloud).__name__ in ("AWSNodeProvider", "GCPNodeProvider", "AzureNodeProvider")
-        return market_of([node_type.get("node_config"), node_type.get("labels")], known_cloud)
+        machine = node_type.get("node_config") or {}
+        # `ray up` has copied an AWS launch template into the head's config. It does not look into GCP's.
+        all_is_said = known_cloud and not machine.keys() & GCP_TEMPLATES
+        return market_of([machine, node_type.get("labels")], all_is_said) or self._seen_markets.get(name)
 
     def hosts(self, name: str) -> int:
         """Ray counts even a TPU slice as one machine."""
@@ -71,9 +76,14 @@ class VmProvider:
     def unschedulable(self) -> dict[str, str] | None:
         return None
 
-    def _note_heads(self) -> Any:
+    def _note_machines(self) -> Any:
         machines = self._list()
         self._heads = {key for key, machine in machines.items() if machine.node_kind == protos("instance_manager").HEAD}
+        if type(self._cloud).__name__ == "GCPNodeProvider":
+            # The provider has just stored the cloud's description of each machine, so this asks the cloud nothing.
+            for vm in list(self._cloud.cached_nodes.values()):
+                if "scheduling" in vm and (name := vm.get("labels", {}).get("ray-user-node-type")):
+                    self._seen_markets[name] = market_of(vm["scheduling"], on_demand_unless_said=True)
         return machines
 
     def _terminate_workers(self, ids: list[str], request_id: str) -> None:
@@ -109,6 +119,7 @@ class PodProvider:
         self._get, provider._get = provider._get, self._read_along
         self._patience, self._cluster_path = patience, f"rayclusters/{provider._cluster_name}"
         self._groups: dict[str, dict[str, Any]] = {}
+        self._markets = PodMarkets()
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
         self._nodes_refused_at: float | None = None
@@ -126,9 +137,8 @@ class PodProvider:
         return reply
 
     def market(self, name: str, node_type: dict[str, Any]) -> str | None:
-        """None if the pod asks for neither spot nor on-demand, as it may then land on either."""
         pod = self._groups.get(name, {}).get("template", {}).get("spec", {})
-        return market_of([pod.get("nodeSelector"), node_type.get("labels")], on_demand_unless_said=False)
+        return self._markets.market(pod, node_type.get("labels"))
 
     def hosts(self, name: str) -> int:
         """The pods in one replica of this group. KubeRay makes and deletes only whole replicas."""
@@ -165,7 +175,9 @@ class PodProvider:
         refused = self._nodes_refused_at is not None and time.monotonic() < self._nodes_refused_at + _ASK_AGAIN_SECONDS
         if node not in self._provider_ids and not refused:
             try:
-                self._provider_ids[node] = self._read_node(node)["spec"].get("providerID", "")
+                found = self._read_node(node)
+                self._provider_ids[node] = found["spec"].get("providerID", "")
+                self._markets.note_node(found.get("metadata", {}).get("labels", {}))
             except OSError as error:
                 self._nodes_refused_at = time.monotonic()
                 log.warning(

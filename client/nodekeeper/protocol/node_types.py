@@ -11,7 +11,13 @@ _SPOT = re.compile(
     r'|(?:"|gke-)(?:preemptible|spot)": "?true',
     re.IGNORECASE,
 )
-_ON_DEMAND = re.compile(r'(?:capacity-?type|gke-provisioning|market-type)": "(?:on.demand|standard)"', re.IGNORECASE)
+_ON_DEMAND = re.compile(
+    r"(?:provisioningModel|scalesetpriority|capacity-?type|gke-provisioning|market-type)"
+    r'": "(?:on.demand|standard|regular)"',
+    re.IGNORECASE,
+)
+# GCP takes from these whatever a `node_config` leaves out, which may be the market.
+GCP_TEMPLATES = frozenset({"sourceInstanceTemplate", "sourceMachineImage"})
 _INSTALL_STEPS = ("initialization_commands", "worker_setup_commands", "worker_start_ray_commands")
 
 

@@ -38,6 +38,15 @@ def pair(serve):
         ("{'errors': [{'code': 'ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS'}]}", "capacity"),
         ("(DeploymentFailed) Code: OverconstrainedZonalAllocationRequest", "capacity"),
         ("(InvalidTemplateDeployment) Code: SkuNotAvailable", "capacity"),
+        ("(Unsupported): Your instance type is not supported in your requested Availability Zone", "capacity"),
+        ("(Unsupported): The requested configuration is currently not supported.", "configuration"),
+        ("Node Launch Exception (RequestLimitExceeded): Request limit exceeded.", "throttled"),
+        ("HttpError 403: Quota exceeded for quota metric 'Queries' and limit 'Queries per minute'", "throttled"),
+        ("HttpError 403: [{'domain': 'usageLimits', 'reason': 'rateLimitExceeded'}]", "throttled"),
+        ("{'errors': [{'code': 'RESOURCE_OPERATION_RATE_EXCEEDED'}]}", "throttled"),
+        ("(OperationNotAllowed) The server rejected the request because too many requests have been", "throttled"),
+        ("(SubscriptionRequestsThrottled)", "throttled"),
+        ("429 Client Error: Too Many Requests for url", "throttled"),
         ("Node Launch Exception (VcpuLimitExceeded): more vCPUs than your limit", "quota"),
         ("Node Launch Exception (MaxSpotInstanceCountExceeded)", "quota"),
         ("{'code': 'QUOTA_EXCEEDED', 'message': 'GPUS_ALL_REGIONS'}", "quota"),
@@ -72,6 +81,16 @@ def test_twenty_failed_launches_are_a_problem_until_one_works(service, one_reque
     assert subprocess.run([COMMAND, "status", "--check", "--url", service.url], capture_output=True).returncode == 4
     service.send(launched("good"))
     assert list(service.client.list_problems()) == [] and gpu(service.client)["score"] > 0.9
+
+
+def test_throttling_is_shown_and_counts_against_neither_the_type_nor_the_pool(pair):
+    service, neighbour = pair
+    service.send(*(refused(f"i{n}", "RequestLimitExceeded") for n in range(20)))
+    own, other = gpu(service.client), gpu(neighbour)
+    assert (own["score"], own["recovery"], own["last_failure"]["kind"]) == (service.prior, 1, "throttled")
+    assert (other["score"], other["last_failure"]) == (service.prior, None)
+    (problem,) = service.client.list_problems()
+    assert "how often it is called" in problem["remedy"]
 
 
 @pytest.mark.parametrize("words", ["UnauthorizedOperation", "VcpuLimitExceeded", "InvalidAMIID.NotFound"])

@@ -128,6 +128,8 @@ def test_a_stand_in_may_cost_only_so_much_more(start, ratio, too_dear):
         ("gcp", {"scheduling": {"provisioningModel": "SPOT"}}, "spot"),
         ("gcp", {"schedulingConfig": {"preemptible": False}}, "on_demand"),
         ("aws", {"LaunchTemplate": {"LaunchTemplateName": "unseen"}}, None),
+        ("gcp", {"sourceInstanceTemplate": "global/instanceTemplates/unseen"}, None),
+        ("gcp", {"sourceInstanceTemplate": "unseen", "scheduling": {"provisioningModel": "STANDARD"}}, "on_demand"),
         ("azure", {"azure_arm_parameters": {"priority": "Spot"}}, "spot"),
         ("azure", {"azure_arm_parameters": {"priority": "Regular"}}, "on_demand"),
     ],
