@@ -76,8 +76,10 @@ class SteeringPlan(Reply):
     spread: bool
     max_workers: int | None = Field(None, description="The config's limit, which holds beside Ray's own.")
     max_workers_by_type: dict[str, int] = {}
-    returning: bool = Field(False, description="Whether stand-ins run that are, or will be, `returnable`.")
-    returnable: list[str] = Field(description="Ids of the stand-ins that are due to make way for spot, oldest first.")
+    returning: bool = Field(False, description="Whether stand-ins run that are, or will be, in `stand_ins`.")
+    returnable: list[str] = Field(
+        description="With `return_to_spot: true`, the ids of the `stand_ins` that nothing holds."
+    )
     return_at_once: int
     stand_ins: list[DueStandIn] = Field([], description="Those that have run long enough to return, oldest first.")
     moves: list[OpenMove] = Field([], description="Those that are `launching` or `draining`.")

@@ -13,6 +13,7 @@ _FEATURES = (
     "instances",
     "interruptions",
     "operations",
+    "steering",
     "worker_groups",
 )
 for _feature in _FEATURES:

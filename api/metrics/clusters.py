@@ -1,6 +1,6 @@
 """Read one cluster's metrics."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import chain, islice
@@ -11,7 +11,7 @@ from schemas.costs import MachineState
 from schemas.explanations import ProblemKind
 from schemas.interruptions import NoticeKind
 from schemas.operations import Kind
-from schemas.steering import DecisionKind, SteeringState
+from schemas.steering import DecisionKind, MoveKind, SteeringState
 from service.availability.rules import recovery_at, score_at
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import read_tally
@@ -26,6 +26,7 @@ from service.explanations.summary import hourly_costs
 from service.instances.queries import live_counts
 from service.operations.queries import live_queues
 from service.steering.advice import Advice
+from service.steering.move_records import ENDED_STATES, OPEN_STATES, open_moves
 from service.steering.stand_ins import running_stand_ins
 from service.worker_groups.records import count_groups
 from service.worker_groups.rules import LIVE_STATES
@@ -37,6 +38,8 @@ _KINDS, _STATES, _NOTICES = get_args(Kind), get_args(SteeringState), get_args(No
 
 
 _DECISIONS = Grid("steering_decisions", get_args(DecisionKind), ("true", "false"))
+_MOVES = Grid("moves", get_args(MoveKind), OPEN_STATES)
+_MOVES_ENDED = Grid("moves_ended", get_args(MoveKind), ENDED_STATES)
 _OPERATIONS = Grid("operations", _KINDS, ("pending", "running"))
 _ENDED = Grid("operations_ended", _KINDS, ("succeeded", "failed", "cancelled"))
 _QUEUE_AGES = Grid("operation_queue_age_seconds", _KINDS)
@@ -86,6 +89,9 @@ def cluster_lines(view: View) -> ClusterLines:
     _add_operations(lines, view)
     lines.add_grid(_DECISIONS, read_tally(view, "steering"))
     lines.add("stand_ins", {(): float(len(running_stand_ins(view)))})
+    moves = Counter((move.kind, move.state) for move in open_moves(view).values())
+    lines.add_grid(_MOVES, {cell: float(count) for cell, count in moves.items()})
+    lines.add_grid(_MOVES_ENDED, read_tally(view, "moves"))
     lines.add_grid(_GROUPS, _cells(count_groups(view, LIVE_STATES)))
     if health := Capabilities(view).health:
         lines.add("gcs_up", {(): float(health.error is None)})

@@ -26,6 +26,10 @@ FAMILIES = {
         "counter", "What steering did, or with applied=false would have done.", ("kind", "applied")
     ),
     "stand_ins": Family("gauge", "Running on-demand machines that were launched for want of spot."),
+    "moves": Family("gauge", "Open moves.", ("kind", "state")),
+    "moves_ended": Family(
+        "counter", "Moves that have ended, without those that were only suggested.", ("kind", "state")
+    ),
     "demand_requested": Family("gauge", "Sum of live resource requests, without padding.", ("resource",)),
     "demand_padding_cpus": Family("gauge", "CPUs added to the demand as padding."),
     "demand_withheld_shapes": Family("gauge", "Shapes of requests that are not pushed to Ray."),

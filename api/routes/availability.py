@@ -12,7 +12,7 @@ from service.availability.estimator import PRIOR
 from service.database.change import Change, View
 from service.instances.node_types import types_with_instances
 from service.steering.advice import Advice, announce_changes
-from service.steering.stand_ins import read_plan
+from service.steering.plan import read_plan
 
 router = router_for("availability")
 NodeType = Annotated[Name, path_name("gpu-spot")]
@@ -31,7 +31,7 @@ async def get_availability(
     def read(view: View) -> Availability:
         advice = Advice(view, at)
         items, cursor = paging.cut(advice.items())
-        plan = read_plan(view, advice)
+        plan = read_plan(view)
         return Availability(
             items=items,
             next_cursor=cursor,

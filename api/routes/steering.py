@@ -1,7 +1,12 @@
+from typing import Annotated
+
 from fastapi import Response
 
 from api.calls import Call, router_for
-from schemas.steering import DecisionBatch, Decisions
+from api.parameters import LOWER_CASE, AnyOf, Paged
+from schemas.moves import MovePage
+from schemas.steering import DecisionBatch, Decisions, MoveKind, MoveState
+from service.steering import move_records
 from service.steering.decisions import read_decisions, record_decisions
 
 router = router_for("steering")
@@ -16,3 +21,14 @@ async def send_decisions(call: Call, batch: DecisionBatch) -> Response:
 @router.get("/steering/decisions", response_model=Decisions, summary="Get the latest decisions")
 async def get_decisions(call: Call) -> Response:
     return await call.reply(read_decisions)
+
+
+@router.get("/moves", response_model=MovePage, summary="List moves")
+async def list_moves(
+    call: Call,
+    paging: Paged,
+    state: AnyOf[Annotated[MoveState, LOWER_CASE]],
+    kind: AnyOf[Annotated[MoveKind, LOWER_CASE]],
+) -> Response:
+    """A move takes a machine out of service. One that would pay but may not be made is `suggested`."""
+    return await call.reply(lambda view: move_records.list_moves(view, state, kind, paging))

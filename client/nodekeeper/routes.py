@@ -226,6 +226,9 @@ class Routes:
     def get_decisions(self) -> types.Decisions:
         return cast(types.Decisions, self._call("GET", self._path("/steering/decisions")))
 
+    def list_moves(self, *, state: AnyOf = None, kind: AnyOf = None, order: str = "oldest") -> Iterator[types.Move]:
+        return self._pages(self._path("/moves"), state=state, kind=kind, order=order)
+
     def block_node_type(
         self, node_type: str, *, ttl_seconds: float = 3_600, until: When | None = None, reason: str = ""
     ) -> types.NodeTypeAvailability:

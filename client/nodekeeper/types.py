@@ -340,6 +340,45 @@ class LineageEntry(TypedDict):
     instance_id: str
 
 
+class Move(TypedDict):
+    id: str
+    kind: Literal["replace", "return"]
+    state: Literal["suggested", "launching", "draining", "done", "cancelled"]
+    cloud_instance_id: str
+    instance_id: str
+    node_type: str | None
+    targets: list[str]
+    owners: list[str]
+    hourly_saving: float | None
+    reason: str
+    held_by: (
+        Literal[
+            "movable",
+            "unknown_work",
+            "no_restart",
+            "only_copy",
+            "task",
+            "max_lost_seconds",
+            "protection",
+            "min_workers",
+            "budget",
+            "return_to_spot",
+        ]
+        | None
+    )
+    operation_id: str | None
+    why_cancelled: str | None
+    created_at: str
+    state_since: str
+    started_at: str | None
+    ended_at: str | None
+
+
+class MovePage(TypedDict):
+    items: list[Move]
+    next_cursor: str | None
+
+
 class NoticeOutcome(TypedDict):
     cluster: str | None
     cloud_instance_id: str | None

@@ -96,6 +96,8 @@ class Heartbeat(Fact):
     head_since: float | None = None
     former_hosts: list[str] = Field(default_factory=list)
     steering_failing_since: float | None = None
+    # Whether this head has ever reported `moves`, as an older one never does.
+    plans_moves: bool = False
     absence: KnownAbsence | None = None
 
 

@@ -178,7 +178,9 @@ class SteeringSettings(Section):
     replace_on_notice: bool = True
     fallback_after_seconds: Pause = 0
     max_price_ratio: Annotated[float, Field(ge=1, le=1e6), NOT_BOOLEAN] | None = None
-    return_to_spot: bool = False
+    # Unset, a stand-in returns if its work may be moved.
+    return_to_spot: bool | None = None
+    max_lost_seconds: Pause = 3_600
     return_after_seconds: Pause = 300
     return_grace_seconds: Pause = 600
     unschedulable_seconds: Seconds = 120

@@ -1,11 +1,9 @@
 """What needs a person. This only reports: it terminates nothing."""
 
-import math
 from typing import get_args
 
 from sqlalchemy import select
 
-from nodekeeper.base.durations import format_duration
 from schemas.explanations import ProblemKind
 from schemas.fields import format_time
 from service.availability.failures import REMEDIES
@@ -24,6 +22,7 @@ from service.explanations.blind_watches import survey_blind_watches
 from service.explanations.ended import survey_ended
 from service.explanations.heads import survey_absence, survey_autoscaler
 from service.explanations.idle_leaks import survey_idle_leaks
+from service.explanations.lingering_stand_ins import survey_lingering_stand_ins
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import survey_overdue
 from service.explanations.replicas import survey_replicas
@@ -32,15 +31,11 @@ from service.instances.queries import find_instances, load_instances
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
 from service.operations.tables import operations
-from service.steering.advice import Advice
-from service.steering.rules import could_return
-from service.steering.stand_ins import movable, running_stand_ins
 from service.worker_groups.records import groups_in
 
 _WORKER_SILENCE_SECONDS = 60
 _FAILURES = 3
 _ORDER = get_args(ProblemKind)
-_LINGERING_SECONDS = 1_800
 _INSTALL_FAILING_SECONDS = 86_400
 _FAILED_OPERATIONS_READ = 1_000
 _GROUP_STOP_SECONDS = 120
@@ -67,7 +62,7 @@ def _survey_running(survey: Survey) -> None:
     _stale_config(survey)
     survey_long_waits(survey)
     _failing_types(survey)
-    _lingering_stand_ins(survey)
+    survey_lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
     survey_replicas(survey)
@@ -144,31 +139,6 @@ def _failing_installs(survey: Survey, node_type: str, count: int, since: float) 
 def _has_overdue_launch(view: View, node_type: str) -> bool:
     waiting = instances.c.status.in_(("REQUESTED", "ALLOCATED")) & instances.c.overdue_at.is_not(None)
     return any(record.instance_type == node_type for record in find_instances(view, waiting))
-
-
-def _lingering_stand_ins(survey: Survey) -> None:
-    view, settings = survey.view, survey.view.config.steering
-    if settings.return_to_spot or not settings.enabled or not (stand_ins := running_stand_ins(view)):
-        return
-    advice = Advice(view)
-    candidates = list(advice.candidates.values())
-    spot_for = {candidate.name: could_return(candidate, candidates, advice.steering) for candidate in candidates}
-    for instance in movable(view, advice, stand_ins, max(settings.return_after_seconds, _LINGERING_SECONDS)):
-        if spot := spot_for.get(name := instance.instance_type or ""):
-            own, cheapest = advice.candidates[name], min(spot, key=lambda other: other.unit_cost or math.inf)
-            detail = f"{instance.cloud_instance_id} ({name}) has stood in for spot for "
-            detail += (
-                f"{format_duration(view.now - instance.status_since)}, and {cheapest.name} may have capacity again."
-            )
-            if own.hourly_cost:
-                detail += f" It costs {own.hourly_cost:g} an hour"
-                detail += (
-                    f", {own.unit_cost / cheapest.unit_cost:.2g} times the spot price." if cheapest.unit_cost else "."
-                )
-            remedy = f"Set clusters.{view.cluster}.steering.return_to_spot: true, or drain it when its work can move."
-            # It does useful work, so only what it costs over spot is lost.
-            extra = max(0, 1 - cheapest.unit_cost / own.unit_cost) if own.unit_cost and cheapest.unit_cost else None
-            survey.add("stand_in_lingers", instance.status_since, detail, remedy, extra, **survey.about(instance))
 
 
 def _stuck_groups(survey: Survey) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodekeeper.base.timing import backoff
 from schemas.fields import format_time
-from schemas.steering import Market, Steering
+from schemas.steering import HeldBy, Market, Steering
 from service.availability.rules import BAD_INSTALLS, PoolState, TypeState
 from service.config.model import SteeringSettings
 
@@ -18,6 +18,8 @@ _MISTAKE_REST = (600, 3_600)
 # A cloud that is taking machines back may still grant one, only to take that too.
 _PREEMPTION_REST_SECONDS = 300
 MOST_RETURNS_AT_ONCE = 100
+# The holds that only the head can judge. The others are the service's.
+HELD_BY_WORK: tuple[HeldBy, ...] = ("movable", "unknown_work", "no_restart", "only_copy", "task", "max_lost_seconds")
 
 
 @dataclass(frozen=True)
@@ -133,4 +135,9 @@ def plan_settings(settings: SteeringSettings) -> dict[str, object]:
     # Spreading pays only where spare capacity can take over the part that one pool loses.
     spread = bool(settings.spare) if settings.spread is None else settings.spread
     passed_on = {"enabled", "replace_on_notice", "fallback_after_seconds", "unschedulable_seconds", "spare"}
-    return {**settings.model_dump(include=passed_on), "spread": spread}
+    return {
+        **settings.model_dump(include=passed_on),
+        "spread": spread,
+        "restart_at_any_age": settings.return_to_spot is True,
+        "max_lost_seconds": settings.max_lost_seconds,
+    }

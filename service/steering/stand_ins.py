@@ -1,22 +1,19 @@
 """On-demand machines that were launched for want of spot, and their way back."""
 
-from collections import Counter
+from collections.abc import Mapping
 
 from sqlalchemy import literal_column, select
 
-from schemas.steering import SteeringPlan
 from service.clusters.capabilities import Capabilities
 from service.database.batches import PerCluster
 from service.database.change import Change, View, once_per_read
-from service.instances.queries import live_counts
-from service.instances.rules import InstanceRecord
+from service.instances.queries import load_instances
+from service.instances.rules import BOOTING, InstanceRecord
 from service.instances.tables import instances
-from service.operations.budget import Budget
-from service.operations.deadlines import drain_by
-from service.operations.records import OperationSet
-from service.operations.tables import operations
 from service.steering.advice import Advice, Announced
-from service.steering.rules import MOST_RETURNS_AT_ONCE, plan_settings, stands_in
+from service.steering.move_gate import leaving_instances
+from service.steering.move_records import MoveRecord, lately_drained
+from service.steering.rules import stands_in
 
 _RUNNING = PerCluster(
     # Spelled as in the index, or SQLite would not use it.
@@ -25,10 +22,6 @@ _RUNNING = PerCluster(
     ),
     instances.c.cluster,
 )
-_LISTED = 1_000
-
-# A drain that failed or was cancelled is not made again sooner than this.
-_AGAIN_SECONDS = 600
 
 
 def mark_stand_ins(change: Change, launches: list[InstanceRecord]) -> None:
@@ -48,64 +41,27 @@ def running_stand_ins(view: View) -> list[InstanceRecord]:
     return sorted(found, key=lambda record: (record.status_since, record.position))
 
 
-def movable(view: View, advice: Advice, stand_ins: list[InstanceRecord], seconds: float) -> list[InstanceRecord]:
-    """Those that have run this long, and that neither protection nor `min_workers` keeps."""
-    surplus = Counter({row.instance_type: row.count for row in live_counts(view) if row.status == "RAY_RUNNING"})
-    surplus.subtract({name: limits.min_workers for name, limits in advice.limits.node_types.items()})
-    due = []
-    for record in stand_ins:
-        node_type = record.instance_type or ""
-        if view.now >= record.status_since + seconds and surplus[node_type] > 0 and not record.is_protected(view.now):
-            surplus[node_type] -= 1
-            due.append(record)
-    return due
-
-
-def _returnable(view: View, advice: Advice | None = None) -> list[InstanceRecord]:
-    config, settings = view.config, view.config.steering
-    # In observe mode it is shown what would be done.
+def returning_stand_ins(view: View) -> list[InstanceRecord]:
+    """The running ones, if this cluster's can return at all. In observe mode it is shown what would be done."""
+    config = view.config
     can_drain = Capabilities(view).acts_on_ray or not config.active
-    if not (settings.enabled and settings.return_to_spot and can_drain and (stand_ins := running_stand_ins(view))):
-        return []
-    return movable(view, advice or Advice(view), stand_ins, settings.return_after_seconds)[:_LISTED]
+    return running_stand_ins(view) if config.steering.enabled and can_drain else []
 
 
-def read_plan(view: View, advice: Advice) -> SteeringPlan:
-    settings, returnable = view.config.steering, [record.instance_id for record in _returnable(view, advice)]
-    allowed = Budget(view).size if returnable else None
-    return SteeringPlan.model_validate(
-        {
-            **plan_settings(settings),
-            "max_workers": view.config.max_workers,
-            "max_workers_by_type": {
-                name: kind.max_workers for name, kind in view.config.node_types.items() if kind.max_workers is not None
-            },
-            "acting": settings.enabled and view.config.active,
-            "returning": settings.return_to_spot and bool(running_stand_ins(view)),
-            "returnable": returnable,
-            "return_at_once": MOST_RETURNS_AT_ONCE if allowed is None else min(allowed, MOST_RETURNS_AT_ONCE),
-        }
-    )
-
-
-def drain_replaced(change: Change, instance_ids: list[str]) -> None:
-    """Drain these stand-ins, for whose work the autoscaler has seen room on running spot machines."""
-    if not (instance_ids and change.config.active):
-        return
-    recent = select(operations.c.instance_id).where(
-        operations.c.cluster == change.cluster,
-        operations.c.instance_id.in_(instance_ids),
-        operations.c.origin == "steering",
-        operations.c.ended_at.is_(None) | (operations.c.ended_at > change.now - _AGAIN_SECONDS),
-    )
-    wanted, budget = set(instance_ids) - set(change.db.execute(recent).scalars()), Budget(change)
-    deadline = change.now + change.config.steering.return_grace_seconds
-    with OperationSet(change) as drains:
-        drains.load_live(wanted)
-        for record in _returnable(change):
-            # Create a drain only if the budget admits it now. Waiting would use up its grace, and risk its replacement.
-            if record.instance_id in wanted and not drains.live(record.instance_id):
-                if budget.obstacle(record.instance_id):
-                    break
-                budget.take(record.instance_id)
-                drain_by(drains, record, "steering", "A spot machine has room for its work.", deadline).admitted = True
+def due_stand_ins(view: View, moves: Mapping[str, MoveRecord]) -> dict[str, InstanceRecord]:
+    """Those for which a return may be planned, by cloud instance id, oldest first."""
+    # A restarted autoscaler has every machine as ALLOCATED at first, which must not call a return off.
+    returns = [machine for machine, move in moves.items() if move.kind == "return"]
+    found_again = [r for r in load_instances(view, returns, by="cloud_instance_id") if r.live and r.status in BOOTING]
+    if not (stand_ins := [*found_again, *returning_stand_ins(view)]):
+        return {}
+    since = view.now - view.config.steering.return_after_seconds
+    drained, leaving, due = lately_drained(view), leaving_instances(view), {}
+    for record in stand_ins:
+        move = moves.get(machine := record.cloud_instance_id or "")
+        # Its move vouches for its age, as the autoscaler's restart gives a machine a new record.
+        old_enough = move is not None or record.status_since <= since
+        left_alone = machine in drained or record.instance_id in leaving
+        if (move and move.state == "draining") or (machine and old_enough and not left_alone):
+            due[machine] = record
+    return due

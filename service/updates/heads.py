@@ -20,6 +20,7 @@ from service.errors import ServiceError, cluster_removed
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE
 from service.instances.tables import instances
+from service.steering.moves import cancel_moves, plan_is_fresh
 from service.updates.steps import Steps
 from service.worker_groups.records import groups_in
 from service.worker_groups.rules import LIVE_STATES
@@ -59,6 +60,10 @@ def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer:
         data = {"session_name": greeting.session_name, "agent": greeting.agent, "previous": session_of(counters.head)}
         change.emit("cluster.attached", data)
         change.wake("agent")
+    heartbeat = Heartbeat.load(change)
+    if counters.head != head or HeadRecord.load(change).left or not plan_is_fresh(change):
+        # The greeting must not make an old plan look current. A head that has been away reports again.
+        heartbeat.report = heartbeat.report.model_copy(update={"moves": None, "replaced": []})
     counters.head, counters.agent, counters.ended_at = head, greeting.agent, None
     HeadRecord(
         place=greeting.place,
@@ -68,7 +73,7 @@ def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer:
         job_token=job_token,
         issuer=issuer,
     ).save(change)
-    Heartbeat.load(change).model_copy(update={"at": change.now, "absence": None}).save(change)
+    heartbeat.model_copy(update={"at": change.now, "absence": None}).save(change)
     return None
 
 
@@ -210,6 +215,7 @@ def _require_own_cluster(change: Change, head: str | None) -> None:
 
 def _end(change: Change, head: str | None, what: str) -> None:
     Heartbeat.load(change).model_copy(update={"absence": None}).save(change)
+    cancel_moves(change)
     ended = [
         InstanceUpdate(instance_id=record.instance_id, new_instance_status="TERMINATED", details=_ENDED_WITH[what])
         for record in find_instances(change, instances.c.status.in_(LIVE))

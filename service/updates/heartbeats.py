@@ -7,7 +7,7 @@ from service.clusters.gaps import note_autoscaler_is_heard
 from service.clusters.left_out import note_left_out
 from service.database.change import Change
 from service.steering.advice import announce_changes
-from service.steering.stand_ins import drain_replaced
+from service.steering.moves import follow_moves, plan_is_fresh
 
 _FORMER_HOSTS_KEPT = 16
 # An agent at work polls many times a minute, and need not be noted each time.
@@ -20,6 +20,9 @@ def record_poll(change: Change, loop_age_seconds: float) -> None:
     if change.now - (heartbeat.at or 0) > _POLL_NOTED_SECONDS:
         if heartbeat.report.left_out:
             note_left_out(change, heartbeat.report.left_out)
+        if heartbeat.report.moves and not plan_is_fresh(change):
+            # No move went ahead meanwhile, and the head does not repeat a plan that still holds.
+            change.wake("stirred")
         note_autoscaler_is_heard(change, heartbeat)
         report = heartbeat.report.model_copy(update={"loop_age_seconds": loop_age_seconds})
         heartbeat.model_copy(update={"at": change.now, "report": report}).save(change)
@@ -35,18 +38,23 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
             host = before.head_address.rpartition(":")[0].strip("[]")
             heartbeat.former_hosts = [*earlier.former_hosts, host][-_FORMER_HOSTS_KEPT:]
     heartbeat.steering_failing_since = (earlier.steering_failing_since or change.now) if report.steering_error else None
+    same_head = before.session_name == report.session_name
+    heartbeat.plans_moves = report.moves is not None or (earlier.plans_moves and same_head)
+    if before.replaced and report.moves is None:
+        # An autoscaler that knows only `replaced` calls its returns off by leaving them out.
+        heartbeat.report = report.model_copy(update={"moves": []})
     heartbeat.save(change)
     if report.left_out:
         note_left_out(change, report.left_out)
     count_unschedulable(change, report.unschedulable or {})
-    drain_replaced(change, report.replaced)
+    follow_moves(change)
     if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
         announce_changes(change)
         change.wake("demand")
     if is_stale(earlier, change.now):
         # Launches were not counted as overdue while it was silent.
         change.wake("stirred")
-    if before.session_name != report.session_name:
+    if not same_head:
         change.wake("demand")
     if before.install_lease_until is not None and before.install_lease_until < change.now:
         change.wake("operations")

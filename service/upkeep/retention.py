@@ -22,6 +22,7 @@ from service.instances.rules import FINISHED
 from service.instances.tables import host_keys, instances
 from service.interruptions.tables import interruptions
 from service.operations.tables import attempts, operations
+from service.steering.tables import moves
 from service.worker_groups.tables import former_groups, worker_groups
 
 BATCH = 500
@@ -81,6 +82,7 @@ def prune(change: Change) -> bool:
         _delete_some(change, samples, "at", samples.c.at < standing.correlate(None).scalar_subquery()),
         _delete_some(change, worker_groups, "name", ended_group),
         _delete_some(change, former_groups, "id", former_groups.c.ended_at < old),
+        _delete_some(change, moves, "position", moves.c.ended_at < old),
         _delete_some(change, host_keys, "cloud_instance_id", (host_keys.c.pinned_at < old) & ~machine_known),
     )
     _prune_node_types(change)

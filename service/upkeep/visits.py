@@ -6,6 +6,7 @@ from service.costs.rules import DAY
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
 from service.steering.advice import announce_changes
+from service.steering.moves import follow_moves
 from service.upkeep.retention import finish_removal, prune, pruning_pause, remove_if_long_ended
 from service.upkeep.review import archive_if_ended
 from service.waiting.shortfall import note_shortfall
@@ -33,6 +34,7 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     if caught_up:
         count_overdue(change)
     advice = announce_changes(change)
+    follow_moves(change)
     take_sample(change)
     note_shortfall(change)
     reviews = [

@@ -9,13 +9,25 @@ import click
 
 from nodekeeper import ApiError, NodekeeperError, Unreachable
 from nodekeeper.base.service_calls import installed_version
-from nodekeeper.cli import acting, costs, demand, events, instances, operations, scores, status, waiting, worker_groups
+from nodekeeper.cli import (
+    acting,
+    costs,
+    demand,
+    events,
+    instances,
+    moves,
+    operations,
+    scores,
+    status,
+    waiting,
+    worker_groups,
+)
 from nodekeeper.cli.doctor.command import doctor
 from nodekeeper.cli.output import fail
 
 _CLIENT_COMMANDS = (
     *(status.status, doctor, instances.instances, instances.describe, operations.operations, operations.logs),
-    *(scores.scores, demand.demand, events.events, waiting.why, costs.costs, costs.correct_price),
+    *(scores.scores, moves.moves, demand.demand, events.events, waiting.why, costs.costs, costs.correct_price),
     *(acting.request, acting.drain, acting.protect, acting.remove),
     *(worker_groups.groups, worker_groups.group, worker_groups.stop_group),
 )

@@ -1,0 +1,61 @@
+"""Moves: machines that are being taken out of service, or that could be."""
+
+from itertools import islice
+
+import click
+
+from nodekeeper.cli import options
+from nodekeeper.cli.connection import connect
+from nodekeeper.cli.output import relative, show_json, table
+
+_COLUMNS = ("ID", "KIND", "STATE", "SINCE", "MACHINE", "TO", "OWNERS", "SAVES/H", "HELD BY", "NOTE")
+
+
+@click.command()
+@click.option(
+    "--state", multiple=True, help="Only suggested, launching, draining, done or cancelled; repeat it for several."
+)
+@click.option("--kind", multiple=True, help="Only replace or return; repeat it for several.")
+@click.option(
+    "--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, help="List at most this many."
+)
+@options.cluster
+@options.url
+@options.token
+@options.as_json
+def moves(
+    state: tuple[str, ...],
+    kind: tuple[str, ...],
+    limit: int,
+    cluster: str | None,
+    url: str | None,
+    token: str | None,
+    as_json: bool,
+) -> None:
+    """List the moves of work off machines, and what holds them, newest first."""
+    client = connect(url, cluster, token)
+    found = list(islice(client.list_moves(state=state, kind=kind, order="newest"), limit))
+    if as_json:
+        show_json(found)
+        return
+    now = client.get_cluster()["time"]
+    rows = [
+        (
+            move["id"],
+            move["kind"],
+            move["state"],
+            relative(move["state_since"], now),
+            move["cloud_instance_id"],
+            _first_few(move["targets"]),
+            _first_few(move["owners"]),
+            None if move["hourly_saving"] is None else f"{move['hourly_saving']:,.2f}",
+            move["held_by"],
+            move["why_cancelled"] or move["reason"],
+        )
+        for move in found
+    ]
+    table(_COLUMNS, rows, "No move matches." if state or kind else "No moves yet.")
+
+
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")

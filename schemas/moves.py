@@ -1,0 +1,30 @@
+"""Moves: the records of taking a machine out of service."""
+
+from pydantic import Field
+
+from schemas.fields import Page, Reply, Time
+from schemas.steering import HeldBy, MoveKind, MoveState
+
+
+class Move(Reply):
+    id: str
+    kind: MoveKind
+    state: MoveState
+    cloud_instance_id: str = Field(description="The machine that is to go.")
+    instance_id: str = Field(description="That machine's latest record.")
+    node_type: str | None
+    targets: list[str] = Field(description="The cloud's ids of the machines that are to take its work, so far.")
+    owners: list[str] = Field(description="Whose work is on it.")
+    hourly_saving: float | None = Field(description="Null if a price is not known.")
+    reason: str
+    held_by: HeldBy | None = Field(description="Why it does not go ahead.")
+    operation_id: str | None = Field(description="The machine's drain.")
+    why_cancelled: str | None
+    created_at: Time
+    state_since: Time
+    started_at: Time | None = Field(description="Null if it has only ever been suggested.")
+    ended_at: Time | None
+
+
+class MovePage(Page[Move]):
+    pass

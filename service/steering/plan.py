@@ -1,0 +1,76 @@
+"""What the autoscaler is told: the settings, the stand-ins that are due, and the moves under way."""
+
+import hashlib
+
+from schemas.steering import DueStandIn, HeldBy, OpenMove, SteeringPlan
+from service.clusters.facts import Fact
+from service.database.change import Change, View
+from service.instances.rules import InstanceRecord
+from service.operations.budget import Budget
+from service.steering.move_gate import MoveGate, leaving_instances
+from service.steering.move_records import MoveRecord, open_moves
+from service.steering.rules import HELD_BY_WORK, MOST_RETURNS_AT_ONCE, plan_settings
+from service.steering.stand_ins import due_stand_ins, returning_stand_ins
+
+_LISTED = 1_000
+
+
+class _Told(Fact):
+    key = "moves_told"
+
+    digest: str = ""
+
+
+def read_plan(view: View) -> SteeringPlan:
+    config, moves = view.config, open_moves(view)
+    due = _with_holds(view, moves)
+    allowed = Budget(view).size if due else None
+    # Those who follow `returnable` know nothing of what may be moved, so the user must have asked for it.
+    returnable = [record.instance_id for record, held_by in due if config.steering.return_to_spot and not held_by]
+    return SteeringPlan.model_validate(
+        {
+            **plan_settings(config.steering),
+            "max_workers": config.max_workers,
+            "max_workers_by_type": {
+                name: kind.max_workers for name, kind in config.node_types.items() if kind.max_workers is not None
+            },
+            "acting": config.steering.enabled and config.active,
+            "returning": bool(due or returning_stand_ins(view)),
+            "returnable": returnable,
+            "return_at_once": MOST_RETURNS_AT_ONCE if allowed is None else min(allowed, MOST_RETURNS_AT_ONCE),
+            "stand_ins": [
+                DueStandIn(cloud_instance_id=record.cloud_instance_id or "", held_by=held_by) for record, held_by in due
+            ],
+            "moves": [
+                OpenMove.model_validate(move, from_attributes=True)
+                for move in moves.values()
+                if move.state != "suggested"
+            ],
+        }
+    )
+
+
+def _with_holds(view: View, moves: dict[str, MoveRecord]) -> list[tuple[InstanceRecord, HeldBy | None]]:
+    if not (due := due_stand_ins(view, moves)):
+        return []
+    gate, leaving, holds = MoveGate(view), leaving_instances(view), dict[str, HeldBy | None]()
+    # A move under way keeps its place above `min_workers`, and a machine whose work must stay takes none.
+    for machine in sorted(due, key=lambda name: name not in moves or moves[name].state == "suggested")[:_LISTED]:
+        record, move = due[machine], moves.get(machine)
+        holds[machine] = None
+        if record.status == "RAY_RUNNING" and record.instance_id not in leaving:
+            holds[machine] = gate.hold("return", record)
+            if not (holds[machine] or (move and move.held_by in HELD_BY_WORK)):
+                gate.reserve(record)
+    return [(record, holds[machine]) for machine, record in due.items() if machine in holds]
+
+
+def announce_plan(change: Change) -> None:
+    """Wake the agent if what it is told of stand-ins and moves has changed."""
+    digest = ""
+    if returning_stand_ins(change) or open_moves(change):
+        told = read_plan(change).model_dump_json(include={"returning", "stand_ins", "moves"})
+        digest = hashlib.sha256(told.encode()).hexdigest()[:16]
+    if digest != _Told.load(change).digest:
+        _Told(digest=digest).save(change)
+        change.wake("agent")
