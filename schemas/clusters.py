@@ -31,6 +31,9 @@ class NodeTypeLimits(Request):
     max_workers: NodeCount | None = None
     idle_timeout_seconds: Amount | None = None
     market: Market | None = None
+    hosts: Annotated[int, Field(ge=1, lt=2**31), NOT_BOOLEAN] = Field(
+        1, description="The machines in one replica, which come and go together. The limits count machines."
+    )
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31), NOT_BOOLEAN] = 0
 
     @property

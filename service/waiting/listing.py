@@ -11,12 +11,14 @@ from nodekeeper.protocol.shapes import Shape
 from schemas.demand import Withheld
 from schemas.waiting import Wait, WaitReason, WaitSource
 from service.clusters.capabilities import Capabilities
+from service.clusters.nodes import all_nodes
 from service.clusters.state import cluster_state, heard_at
 from service.database.change import View, read_counters
 from service.demand.plans import PushRecord, read_withheld
 from service.demand.requests import find_request, live_requests, shape_reply, shapes_of
 from service.demand.sums import read_sums
 from service.instances.silence import silent_since
+from service.waiting.devices import with_devices
 from service.waiting.records import Shortfall, StoredBacklog
 from service.waiting.rules import WaitCause, explain
 from service.waiting.shortfall import unmet_bundles
@@ -28,6 +30,8 @@ _WITHHELD: dict[str, tuple[WaitReason, str]] = {
     "over_capacity": ("max_workers", "Raise max_workers or its priority, or ask for less."),
     "push_limit": ("blocked", "Raise that limit or its priority, or ask for less."),
 }
+# Until then, work that fits a node's totals may simply be about to start there.
+_SETTLED_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Waits:
     def __init__(self, view: View) -> None:
         self._view = view
         self._sources = cache(lambda: read_sources(view))
+        self._nodes = cache(lambda: all_nodes(view))
 
     def all(self) -> list[Wait]:
         """Oldest first."""
@@ -84,6 +89,8 @@ class Waits:
                 asker = _Asker("worker_group", group.name, group.owner, since)
             gang = item.source == "placement_group"
             finding = explain(item.shape, item.count, self._sources(), self._silence, item.infeasible, gang)
+            if not gang and view.now - since >= _SETTLED_SECONDS:
+                finding = with_devices(finding, item.shape, self._nodes)
             yield _wait(item.shape, item.count, asker, finding)
 
     def requested(self) -> Iterator[Wait]:

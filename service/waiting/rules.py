@@ -1,5 +1,6 @@
 """What is left over when bundles are packed, and the one reason why a shape has no machine."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,6 +42,8 @@ class Supply:
     obstacle: WaitCause | None = None
     # Why it stands in for no other type.
     too_dear: WaitCause | None = None
+    # How many more `max_workers` allows.
+    room: float = math.inf
 
 
 def left_over(wanted: Counter[Shape], machines: Sequence[tuple[NodeSize, int]]) -> Counter[Shape]:
@@ -99,7 +102,23 @@ def explain(
                 "Its bundles must all be placed at once, and Ray's autoscaler cannot launch machines for all of them"
             )
             return WaitCause("max_workers", words, "Raise max_workers, or ask for fewer bundles.")
+    if gang and count > 1 and (cause := _held_back(fitting) or _too_few(shape, count, fitting, infeasible)):
+        return cause._replace(words=f"{cause.words}. Its {count:,} bundles must all be placed at once")
     return _held_back(fitting) or _unexplained(fitting)
+
+
+def _too_few(shape: Shape, count: int, fitting: list[Supply], infeasible: bool) -> WaitCause | None:
+    """A type that can be launched is of no use to a gang unless it can bring enough machines."""
+    free = [source for source in fitting if not _obstacle(source, fitting)]
+    room = sum(source.machine.room_for(shape) * source.room for source in free if source.room)
+    if not free or (room >= count and not infeasible):
+        return None
+    obstacles = [obstacle for source in fitting if (obstacle := _obstacle(source, fitting))]
+    for source in free:
+        if source.room < math.inf:
+            words = f"max_workers allows only {source.room:,.0f} more {source.name}"
+            obstacles.append(WaitCause("max_workers", words, "Raise max_workers, or ask for fewer bundles."))
+    return _joined(obstacles) if obstacles else None
 
 
 def _is_pinned(shape: Shape) -> bool:
@@ -137,11 +156,15 @@ def _obstacle(source: Supply, fitting: list[Supply]) -> WaitCause | None:
 
 def _held_back(fitting: list[Supply]) -> WaitCause | None:
     obstacles = [obstacle for source in fitting if (obstacle := _obstacle(source, fitting))]
-    obstacles.sort(key=lambda obstacle: _PRECEDENCE.index(obstacle.reason))
     free = [source.name for source in fitting if not _obstacle(source, fitting)]
     # Ray may keep trying a type that fails. It does pass over one that is full or blocked.
-    if not obstacles or (free and obstacles[0].reason in ("blocked", "max_workers")):
+    if not obstacles or (free and all(obstacle.reason in ("blocked", "max_workers") for obstacle in obstacles)):
         return None
+    return _joined(obstacles, free)
+
+
+def _joined(obstacles: list[WaitCause], free: Sequence[str] = ()) -> WaitCause:
+    obstacles = sorted(obstacles, key=lambda obstacle: _PRECEDENCE.index(obstacle.reason))
     clauses = [obstacle.words for obstacle in obstacles] + [f"{name} has not been asked for" for name in free]
     remedies = dict.fromkeys(obstacle.remedy for obstacle in obstacles[:_TYPES_NAMED])
     return WaitCause(obstacles[0].reason, _listed(clauses), " ".join(remedies))

@@ -1,5 +1,6 @@
 """Each node type that the autoscaler has: what is on its way from it, and what keeps more from coming."""
 
+import math
 from collections import Counter
 
 from nodekeeper.base.durations import format_duration
@@ -52,7 +53,8 @@ def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming
     obstacle = failing
     # Those retries do not count toward max_workers either.
     doomed = len(coming) - installing if failing else 0
-    if full := _at_limit(name, limits, advice.limits.max_workers, workers[name] - doomed, workers.total() - doomed):
+    room, full = _room(name, limits, advice.limits.max_workers, workers[name] - doomed, workers.total() - doomed)
+    if full:
         obstacle = full
     elif steers and steering.state == "blocked":
         why = f" ({own.block_reason})" if own.block_reason else ""
@@ -60,16 +62,22 @@ def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming
         obstacle = WaitCause("blocked", words, "Lift the block, or wait for its end.")
     too_dear = WaitCause("blocked", f"{name} costs too much to stand in", "Raise steering.max_price_ratio.")
     machine = NodeSize.of(limits.resources, limits.labels if limits.resources else None)
-    return Supply(name, machine, launching, installing, obstacle, too_dear if steers and steering.too_dear else None)
+    dear = too_dear if steers and steering.too_dear else None
+    return Supply(name, machine, launching, installing, obstacle, dear, room)
 
 
-def _at_limit(name: str, limits: NodeTypeLimits, most_in_all: int | None, own: int, in_all: int) -> WaitCause | None:
-    remedy = "Raise max_workers, or wait for other work to end."
-    if limits.max_workers is not None and own >= limits.max_workers:
-        return WaitCause("max_workers", f"{name} is at max_workers ({limits.max_workers:,})", remedy)
-    if most_in_all is not None and in_all >= most_in_all:
-        return WaitCause("max_workers", f"{name} is held by the cluster's max_workers ({most_in_all:,})", remedy)
-    return None
+def _room(
+    name: str, limits: NodeTypeLimits, most_in_all: int | None, own: int, in_all: int
+) -> tuple[float, WaitCause | None]:
+    """How many more machines `max_workers` allows, in whole replicas, and the cause if that is none."""
+    room, hosts = math.inf, limits.hosts
+    bounds = (limits.max_workers, own, "is at"), (most_in_all, in_all, "is held by the cluster's")
+    for most, have, verb in bounds:
+        if most is not None and (room := min(room, (most - have) // hosts * hosts)) <= 0:
+            replica = f", as its machines come {hosts:,} at a time" * (have < most)
+            words = f"{name} {verb} max_workers ({most:,}){replica}"
+            return 0, WaitCause("max_workers", words, "Raise max_workers, or wait for other work to end.")
+    return room, None
 
 
 def _failing_launches(name: str, own: TypeState, now: float, hangs: bool) -> WaitCause | None:

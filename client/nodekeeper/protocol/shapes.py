@@ -14,6 +14,8 @@ from nodekeeper.protocol.bounds import (
 )
 
 UNITS = 10_000
+# The resources that Ray hands out by the device.
+ACCELERATORS = frozenset({"GPU", "TPU", "neuron_cores", "HPU", "NPU", "RBLN", "FURIOSA", "TTNPU", "MBLT", "MLU"})
 
 
 def to_units(amount: float) -> int:

@@ -70,6 +70,40 @@ def test_pending_work_gets_its_owners_and_what_ray_does_not_tell_gets_none(polle
     eventually(lambda: listed(polled) == [])
 
 
+@pytest.mark.parametrize(
+    ("asked", "free", "words"),
+    [
+        (
+            {"GPU": 0.6},
+            0.8,
+            "i-1 has 0.8 GPU free in all, but that may be split among its 2 devices, and this needs 0.6",
+        ),
+        ({"GPU": 1}, 1, "this needs whole devices"),
+        # One of the two devices has 0.6 free, however it is split.
+        ({"GPU": 0.6}, 1.2, None),
+        ({"GPU": 0.6}, 0.5, None),
+        ({"GPU": 0.6, "CPU": 1}, 0.8, None),
+    ],
+)
+def test_a_fraction_that_no_one_device_may_have_free_is_explained(polled, gcs, asked, free, words):
+    gcs.add_node(node_id("a"), "i-1", {"CPU": 4, "GPU": 2}, busy=True)
+    gcs.nodes[node_id("a")].available_resources["GPU"] = free
+    gcs.add_job("01000000", owner="vision")
+    gcs.add_task("01000000", asked, time.time() - 90)
+    gcs.wants(asked)
+    eventually(lambda: only(polled)["owner"])
+    assert (words or "has asked for no machine yet") in only(polled)["detail"]
+
+
+def test_a_group_of_several_hosts_is_at_its_limit_when_no_whole_replica_fits(polled, gcs):
+    slices = {"resources": {"TPU": 4}, "max_workers": 6, "hosts": 4}
+    polled.client.report_autoscaler({"node_types": {"slice": slices}})
+    gcs.wants({"TPU": 4})
+    assert only(polled)["reason"] == "unknown"
+    polled.send(*(running(f"s{host}", "slice") for host in range(4)))
+    assert "slice is at max_workers (6), as its machines come 4 at a time" in only(polled)["detail"]
+
+
 def test_the_reason_follows_the_machines(polled, gcs):
     gcs.wants(GPU)
     assert only(polled)["reason"] == "unknown"

@@ -39,6 +39,18 @@ def test_a_limit_is_no_reason_while_another_type_is_free_but_a_shortage_is():
     assert found[:2] == ("no_capacity", "spot is sold out; od has not been asked for")
 
 
+def test_a_gang_is_held_back_by_a_type_that_can_bring_only_part_of_it():
+    barred, od = Supply("spot", GPU, obstacle=WaitCause("blocked", "spot is blocked")), Supply("od", GPU, room=3)
+    words = "spot is blocked; max_workers allows only 3 more od. Its 4 bundles must all be placed at once"
+    assert why(barred, od, count=4, gang=True)[:2] == ("blocked", words)
+    assert why(od, count=4, gang=True).reason == "max_workers"
+    assert why(barred, od, count=3, gang=True).reason == why(barred, od, count=4).reason == "unknown"
+    # Ray knows what the count does not show, such as a strict spread.
+    assert why(Supply("full", GPU, obstacle=FULL), od, count=3, gang=True, infeasible=True).reason == "max_workers"
+    sold_out = why(Supply("spot", GPU, obstacle=SOLD_OUT), count=4, gang=True)
+    assert sold_out[:2] == ("no_capacity", "spot is sold out. Its 4 bundles must all be placed at once")
+
+
 def test_a_price_holds_a_type_back_only_as_a_stand_in():
     assert why(Supply("od", GPU, too_dear=DEAR)).reason == "unknown"
     assert "od is dear" in why(Supply("od", GPU, too_dear=DEAR), Supply("spot", GPU, obstacle=SOLD_OUT)).words
