@@ -14,11 +14,11 @@ from service.database.store import Store
 from service.errors import ServiceError
 
 _GRANTS: dict[Role, tuple[Role, ...]] = {
-    "notify": (),
+    "notify": ("notify",),
     "read": ("read",),
-    "job": ("read",),
-    "write": ("read", "write"),
-    "admin": ("read", "write", "admin"),
+    "job": ("read", "job"),
+    "write": ("read", "job", "write"),
+    "admin": ("read", "job", "write", "admin"),
 }
 _ANYONE = Caller(name="anonymous", role="admin", clusters=None)
 
@@ -61,7 +61,7 @@ def authorize(caller: Caller, role: Role, cluster: str | None, also: Role | None
     """`also` is a narrower role that is let in too."""
     if cluster is not None and not may_see(caller, cluster):
         raise ServiceError(Code.FORBIDDEN, f"The token {caller.name!r} is not scoped to this cluster.")
-    if role not in _GRANTS[caller.role] and caller.role != also:
+    if role not in _GRANTS[caller.role] and also not in _GRANTS[caller.role]:
         raise ServiceError(Code.FORBIDDEN, f"This needs the role {role}; the token {caller.name!r} has {caller.role}.")
 
 

@@ -73,6 +73,12 @@ class DrainInput(Request):
 class ProtectionInput(Period):
     model_config = example({"ttl_seconds": 3600, "reason": "debugging a stuck job"})
 
+    holder: Name | None = Field(
+        None,
+        description="Any name that others will not guess. The call then changes only this holder's protection, "
+        "for an hour at most. For a token that is not an admin's, it defaults to the token's name.",
+    )
+
 
 class WorkerWatch(Reply):
     cloud_instance_id: str | None

@@ -19,6 +19,7 @@ from service.updates.notices import NoSuchCluster, receive
 
 router, central = router_for("interruptions"), router_for("interruptions", prefix="/v1")
 _DEFAULT_DRAIN, _DEFAULT_PROTECTION = DrainInput.model_validate({}), ProtectionInput.model_validate({})
+_Holder = Annotated[Name | None, Query(description="As it was given when the node was protected.")]
 _Machine = Annotated[
     Name | None, Query(description="The VM whose Azure document this is. Events that it lacks are withdrawn.")
 ]
@@ -81,24 +82,31 @@ async def drain_instance(call: Call, instance_id: InstanceId, request: DrainInpu
     "/instances/{instance_id}/protection",
     response_model=Instance,
     summary="Protect a node from voluntary drains",
-    openapi_extra=rules(Code.WRONG_STATE, role="admin"),
+    openapi_extra=rules(Code.WRONG_STATE, role="admin", also="job"),
 )
 async def protect_instance(
     call: Call, instance_id: InstanceId, request: ProtectionInput = _DEFAULT_PROTECTION
 ) -> Response:
     """Until it expires, the autoscaler's drains and stops are refused. A cloud's notice still drains it.
 
-    It replaces any protection that the node has, even a longer one. Nothing can keep a node that Ray is
-    draining: the reply then has `draining` and no `protected_until`.
+    An admin's call with no `holder` replaces any protection that the node has, even a longer one. Nothing can keep
+    a node that Ray is draining: the reply then has `draining` and no `protected_until`.
     """
-    return await call.commit(lambda change: controls.protect_instance(change, instance_id, request))
+    holder = _holder(call, request.holder)
+    return await call.commit(lambda change: controls.protect_instance(change, instance_id, request, holder))
 
 
 @router.delete(
     "/instances/{instance_id}/protection",
     response_model=Instance,
     summary="End a node's protection",
-    openapi_extra=rules(role="admin"),
+    openapi_extra=rules(role="admin", also="job"),
 )
-async def unprotect_instance(call: Call, instance_id: InstanceId) -> Response:
-    return await call.commit(lambda change: controls.unprotect_instance(change, instance_id))
+async def unprotect_instance(call: Call, instance_id: InstanceId, holder: _Holder = None) -> Response:
+    """An admin's call with no `holder` ends all of the node's protection. Any other ends only its holder's."""
+    return await call.commit(lambda change: controls.unprotect_instance(change, instance_id, _holder(call, holder)))
+
+
+def _holder(call: Call, named: str | None) -> str | None:
+    """Only an admin acts on a node's protection as a whole."""
+    return named or (None if call.caller.role == "admin" else call.caller.name)

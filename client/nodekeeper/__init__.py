@@ -10,12 +10,15 @@ if TYPE_CHECKING:
     from nodekeeper.client import Client
     from nodekeeper.errors import ApiError, NodekeeperError, Unreachable, WorkerGroupError
     from nodekeeper.leases import Reservation
+    from nodekeeper.protection import protect_node
     from nodekeeper.worker import GroupWarning, NodeWarning, WorkerContext, checkpointed, current_worker, node_warning
     from nodekeeper.worker_groups import RunningGroup
 else:
 
     def __getattr__(name: str) -> object:
-        for module in ("errors", "worker", "leases", "worker_groups", "client") if name in __all__ else ():
+        for module in (
+            ("errors", "worker", "leases", "worker_groups", "client", "protection") if name in __all__ else ()
+        ):
             if found := getattr(import_module(f"nodekeeper.{module}"), name, None):
                 return found
         raise AttributeError(f"module 'nodekeeper' has no attribute {name!r}")
@@ -35,4 +38,5 @@ __all__ = [
     "checkpointed",
     "current_worker",
     "node_warning",
+    "protect_node",
 ]

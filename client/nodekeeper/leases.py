@@ -12,21 +12,24 @@ log = logging.getLogger("nodekeeper")
 
 
 @contextmanager
-def renewing(what: str, ttl_seconds: float, renew: Callable[[], object]) -> Iterator[None]:
-    """Renew on a thread until the block ends. A failure is logged and tried again, sooner."""
+def renewing(what: str, ttl_seconds: float, renew: Callable[[], object], overdue: bool = False) -> Iterator[None]:
+    """Renew on a thread until the block ends. A failure is logged and tried again, sooner, as is one `overdue`."""
     done = threading.Event()
 
     def keep_renewing() -> None:
-        pause = ttl_seconds / 4
-        while not done.wait(pause):
+        failing = overdue
+        while not done.wait(min(ttl_seconds / 4, 1) if failing else ttl_seconds / 4):
             try:
                 renew()
-                pause = ttl_seconds / 4
+                failing = False
             except NodekeeperError as error:
-                log.warning("Could not renew %s: %s", what, error)
-                if isinstance(error, ApiError) and error.code in ("wrong_state", "not_found"):
+                final = isinstance(error, ApiError) and error.code in ("wrong_state", "not_found")
+                # One warning for an outage, and not one for each second of it.
+                if final or not failing:
+                    log.warning("Could not renew %s: %s", what, error)
+                if final:
                     return
-                pause = min(ttl_seconds / 4, 1)
+                failing = True
 
     thread = threading.Thread(target=keep_renewing, name="nodekeeper-renew", daemon=True)
     thread.start()

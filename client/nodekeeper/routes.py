@@ -129,13 +129,20 @@ class Routes:
         return cast(types.Operation, self._call("POST", self._path("/instances/{}/drain", instance_id), body))
 
     def protect_instance(
-        self, instance_id: str, *, ttl_seconds: float = 3_600, until: When | None = None, reason: str = ""
+        self,
+        instance_id: str,
+        *,
+        ttl_seconds: float = 3_600,
+        until: When | None = None,
+        reason: str = "",
+        holder: str | None = None,
     ) -> types.Instance:
-        body = {"ttl_seconds": ttl_seconds, "until": until, "reason": reason}
+        body = {"ttl_seconds": ttl_seconds, "until": until, "reason": reason, "holder": holder}
         return cast(types.Instance, self._call("PUT", self._path("/instances/{}/protection", instance_id), body))
 
-    def unprotect_instance(self, instance_id: str) -> types.Instance:
-        return cast(types.Instance, self._call("DELETE", self._path("/instances/{}/protection", instance_id)))
+    def unprotect_instance(self, instance_id: str, *, holder: str | None = None) -> types.Instance:
+        path = self._path("/instances/{}/protection", instance_id)
+        return cast(types.Instance, self._call("DELETE", path, query={"holder": holder}))
 
     # Operations
 

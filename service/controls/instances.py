@@ -1,10 +1,12 @@
-"""An operator drains a node, or protects it."""
+"""An operator drains a node, and an operator or a job protects it."""
 
+from schemas import limits
 from schemas.errors import Code
 from schemas.fields import format_time
 from schemas.instances import Instance
 from schemas.interruptions import DrainInput, ProtectionInput
 from schemas.operations import Operation
+from service.controls.shared_protection import Share, end_shares, set_share
 from service.database.change import Change
 from service.errors import ServiceError, invalid_field
 from service.instances.queries import require_instance, save_instance
@@ -39,9 +41,14 @@ def drain_instance(change: Change, instance_id: str, request: DrainInput) -> Ope
         return present(drain_by(operations, instance, "operator", reason, deadline))
 
 
-def protect_instance(change: Change, instance_id: str, request: ProtectionInput) -> Instance:
+def protect_instance(change: Change, instance_id: str, request: ProtectionInput, holder: str | None) -> Instance:
     instance = _live_instance(change, instance_id)
-    until = end_of(request, change.now)
+    share = Share(until=end_of(request, change.now), reason=request.reason)
+    if holder and instance.node_kind == "HEAD":
+        raise ServiceError(Code.WRONG_STATE, "This is the head, which is never drained.")
+    if holder and share.until > change.now + limits.SHARED_PROTECTION_SECONDS:
+        detail = f"the limit is {limits.SHARED_PROTECTION_SECONDS:,} seconds from now; renew it to keep the node longer"
+        raise invalid_field("until" if request.until else "ttl_seconds", detail, Code.LIMIT_EXCEEDED)
     with OperationSet(change) as operations:
         operations.load_live([instance_id])
         voluntary = [operation for operation in operations.live(instance_id) if operation.voluntary]
@@ -49,11 +56,11 @@ def protect_instance(change: Change, instance_id: str, request: ProtectionInput)
         if is_draining(change, instance):
             # Not an error, or a job that keeps renewing its protection would fail on a spot warning.
             return present_instance(change, instance)
-        if not instance.is_protected(change.now):
-            instance.protected_since = change.now
-        instance.protected_until, instance.protection_reason = until, request.reason
-        save_instance(change, instance)
-        change.emit("instance.protected", {"until": format_time(until), "reason": request.reason}, instance_id)
+        if holder:
+            _keep_longest(change, instance, set_share(change, instance, holder, share))
+        else:
+            end_shares(change, instance)
+            _protect(change, instance, share)
         for operation in voluntary:
             # One that has not reached Ray goes back through the gate, which now refuses it.
             if operation.admitted and not operation.call_sent:
@@ -69,14 +76,32 @@ def _require_none_sent(voluntary: list[OperationRecord]) -> None:
             raise ServiceError(Code.WRONG_STATE, detail)
 
 
-def unprotect_instance(change: Change, instance_id: str) -> Instance:
+def unprotect_instance(change: Change, instance_id: str, holder: str | None) -> Instance:
     instance = require_instance(change, instance_id)
-    if instance.protected_until is not None:
+    if holder:
+        _keep_longest(change, instance, set_share(change, instance, holder, None))
+    elif instance.protected_until is not None:
         _end_protection(change, instance)
     return present_instance(change, instance)
 
 
+def _keep_longest(change: Change, instance: InstanceRecord, longest: Share | None) -> None:
+    if longest and longest.until != instance.protected_until:
+        _protect(change, instance, longest)
+    elif not longest and instance.protected_until is not None:
+        _end_protection(change, instance)
+
+
+def _protect(change: Change, instance: InstanceRecord, share: Share) -> None:
+    if not instance.is_protected(change.now):
+        instance.protected_since = change.now
+    instance.protected_until, instance.protection_reason = share.until, share.reason
+    save_instance(change, instance)
+    change.emit("instance.protected", {"until": format_time(share.until), "reason": share.reason}, instance.instance_id)
+
+
 def _end_protection(change: Change, instance: InstanceRecord) -> None:
+    end_shares(change, instance)
     instance.protected_since = instance.protected_until = instance.protection_reason = None
     save_instance(change, instance)
     change.emit("instance.unprotected", {}, instance.instance_id)

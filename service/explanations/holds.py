@@ -113,7 +113,7 @@ def _by_operators(view: View, instance: InstanceRecord) -> Iterator[Hold]:
     if instance.node_kind == "HEAD":
         yield Hold(kind="head", detail="It is the head, which is never drained.", since=instance.created_at)
     if instance.is_protected(view.now):
-        detail = f"An operator protected it from voluntary drains. {instance.protection_reason or ''}".strip()
+        detail = f"It is protected from voluntary drains. {instance.protection_reason or ''}".strip()
         yield Hold(kind="protection", detail=detail, since=instance.protected_since, until=instance.protected_until)
 
 

@@ -12,6 +12,7 @@ from service.clusters.removal import purge, remove
 from service.clusters.state import ended_since
 from service.clusters.tables import samples
 from service.config.model import Retention
+from service.controls.shared_protection import prune_shares
 from service.costs.ledger_updates import close_ledger, update_ledger
 from service.costs.records import LedgerCursor
 from service.costs.rules import day_of
@@ -86,6 +87,7 @@ def prune(change: Change) -> bool:
         _delete_some(change, host_keys, "cloud_instance_id", (host_keys.c.pinned_at < old) & ~machine_known),
     )
     _prune_node_types(change)
+    prune_shares(change)
     return max(removed) >= BATCH
 
 

@@ -29,6 +29,8 @@ def test_every_route_is_denied_to_a_missing_a_weak_and_an_out_of_scope_token(gua
                 continue
             assert (operation["x-role"] == "read") == (method == "get"), path
             denied = {None: 401, "unknown": 401, **dict.fromkeys(roles[: roles.index(operation["x-role"])], 403)}
+            if operation.get("x-also-role") == "job":
+                denied.pop("write", None)
             denied |= {"elsewhere": 403} if "{cluster}" in path else {}
             for token, status in denied.items():
                 url = guarded.url + re.sub(r"{\w+}", "prod", path)

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from nodekeeper import ApiError
 from nodekeeper_server.demo.autoscaled import write_ray_file
 from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import ROOT, finish_job
@@ -132,6 +133,29 @@ def test_two_jobs_that_share_nodes_are_each_charged_within_a_tenth_of_the_worked
     charged = {item["key"]: item["cost"] for item in client.get_costs("owner", start=start)["items"]}
     print(f"charged {charged}, worked out {worked}")
     assert {owner: charged[owner] for owner in worked} == pytest.approx(worked, rel=0.1)
+
+
+def test_a_task_protects_its_own_node_for_as_long_as_its_block_runs(ray, system, request):
+    def protected():
+        return [item for item in system.client.list_instances(live=True) if item["protected_until"]]
+
+    job = ray.start_job(
+        f"""
+        def work():
+            import nodekeeper
+            with nodekeeper.protect_node("indexing"):
+                {until(ray, "protected")}
+            return ray.get_runtime_context().get_node_id()
+        answer(ray.get(ray.remote(num_cpus=3)(work).remote()))
+        """
+    )
+    request.addfinalizer(job.kill)
+    (held,) = soon(protected)
+    assert held["protection_reason"] == "indexing"
+    with pytest.raises(ApiError, match="protected"):
+        system.client.drain_instance(held["instance_id"])
+    (ray.folder / "protected").touch()
+    assert finish_job(job) == held["ray_node_id"] and protected() == []
 
 
 def test_the_example_saves_on_a_warning_and_loses_no_step_on_the_replacement(ray, system):
