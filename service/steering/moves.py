@@ -45,6 +45,8 @@ def plan_is_fresh(view: View) -> bool:
 
 def _planned(view: View) -> dict[str, PlannedMove] | None:
     """By cloud instance id. None if what the head plans is not known."""
+    if not view.config.steering.enabled:
+        return {}
     report = Heartbeat.load(view).report
     if (report.moves is None and not report.replaced) or not plan_is_fresh(view) or HeadRecord.load(view).left:
         return None
@@ -112,7 +114,7 @@ class _Round:
         return False
 
     def _follow_plan(self, plan: PlannedMove, instance: InstanceRecord, is_due: bool) -> None:
-        moves, config = self._moves, self._change.config
+        moves = self._moves
         move = moves.open.get(plan.cloud_instance_id)
         if move and move.state == "draining":
             move.targets = plan.targets or move.targets
@@ -133,7 +135,7 @@ class _Round:
             move.held_by = plan.held_by or self._gate.hold(plan.kind, instance)
             if not move.held_by:
                 self._gate.reserve(instance)
-        if move.held_by or not (config.active and config.steering.enabled):
+        if move.held_by or not self._change.config.active:
             moves.enter(move, "suggested")
             return
         moves.enter(move, "launching")

@@ -7,6 +7,7 @@ import pytest
 
 from nodekeeper import ApiError
 from schemas.heads import Farewell, Greeting
+from service.clusters.removal import bring_back, remove
 from service.steering.moves import follow_moves
 from service.updates.heads import greet, record_farewell
 from service.updates.heartbeats import record_poll
@@ -17,6 +18,7 @@ from tests.rigs.updates import launch_failed, launched, restarted, update
 from tests.rigs.waiting import eventually
 
 _PRICES = {"spot": {"market": "spot", "hourly_cost": 1}, "steady": {"market": "on_demand", "hourly_cost": 4}}
+_SUCCEED = "UPDATE operations SET state = 'succeeded', due_at = NULL, ended_at = created_at"
 
 
 def report(service, moves, min_workers=0, **more):
@@ -211,9 +213,6 @@ def test_a_machine_whose_drain_has_succeeded_gets_no_second_move(start):
     assert (moves(service), drained(service)) == (["done"], ["a"])
 
 
-_SUCCEED = "UPDATE operations SET state = 'succeeded', due_at = NULL, ended_at = created_at"
-
-
 @pytest.mark.parametrize("ready", [False, True])
 def test_a_warned_machines_return_gives_way_to_a_replace_which_starts_no_drain(start, ready):
     report(service := start(), [back("a", ready=ready)])
@@ -254,6 +253,21 @@ def test_moves_end_with_their_cluster(start, farewell):
         service.advance(2 * 86_400)
         service.write(review)
     assert moves(service, "state", "why_cancelled") == [("cancelled", "The cluster has ended.")]
+
+
+def test_turning_steering_off_cancels_what_is_not_draining_though_the_head_says_nothing(start):
+    report(service := start("ab"), [back("a", ready=True), back("b")])
+    service.reload({"clusters": {"prod": {"gcs_address": "127.0.0.1:1", "steering": {"enabled": False}}}})
+    report(service, None)
+    assert moves(service) == ["draining", "cancelled"]
+
+
+def test_moves_go_with_a_removed_cluster(start):
+    report(service := start(), [back("a")])
+    assert moves(service) == ["launching"]
+    service.write(remove)
+    service.write(bring_back, reach="any")
+    assert moves(service) == []
 
 
 def test_retention_removes_only_moves_that_have_ended(start):
