@@ -17,6 +17,7 @@ from service.errors import SetupError
 from service.instances.queries import live_counts
 from service.instances.rules import InstanceRecord
 from service.operations.rules import OperationRecord
+from service.steering.move_records import MoveRecord
 from service.tables import metadata
 from service.updates.instances import apply_updates
 from tests.rigs.service import COMMAND, ThreadService
@@ -30,7 +31,8 @@ def test_the_migrations_equal_the_models(database_url):
 
 
 @pytest.mark.parametrize(
-    ("record", "table"), [(Counters, "clusters"), (InstanceRecord, "instances"), (OperationRecord, "operations")]
+    ("record", "table"),
+    [(Counters, "clusters"), (InstanceRecord, "instances"), (OperationRecord, "operations"), (MoveRecord, "moves")],
 )
 def test_a_record_has_its_tables_columns_in_order(record, table):
     assert [field.name for field in fields(record)] == metadata.tables[table].columns.keys()
