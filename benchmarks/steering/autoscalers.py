@@ -7,7 +7,7 @@ from typing import Any, cast
 from unittest.mock import patch
 
 from benchmarks.spot_replay import START
-from benchmarks.steering.requests import Remembering, Requests, rays, resources
+from benchmarks.steering.requests import Remembering, Requests, holdings, rays, resources
 from benchmarks.steering.scenarios import Scenario
 from benchmarks.steering.world import News, Node, Orders
 from nodekeeper import types
@@ -30,7 +30,7 @@ def _orders(reply: Any, drain: dict[str, float]) -> Orders:
 
 class PlainRay:
     def __init__(self, scenario: Scenario) -> None:
-        self._requests, self._scheduler = Requests(scenario), Remembering(steered=False)
+        self._requests, self._scheduler = Requests(scenario), Remembering()
         self._module = rays("instance_manager.subscribers.cloud_resource_monitor")
         self._monitor = self._module.CloudResourceMonitor()
         self._module.logger.disabled = True
@@ -94,12 +94,13 @@ class Service:
             {
                 **assess(name, None, candidate.pool, candidate.own, 0, START + now).model_dump(),
                 "market": candidate.market,
+                "hourly_cost": candidate.hourly_cost,
                 "steering": advice[name].model_dump(),
             }
             for name, candidate in self._candidates.items()
         ]
-        due = [key for key, at in self.returns(nodes).items() if at <= now]
-        plan = {"acting": True, "returnable": due, "return_at_once": MOST_RETURNS_AT_ONCE}
+        due = [{"cloud_instance_id": key, "held_by": None} for key, at in self.returns(nodes).items() if at <= now]
+        plan = {"acting": True, "stand_ins": due, "moves": [], "return_at_once": MOST_RETURNS_AT_ONCE}
         plan |= {"max_workers": None, "max_workers_by_type": {}}
         reply = {"prior": PRIOR, "items": items, "steering": plan_settings(self._settings) | plan}
         return cast(types.Availability, reply)
@@ -117,8 +118,9 @@ class SteeredRay:
         self._advice = AdviceCache(60, self._clock)
         self._scores = Scores(self._advice.setbacks, self._clock)
         self.decisions: Counter[str] = Counter()
-        context = SteererContext(self._note, self._seconds_left, self._unschedulable, self._catch_up, self._clock)
-        self._steerer = Steerer(Remembering(steered=True), Remembering(steered=True), self._advice, context)
+        sources = self._seconds_left, self._unschedulable, self._catch_up, self._clock, lambda: holdings(self._nodes)
+        context = SteererContext(self._note, *sources)
+        self._steerer = Steerer(Remembering(), self._advice, context)
 
     def decide(self, now: float, news: list[tuple[News, Node]], nodes: list[Node], pending: int) -> Orders:
         self._now, self._nodes = now, nodes
@@ -130,7 +132,8 @@ class SteeredRay:
         scores = self._scores.scores(self._names), self._scores.recoveries()
         reply = self._steerer.schedule(self._requests.make(now, nodes, pending, *scores))
         self._last_loop = now
-        return _orders(reply, dict.fromkeys(self._steerer.replaced, self._work_stays_seconds))
+        ready = [m["cloud_instance_id"] for m in self._steerer.moves or () if m["kind"] == "return" and m["ready"]]
+        return _orders(reply, dict.fromkeys(ready, self._work_stays_seconds))
 
     def quiet_until(self, now: float, nodes: list[Node]) -> float:
         returns = self._service.returns(nodes).values()

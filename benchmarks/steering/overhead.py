@@ -10,10 +10,11 @@ from typing import Any
 
 from benchmarks.spot_replay import START, Pool
 from benchmarks.steering.autoscalers import SOLD_OUT, Service
-from benchmarks.steering.requests import Requests, rays
+from benchmarks.steering.requests import Requests, holdings, rays
 from benchmarks.steering.scenarios import DAY, Offer, Scenario
 from benchmarks.steering.world import Node
 from nodekeeper.adapter.steering.advice import AdviceCache
+from nodekeeper.adapter.steering.messages import protos
 from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
 from service.availability.rules import Observation
 from service.config.model import SteeringSettings
@@ -30,6 +31,8 @@ class Case:
     warned: int = 0
     stand_ins: int = 0
     gang: int = 1
+    # The pending tasks have this many shapes, and only 50 more machines are allowed.
+    shapes: int = 0
 
 
 CASES = (
@@ -40,6 +43,8 @@ CASES = (
     Case("all spot rests, 2 gangs of 16 pending", pending=32, sold_out=9, gang=16),
     Case("100 nodes warned", warned=100),
     Case("500 stand-ins due to return", stand_ins=500),
+    Case("every type open, 5,000 tasks of 200 shapes at max_workers", pending=5_000, shapes=200),
+    Case("3 types rest, 5,000 tasks of 200 shapes at max_workers", pending=5_000, shapes=200, sold_out=3),
 )
 
 
@@ -53,19 +58,26 @@ def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
     ]
     for node in nodes[:: len(spot)][: case.warned]:
         node.ends_at = _NOW + 120
-    service, advice = Service(scenario, SteeringSettings()), AdviceCache(DAY)
+    service, advice = Service(scenario, SteeringSettings(return_to_spot=True)), AdviceCache(DAY)
     for offer in spot[: case.sold_out]:
         service.observe(Observation("launch_failed", offer.name, START + _NOW, cause=SOLD_OUT))
     availability = service.availability(_NOW, nodes)
-    assert availability["steering"] is not None
-    availability["steering"]["returnable"] = [node.id for node in nodes[: case.stand_ins]]
+    due = nodes[: case.stand_ins]
+    availability["steering"]["stand_ins"] = [{"cloud_instance_id": node.id, "held_by": None} for node in due]
     advice.replace(availability, 0)
     request = Requests(scenario, most_workers=2 * size).make(_NOW, nodes, case.pending, {}, {})
+    if case.shapes:
+        by_count, each = protos("autoscaler").ResourceRequestByCount, case.pending // case.shapes
+        shapes = [{"GPU": number % 2, "CPU": 1 + number / 32} for number in range(case.shapes)]
+        request.resource_requests = [by_count(request={"resources_bundle": shape}, count=each) for shape in shapes]
+        request.max_num_nodes = size + 50
+    held = holdings(nodes)
     scheduler, plain, steered = rays("scheduler").ResourceDemandScheduler, [], []
     for _ in range(rounds):
-        steerer = Steerer(scheduler(), scheduler(), advice, SteererContext(lambda _decision: None))
+        steerer = Steerer(scheduler(), advice, SteererContext(lambda _decision: None, holdings=lambda: held))
         plain.append(_seconds(scheduler().schedule, request))
         steered.append(_seconds(steerer.schedule, request))
+        assert steerer.error is None, steerer.error
     # Other work on the machine only ever adds time.
     return min(plain), min(steered) / min(plain)
 

@@ -1,12 +1,13 @@
 """The replay's machines and work as Ray's own messages, and Ray's scheduler with a memory."""
 
-import copy
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from benchmarks.steering.scenarios import Scenario
 from benchmarks.steering.world import IDLE_SECONDS, LOOP_SECONDS, Node
 from nodekeeper.adapter.steering.messages import protos
+from nodekeeper.planner.work import Holding, Need
 
 _MOST_WORKERS = 1_000
 
@@ -36,11 +37,18 @@ class Requests:
             node_type_configs=self._node_types,
             idle_timeout_s=IDLE_SECONDS,
             resource_requests=[messages.ResourceRequestByCount(request=task, count=pending)] * (pending > sum(gangs)),
-            gang_resource_requests=[messages.GangResourceRequest(requests=[task] * size) for size in gangs],
+            gang_resource_requests=[
+                messages.GangResourceRequest(requests=[task] * size, details=str(n)) for n, size in enumerate(gangs)
+            ],
             current_instances=[_instance(node, now) for node in nodes],
             cloud_resource_availabilities=scores,
             recoverable_resource_availabilities=recoveries,
         )
+
+
+def holdings(nodes: list[Node]) -> dict[str, list[Holding]]:
+    """The job is actors of one GPU, which Ray restarts."""
+    return {node.id: [Holding(node.id, "job", "actor", "", Need.of(resources(1)), "ray")] * node.used for node in nodes}
 
 
 def _instance(node: Node, now: float) -> Any:
@@ -63,8 +71,8 @@ def _instance(node: Node, now: float) -> Any:
 class Remembering:
     """Ray's scheduler, which is asked only once about a situation. It copies every node a dozen times per answer."""
 
-    def __init__(self, *, steered: bool) -> None:
-        self._scheduler, self._steered = rays("scheduler").ResourceDemandScheduler(), steered
+    def __init__(self) -> None:
+        self._scheduler = rays("scheduler").ResourceDemandScheduler()
         self._replies: dict[object, Any] = {}
 
     def schedule(self, request: Any) -> Any:
@@ -73,15 +81,15 @@ class Remembering:
         # Scores only choose between launches, and only their order counts.
         ranked = situation, *(_ranks([each.get(name, 1.0) for name in request.node_type_configs]) for each in scores)
         if known := self._replies.get(situation) or self._replies.get(ranked):
-            return copy.copy(known)
+            return _copy(known)
         reply = self._scheduler.schedule(request)
         if not reply.to_terminate and not any(map(_is_idle, request.current_instances)):
-            if not reply.to_launch:
-                self._replies[situation] = copy.copy(reply)
-            # Steering orders the types by what the request does not show. Only its plan of a return has no instances.
-            elif not self._steered or (not request.current_instances and request.max_num_nodes):
-                self._replies[ranked] = copy.copy(reply)
+            self._replies[ranked if reply.to_launch else situation] = _copy(reply)
         return reply
+
+
+def _copy(reply: Any) -> Any:
+    return replace(reply, cluster_resources=dict(reply.cluster_resources))
 
 
 def _is_idle(instance: Any) -> bool:

@@ -58,7 +58,7 @@ def test_no_hardship_makes_it_serve_less_than_plain_ray():
 def test_leaving_out_quiet_loops_and_remembering_answers_changes_no_figure(policy, monkeypatch):
     scenario = scenarios.standard(family(4, 3))[1]
     quick = replay(scenario, policy)
-    monkeypatch.setattr(autoscalers, "Remembering", lambda steered: rays("scheduler").ResourceDemandScheduler())
+    monkeypatch.setattr(autoscalers, "Remembering", rays("scheduler").ResourceDemandScheduler)
     assert vars(replay(scenario, policy, every_loop=True)) == pytest.approx(vars(quick))
     assert quick.moves_per_day > 0
 
@@ -79,7 +79,7 @@ def test_the_commands_print_rows_and_draw_them(tmp_path):
     printed = run("steering", tmp_path, "--json", "--policies", "nodekeeper", "spread", check=True).stdout
     run("steering.plot", tmp_path / "plot.png", input=printed, check=True)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert run("steering.overhead", "--nodes=20", "--rounds=1", check=True).stdout.count(" x |") == 7
+    assert run("steering.overhead", "--nodes=20", "--rounds=1", check=True).stdout.count(" x |") == 9
 
 
 def test_where_pools_fail_one_at_a_time_spare_capacity_closes_the_gap_only_if_it_is_spread():

@@ -1,5 +1,7 @@
 """The adapter's steerer around Ray's real scheduler. No cluster runs."""
 
+from collections import Counter
+from dataclasses import replace
 from itertools import count
 
 from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
@@ -11,6 +13,7 @@ from ray.core.generated.instance_manager_pb2 import Instance
 from nodekeeper.adapter.steering.advice import AdviceCache
 from nodekeeper.adapter.steering.messages import launches_of
 from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
+from nodekeeper.planner.work import Holding, Need
 from service.config.model import SteeringSettings
 from service.steering.rules import plan_settings
 
@@ -18,48 +21,83 @@ GPU, CPU = {"GPU": 1, "CPU": 1}, {"CPU": 1}
 SIZES = {"small": GPU, "medium": {"GPU": 2, "CPU": 2}, "steady": GPU}
 
 
+def on(model, resources):
+    """A need that selects a model of accelerator by its label."""
+    return Need.of(resources, ((("ray.io/accelerator-type", False, (model,)),),))
+
+
+def actor(need, restart="ray", **more):
+    return Holding("", "job", "actor", "Model", Need.of(need) if isinstance(need, dict) else need, restart, **more)
+
+
+def _message(need):
+    need = Need.of(need) if isinstance(need, dict) else need
+    rules = [
+        [{"label_key": key, "operator": "LABEL_OPERATOR_IN", "label_values": values} for key, _, values in choice]
+        for choice in need.selectors
+    ]
+    return {"resources_bundle": dict(need.resources), "label_selectors": [{"label_constraints": r} for r in rules]}
+
+
 class Bench:
     """Types whose names start with `steady` are on-demand."""
 
     def __init__(self, sizes=SIZES, **changes):
         self.types = {name: NodeTypeConfig(name, 0, 20, resources=size) for name, size in sizes.items()}
-        self.plan = {**plan_settings(SteeringSettings(**changes)), "acting": True, "returnable": []}
+        self.plan = {**plan_settings(SteeringSettings(**changes)), "acting": True, "stand_ins": [], "moves": []}
         self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
+        self.prices, self.hosts, self.holdings = {}, {}, {}
         self.advice = AdviceCache(35, lambda: self.now)
-        context = SteererContext(self.decisions.append, lambda: self.left, lambda: self.stuck, clock=lambda: self.now)
-        self.steerer = Steerer(ResourceDemandScheduler(), ResourceDemandScheduler(), self.advice, context)
+        self.restart()
+
+    def restart(self):
+        sources = lambda: self.left, lambda: self.stuck, lambda: None, lambda: self.now, lambda: self.holdings
+        context = SteererContext(
+            self.decisions.append, *sources, lambda name: self.hosts.get(name, 1), lambda: self.now
+        )
+        self.steerer = Steerer(ResourceDemandScheduler(), self.advice, context)
 
     def advise(self):
         def item(name):
             market, state = ("on_demand", "fallback") if name.startswith("steady") else ("spot", "open")
             steering = {"state": self.states.get(name, state), "reason": "", "too_dear": name in self.too_dear}
             about = {"node_type": name, "market": market, "pool": self.pools.get(name)}
+            about["hourly_cost"] = self.prices.get(name)
             return {**about, "steering": steering, "last_failure": None, "cause": None}
 
         self.advice.replace({"steering": self.plan, "items": [item(name) for name in self.types]}, self.now - 1)
 
-    def add(self, node_type, status="RAY_RUNNING", used=None, idle=0, key=None):
+    def add(self, node_type, status="RAY_RUNNING", used=None, idle=0, key=None, work=None):
+        """`work` lists needs or holdings. By default one young, restartable actor holds all that is `used`."""
         key, total, node = key or f"i{next(self._ids)}", self.types[node_type].resources, None
+        held = [item if isinstance(item, Holding) else actor(item) for item in ([used] if used else []) + (work or [])]
+        self.holdings[key] = held = [replace(item, node_id=key, saved_at=item.saved_at or self.now) for item in held]
         if status in ("RAY_RUNNING", "RAY_STOPPING"):
+            in_use = sum((Counter(dict(item.need.resources)) for item in held if item.need), Counter())
             node = pb.NodeState(
-                status="DRAINING" if status == "RAY_STOPPING" else "RUNNING" if used else "IDLE",
+                status="DRAINING" if status == "RAY_STOPPING" else "RUNNING" if held else "IDLE",
                 total_resources=total,
-                available_resources={name: n - (used or {}).get(name, 0) for name, n in total.items()},
+                available_resources={name: round(n - in_use[name], 4) for name, n in total.items()},
                 idle_duration_ms=idle * 1_000,
+                labels=self.types[node_type].labels,
             )
         record = Instance(instance_id=key, instance_type=node_type, status=status, node_id=key if node else "")
         self.nodes[key] = AutoscalerInstance(cloud_instance_id=key, ray_node=node, im_instance=record)
         return key
 
-    def request(self, tasks=(), gang=(), reserved=(), packed=False):
-        def by_count(bundles):
-            return [pb.ResourceRequestByCount(request={"resources_bundle": bundle}, count=1) for bundle in bundles]
+    def due(self, *keys, held_by=None):
+        self.plan["stand_ins"] = [{"cloud_instance_id": key, "held_by": held_by} for key in keys]
+        return list(keys)
 
-        rules = [{"affinity": {"label_name": "group", "label_value": ""}}] if packed else []
-        bundles = [{"resources_bundle": bundle, "placement_constraints": rules} for bundle in gang]
-        gangs = [pb.GangResourceRequest(requests=bundles)] if gang else []
+    def request(self, tasks=(), gang=(), reserved=(), strategy=None):
+        def by_count(bundles):
+            return [pb.ResourceRequestByCount(request=_message(bundle), count=1) for bundle in bundles]
+
+        rules = [{strategy: {"label_name": "_PG_group", "label_value": ""}}] if strategy else []
+        bundles = [{**_message(bundle), "placement_constraints": rules} for bundle in gang]
+        gangs = [pb.GangResourceRequest(requests=bundles, details="group:PACK|PENDING")] if gang else []
         constraints = [pb.ClusterResourceConstraint(resource_requests=by_count(reserved))] if reserved else []
         return SchedulingRequest(
             True,
@@ -86,3 +124,11 @@ class Bench:
     @property
     def ended(self):
         return [ending.instance_id for ending in self.reply.to_terminate]
+
+    @property
+    def ready(self):
+        return [move["cloud_instance_id"] for move in self.steerer.moves if move["kind"] == "return" and move["ready"]]
+
+    @property
+    def held_by(self):
+        return [move["held_by"] for move in self.steerer.moves]

@@ -165,7 +165,9 @@ class AutoscalerHooks:
             if hasattr(provider, "v1_provider")
             else providers.PodProvider(provider, self._patience)
         )
-        self._steerer = hook_scheduler(autoscaler, link, lambda: self._provider.unschedulable() or ())
+        self._steerer = hook_scheduler(
+            autoscaler, link, lambda: self._provider.unschedulable() or (), self._provider.hosts
+        )
         self._failing_since: float | None = None
         # Called after each round with the time since which all rounds have failed, or None if this one passed.
         self.after_round: Callable[[float | None], None] = lambda _failing_since: None
@@ -282,7 +284,7 @@ class AutoscalerHooks:
             "install_digests": {name: install_digest(config.get_config, name) for name in installed},
             **self._head,
             "unschedulable": self._provider.unschedulable(),
-            "replaced": self._steerer.replaced if self._steerer else [],
+            "moves": self._steerer.moves if self._steerer else None,
             "steering_error": self._steerer.error if self._steerer else "Its scheduler lacks what steering needs.",
         }
 

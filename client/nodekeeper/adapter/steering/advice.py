@@ -14,6 +14,7 @@ class TypeAdvice:
     market: str | None = None
     pool: str | None = None
     too_dear: bool = False
+    hourly_cost: float | None = None
     # Its latest outcome was a failure or a preemption, though its rest may be over.
     doubtful: bool = False
     # Its last launch failed on a quota, a permission or a setting, so frequent retries will not help.
@@ -82,5 +83,5 @@ class AdviceCache:
 def _read(item: types.NodeTypeAvailability) -> TypeAdvice:
     steering, failure = item["steering"], item["last_failure"]
     refused = failure is not None and failure["kind"] not in ("capacity", "unknown") and item["cause"] == "launch"
-    about = item["market"], item["pool"], steering["too_dear"]
+    about = item["market"], item["pool"], steering["too_dear"], item["hourly_cost"]
     return TypeAdvice(steering["state"], steering["reason"], *about, doubtful=bool(item["cause"]), refused=refused)

@@ -1,51 +1,48 @@
-"""What has become of launches: which hang, which types have just given a machine, and when each was last tried."""
+"""What has become of launches: which hang, which types have just given a machine, and which gangs wait in vain."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from nodekeeper.adapter.steering.messages import COMING, WAITING, Machine
+from nodekeeper.adapter.steering.messages import WAITING
+from nodekeeper.base.timing import backoff
+from nodekeeper.planner.fleet import Machine
+from nodekeeper.planner.work import Gang
 
-# A cloud answers within a minute or two. The service also counts a launch as failed after this long.
+# A cloud of machines answers within a minute or two. The service counts a launch as failed after as long.
 _REQUEST_SECONDS = 300
 _PROOF_SECONDS = 300
+# How long a gang holds a part of its machines. It then goes without the short types, for longer each time.
+_GANG_PATIENCE_SECONDS = 600
+_GANG_PAUSE_SECONDS = (1_200, 4 * 3_600)
 
 
 class Launches:
     def __init__(self) -> None:
         self._waiting_since: dict[str, float] = {}
         self._gave_at: dict[str, float] = {}
-        self._tried_at: dict[str, float] = {}
-        self.hanging: list[Machine] = []
-        self._waiting: Counter[str] = Counter()
-        # Whether any machine is on its way that has not been given up on.
-        self.any_coming = False
+        self.tried_at: dict[str, float] = {}
+        # The types of the launches that the cloud has yet to answer.
+        self.awaited: set[str] = set()
 
-    def follow(self, machines: list[Machine], unschedulable: Collection[str], now: float) -> None:
-        before, self._waiting_since, self.hanging = self._waiting_since, {}, []
-        self._waiting, self.any_coming = Counter(), False
+    def follow(
+        self, machines: list[Machine], statuses: Mapping[str, str], unschedulable: Collection[str], now: float
+    ) -> list[Machine]:
+        """Returns the machines, with those marked that hang."""
+        before, self._waiting_since, self.awaited, followed = self._waiting_since, {}, set(), []
         for machine in machines:
-            if machine.status in WAITING:
+            if (status := statuses[machine.id]) in WAITING:
                 # The clock starts at the request: Ray may keep a launch queued for reasons of its own.
-                if machine.status != "QUEUED" or machine.id in before:
+                if status != "QUEUED" or machine.id in before:
                     self._waiting_since[machine.id] = before.get(machine.id, now)
-                if self._hangs(machine, unschedulable, now):
-                    self.hanging.append(machine)
-                    continue
-                self._waiting[machine.node_type] += 1
-            elif machine.id in before and (machine.status == "RAY_INSTALLING" or machine.running):
+                late = now - self._waiting_since.get(machine.id, now) >= _REQUEST_SECONDS
+                if machine.cloud_id in unschedulable if status == "ALLOCATED" else late:
+                    machine = replace(machine, phase="hanging")
+                else:
+                    self.awaited.add(machine.node_type)
+            elif machine.id in before:
                 self._gave_at[machine.node_type] = now
-            self.any_coming = self.any_coming or machine.status in COMING
-
-    def _hangs(self, machine: Machine, unschedulable: Collection[str], now: float) -> bool:
-        if machine.status == "ALLOCATED":
-            return machine.source.cloud_instance_id in unschedulable
-        return now - self._waiting_since.get(machine.id, now) >= _REQUEST_SECONDS
-
-    def note_tries(self, node_types: Iterable[str], now: float) -> None:
-        self._tried_at.update(dict.fromkeys(node_types, now))
-
-    def tried_at(self, node_type: str) -> float:
-        return self._tried_at.get(node_type, float("-inf"))
+            followed.append(machine)
+        return followed
 
     def distrust(self, node_types: Iterable[str]) -> None:
         for name in node_types:
@@ -54,5 +51,31 @@ class Launches:
     def has_just_given(self, node_type: str, now: float) -> bool:
         return now - self._gave_at.get(node_type, float("-inf")) < _PROOF_SECONDS
 
-    def is_awaited(self, node_type: str) -> bool:
-        return bool(self._waiting[node_type])
+
+@dataclass
+class _Wait:
+    stalled_since: float | None = None
+    pauses: int = 0
+    paused_until: float = float("-inf")
+    avoids: frozenset[str] = frozenset()
+
+
+class GangWaits:
+    def __init__(self) -> None:
+        self._waits: dict[str, _Wait] = {}
+
+    def follow(self, gangs: Iterable[Gang], now: float) -> tuple[Gang, ...]:
+        """Returns the gangs, each with the types that it is to do without for now."""
+        self._waits = {gang.key: self._waits.get(gang.key, _Wait()) for gang in gangs}
+        waits = ((gang, self._waits[gang.key]) for gang in gangs)
+        return tuple(replace(gang, avoids=wait.avoids) if now < wait.paused_until else gang for gang, wait in waits)
+
+    def note_stalled(self, keys: Iterable[str], closed: Collection[str], now: float) -> int:
+        """Returns how many of these gangs now give back what they hold."""
+        waits = [self._waits[key] for key in keys if now >= self._waits[key].paused_until]
+        for wait in waits:
+            wait.stalled_since = now if wait.stalled_since is None else wait.stalled_since
+            if now - wait.stalled_since >= _GANG_PATIENCE_SECONDS:
+                wait.paused_until = now + backoff(_GANG_PAUSE_SECONDS[0], wait.pauses, _GANG_PAUSE_SECONDS[1])
+                wait.stalled_since, wait.pauses, wait.avoids = None, wait.pauses + 1, frozenset(closed)
+        return sum(wait.stalled_since is None for wait in waits)

@@ -1,21 +1,19 @@
-"""Ray's scheduling request, read as plain data, and its messages made from plain data."""
+"""Ray's scheduling request, read as the planner's plain data, and Ray's messages made from that."""
 
-import re
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-from nodekeeper.adapter.steering.needs import Need, Room
+from nodekeeper import types
+from nodekeeper.planner.fleet import Machine, Proposal, Unplaced
+from nodekeeper.planner.work import Gang, Need, Work
 
 WAITING = ("QUEUED", "REQUESTED", "ALLOCATED")
-COMING = (*WAITING, "RAY_INSTALLING")
-# These belong to one node or one placement group. No other machine could offer them.
-_IMMOVABLE = re.compile(r"^node:|^object_store_memory$|_group_(?:\d+_)?[0-9a-f]{36}$")
 
 
 @cache
@@ -28,70 +26,33 @@ def _status_names() -> dict[int, str]:
     return {number: name for name, number in protos("instance_manager").Instance.InstanceStatus.items()}
 
 
-@dataclass
-class Machine:
-    id: str
-    node_type: str
-    status: str
-    # Ray's own `AutoscalerInstance`.
-    source: Any
-
-    @property
-    def counts(self) -> bool:
-        """Whether Ray's scheduler counts it toward its type's number."""
-        return self.status in (*COMING, "RAY_STOP_REQUESTED") or self.running
-
-    @property
-    def running(self) -> bool:
-        return self.status == "RAY_RUNNING" and self.source.ray_node is not None
-
-    @property
-    def busy(self) -> bool:
-        return self.running and self.source.ray_node.status == protos("autoscaler").NodeStatus.RUNNING
-
-    @property
-    def idle_seconds(self) -> float:
-        return float(self.source.ray_node.idle_duration_ms / 1_000) if self.running else 0
-
-    @property
-    def draining(self) -> bool:
-        """Still true after the machine is gone, as its work restarts only when the GCS marks the node dead."""
-        node = self.source.ray_node
-        return node is not None and node.status == protos("autoscaler").NodeStatus.DRAINING
-
-    @property
-    def node_id(self) -> str:
-        return str(self.source.im_instance.node_id)
-
-    @property
-    def labels(self) -> Mapping[str, str]:
-        return dict(self.source.ray_node.labels)
-
-    @property
-    def used(self) -> dict[str, float]:
-        node = self.source.ray_node
-        return {name: n - node.available_resources.get(name, 0) for name, n in _movable(node.total_resources).items()}
-
-    def room(self, node_types: Mapping[str, Any], *, empty: bool = False) -> Room:
-        """Its free resources or, with `empty`, all of them, which is what a constraint counts."""
-        if not self.running:
-            return empty_room(node_types[self.node_type]) if self.node_type in node_types else Room({}, {})
-        node = self.source.ray_node
-        return Room(dict(node.total_resources if empty else node.available_resources), self.labels)
+def machines_of(request: Any) -> tuple[list[Machine], dict[str, str]]:
+    """Those that Ray's scheduler counts and those that drain; and the status of each, by id."""
+    machines, statuses, node_status = [], {}, protos("autoscaler").NodeStatus
+    for item in (item for item in request.current_instances if item.im_instance is not None):
+        own, node = item.im_instance, item.ray_node
+        status = statuses[own.instance_id] = _status_names().get(own.status, "")
+        ids = own.instance_id, own.instance_type
+        # A node drains even once its machine is gone: its work restarts only when the GCS gives it up.
+        if node is not None and ((draining := node.status == node_status.DRAINING) or status == "RAY_RUNNING"):
+            labels = {**node.labels, **node.dynamic_labels} if node.dynamic_labels else node.labels
+            sizes = node.total_resources, node.available_resources, labels
+            about = item.cloud_instance_id or own.instance_id, own.node_id, node.status == node_status.RUNNING
+            machines.append(Machine(*ids, "draining" if draining else "running", *sizes, *about))
+        elif status in (*WAITING, "RAY_INSTALLING", "RAY_STOP_REQUESTED"):
+            config = request.node_type_configs.get(own.instance_type)
+            size, labels = (config.resources, config.labels) if config else ({}, {})
+            # Ray can cancel a request only while it is queued again.
+            cloud_id, can_cancel = item.cloud_instance_id or "", status != "REQUESTED"
+            machines.append(Machine(*ids, "coming", size, size, labels, cloud_id, can_cancel=can_cancel))
+    return machines, statuses
 
 
-def machines_of(request: Any) -> list[Machine]:
-    names = _status_names()
-    records = ((item.im_instance, item) for item in request.current_instances if item.im_instance is not None)
-    return [Machine(own.instance_id, own.instance_type, names.get(own.status, ""), item) for own, item in records]
-
-
-def empty_room(node_type: Any) -> Room:
-    return Room(dict(node_type.resources), node_type.labels)
-
-
-def _movable(resources: Mapping[str, float]) -> dict[str, float]:
-    return {name: amount for name, amount in resources.items() if not _IMMOVABLE.search(name)}
+def work_of(request: Any) -> Work:
+    constraints = (entry for item in request.cluster_resource_constraints for entry in item.resource_requests)
+    return Work(
+        _counted(request.resource_requests), tuple(map(gang_of, request.gang_resource_requests)), _counted(constraints)
+    )
 
 
 def need_of(request: Any) -> Need:
@@ -100,52 +61,42 @@ def need_of(request: Any) -> Need:
         tuple((rule.label_key, rule.operator == not_in, tuple(rule.label_values)) for rule in choice.label_constraints)
         for choice in request.label_selectors
     )
-    return Need.of(_movable(request.resources_bundle), selectors if any(selectors) else ())
+    apart = "".join(rule.anti_affinity.label_name for rule in request.placement_constraints)
+    return Need.of(request.resources_bundle, selectors, apart)
 
 
-def counted_needs(entries: Iterable[Any]) -> Counter[Need]:
+def _counted(entries: Iterable[Any]) -> Counter[Need]:
     needs: Counter[Need] = Counter()
     for entry in entries:
         needs[need_of(entry.request)] += entry.count
-    del needs[Need(())]
     return +needs
 
 
-def bundles_of(gang: Any) -> list[Any]:
-    """A placement group's bundles. Those that must share a node are merged into one."""
-    choices, util = (
-        getattr(gang, "bundle_selectors", None),
-        import_module("ray.autoscaler.v2.utils").ResourceRequestUtil,
+def gang_of(gang: Any) -> Gang:
+    """Bundles that must share a node count as one. Its `details` begin with its placement group's id."""
+    choices = getattr(gang, "bundle_selectors", None)
+    util = import_module("ray.autoscaler.v2.utils").ResourceRequestUtil
+    bundles = Counter(
+        map(need_of, util.combine_requests_with_affinity(choices[0].resource_requests if choices else gang.requests))
     )
-    return list(util.combine_requests_with_affinity(choices[0].resource_requests if choices else gang.requests))
+    return Gang(gang.details.partition("|")[0], bundles)
 
 
-def pending_needs(request: Any) -> Counter[Need]:
-    """What pending tasks, actors and placement groups need."""
-    needs = counted_needs(request.resource_requests)
-    needs.update(need_of(bundle) for gang in request.gang_resource_requests for bundle in bundles_of(gang))
-    return needs
+def within_limits(request: Any, plan: types.SteeringPlan, present: Counter[str], closed: Collection[str]) -> Any:
+    """Apply the `max_workers` of the service's config, but never below what runs, as Ray would then end nodes.
 
-
-def constraint_needs(request: Any) -> Counter[Need]:
-    return counted_needs(entry for item in request.cluster_resource_constraints for entry in item.resource_requests)
-
-
-def requests_for(needs: Counter[Need]) -> list[Any]:
-    def message(need: Need) -> dict[str, Any]:
-        operators = {False: "LABEL_OPERATOR_IN", True: "LABEL_OPERATOR_NOT_IN"}
-        selectors = [
-            {"label_constraints": [{"label_key": k, "operator": operators[n], "label_values": v} for k, n, v in rules]}
-            for rules in need.selectors
-        ]
-        return {"resources_bundle": dict(need.resources), "label_selectors": selectors}
-
-    by_count = protos("autoscaler").ResourceRequestByCount
-    return [by_count(request=message(need), count=count) for need, count in needs.items()]
-
-
-def constraints_for(needs: Counter[Need]) -> list[Any]:
-    return [protos("autoscaler").ClusterResourceConstraint(resource_requests=requests_for(needs))] if needs else []
+    For the same reason a closed type's `min_workers` is lowered to what it has.
+    """
+    node_types, total = {}, request.max_num_nodes
+    for name, config in request.node_type_configs.items():
+        most = min(config.max_worker_nodes, max(plan["max_workers_by_type"].get(name, 2**31), present[name]))
+        least = min(config.min_worker_nodes, present[name] if name in closed else most)
+        node_types[name] = replace(config, min_worker_nodes=least, max_worker_nodes=most)
+    if (workers := plan["max_workers"]) is not None:
+        # Ray counts the head too.
+        most = max(workers + 1, present.total())
+        total = most if total is None else min(total, most)
+    return replace(request, node_type_configs=node_types, max_num_nodes=total)
 
 
 def launches_of(reply: Any) -> Counter[str]:
@@ -155,20 +106,47 @@ def launches_of(reply: Any) -> Counter[str]:
     return launches
 
 
-def launch_requests(launches: Counter[str]) -> list[Any]:
-    launch = protos("instance_manager").LaunchRequest
-    return [
+def _infeasible_needs(reply: Any) -> list[Need]:
+    # Ray repeats one message for all the requests of a shape.
+    requests = reply.infeasible_resource_requests
+    needs = {key: need_of(request) for key, request in {id(request): request for request in requests}.items()}
+    return [needs[id(request)] for request in requests]
+
+
+def proposal_of(reply: Any) -> Proposal:
+    gangs = frozenset(gang_of(gang).key for gang in reply.infeasible_gang_resource_requests)
+    unplaced = Unplaced(Counter(_infeasible_needs(reply)), gangs, bool(reply.infeasible_cluster_resource_constraints))
+    return Proposal(launches_of(reply), unplaced)
+
+
+def keep_only_verdicts_on(reply: Any, unplaced: Unplaced) -> None:
+    """Ray must not call work infeasible for which we have found a place."""
+    pairs = zip(reply.infeasible_resource_requests, _infeasible_needs(reply), strict=True)
+    reply.infeasible_resource_requests = [request for request, need in pairs if need in unplaced.pending]
+    gangs = reply.infeasible_gang_resource_requests
+    reply.infeasible_gang_resource_requests = [gang for gang in gangs if gang_of(gang).key in unplaced.gangs]
+    if not unplaced.reserved:
+        reply.infeasible_cluster_resource_constraints = []
+
+
+def set_launches(reply: Any, launches: Counter[str], node_types: Any) -> None:
+    proposed, launch = launches_of(reply), protos("instance_manager").LaunchRequest
+    reply.to_launch = [
         launch(instance_type=name, count=count, id=str(uuid.uuid4()), request_ts_ms=time.time_ns() // 10**6)
         for name, count in launches.items()
     ]
+    for name in {*proposed, *launches} if hasattr(reply, "cluster_resources") else ():
+        for resource, amount in node_types[name].resources.items():
+            total = reply.cluster_resources.get(resource, 0)
+            reply.cluster_resources[resource] = total + amount * (launches[name] - proposed[name])
 
 
 def is_for_idleness(termination: Any) -> bool:
     return bool(termination.cause == protos("instance_manager").TerminationRequest.Cause.IDLE)
 
 
-def cancellation(machine: Machine, details: str) -> Any:
-    """The request that cancels a launch which has no Ray node yet."""
+def cancellation(machine: Machine, status: str, details: str) -> Any:
+    """For a launch that has no Ray node."""
     termination = protos("instance_manager").TerminationRequest
-    about = {"instance_id": machine.id, "instance_type": machine.node_type, "instance_status": machine.status}
+    about = {"instance_id": machine.id, "instance_type": machine.node_type, "instance_status": status}
     return termination(id=str(uuid.uuid4()), cause="IDLE", details=details, **about)

@@ -9,14 +9,22 @@ from typing import Any
 
 from nodekeeper.adapter.link import Link
 from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
+from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.deadlines import drain_deadlines
+from nodekeeper.executor.ray.holdings import read_holdings
+from nodekeeper.planner.work import Holding
 
 log = logging.getLogger("nodekeeper.adapter")
 
+# A reading of the work is used for this many times as long as it took, to spare a GCS with large tables.
+_REST_FACTOR, _LONGEST_REST_SECONDS = 10, 20
 
-def hook_scheduler(autoscaler: Any, link: Link, unschedulable: Callable[[], Collection[str]]) -> Steerer | None:
+
+def hook_scheduler(
+    autoscaler: Any, link: Link, unschedulable: Callable[[], Collection[str]], hosts: Callable[[str], int]
+) -> Steerer | None:
     scheduler, gcs_client = getattr(autoscaler, "_scheduler", None), autoscaler._gcs_client
-    if scheduler is None or not all(hasattr(scheduler, name) for name in ("_sched_best_node", "_event_logger")):
+    if scheduler is None or not hasattr(scheduler, "_event_logger"):
         log.warning("The scheduler of this version of Ray cannot be steered, so it chooses as it always does.")
         return None
 
@@ -28,14 +36,34 @@ def hook_scheduler(autoscaler: Any, link: Link, unschedulable: Callable[[], Coll
             deadlines = drain_deadlines(gcs_client.address) if find_spec("grpc") else {}
         return {node_id: milliseconds / 1000 - time.time() for node_id, milliseconds in deadlines.items()}
 
-    context = SteererContext(link.decided, seconds_left, unschedulable, link.catch_up)
-    steerer = Steerer(scheduler, type(scheduler)(), link.advice, context)
+    reader = _HoldingsReader(gcs_client.address)
+    context = SteererContext(
+        link.decided, seconds_left, unschedulable, link.catch_up, holdings=reader.read, hosts=hosts
+    )
+    steerer = Steerer(scheduler, link.advice, context)
     # An older reply lacks the cluster's size, so there the scheduler must go on announcing its own proposals.
     if "cluster_resources" in import_module(type(scheduler).__module__).SchedulingReply.__dataclass_fields__:
         autoscaler._scheduler, scheduler._event_logger = _Announcer(steerer, scheduler._event_logger), None
     else:
         autoscaler._scheduler = steerer
     return steerer
+
+
+class _HoldingsReader:
+    def __init__(self, gcs_address: str) -> None:
+        self._gcs_address, self._good_until = gcs_address, 0.0
+        self._holdings: dict[str, list[Holding]] = {}
+
+    def read(self) -> dict[str, list[Holding]]:
+        """Work that cannot be read is unknown, and so is never moved."""
+        if (started := time.monotonic()) >= self._good_until and find_spec("grpc"):
+            try:
+                self._holdings = read_holdings(self._gcs_address)
+            except GcsError as error:
+                log.warning("Could not read the work on each node. %s", error)
+                self._holdings = {}
+            self._good_until = started + min(_REST_FACTOR * (time.monotonic() - started), _LONGEST_REST_SECONDS)
+        return self._holdings
 
 
 class _Announcer:

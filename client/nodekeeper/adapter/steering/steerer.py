@@ -1,4 +1,4 @@
-"""Stands in for Ray's scheduler, and calls it."""
+"""Stands in for Ray's scheduler. Each round asks Ray, then the planner, and puts the plan into Ray's reply."""
 
 import logging
 import time
@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nodekeeper.adapter.steering import messages
-from nodekeeper.adapter.steering.advice import AdviceCache
-from nodekeeper.adapter.steering.choosing import Chooser, Tier
-from nodekeeper.adapter.steering.decisions import DecisionLog, explain_launch
-from nodekeeper.adapter.steering.launches import Launches
-from nodekeeper.adapter.steering.messages import Machine
-from nodekeeper.adapter.steering.needs import Need, RecentShapes, spare_needs
-from nodekeeper.adapter.steering.passes import Passes
-from nodekeeper.adapter.steering.replacing import Replacements
-from nodekeeper.adapter.steering.returning import ClusterRoom, ReturnPlan, plan_return
-from nodekeeper.adapter.steering.rounds import Round, within_limits
+from nodekeeper.adapter.steering.advice import AdviceCache, Guidance
+from nodekeeper.adapter.steering.launches import GangWaits, Launches
+from nodekeeper.adapter.steering.reports import DecisionLog, describe_moves, target_ids
+from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
+from nodekeeper.planner.plan import Plan, plan
+from nodekeeper.planner.work import Holding, Need, Work
 
 log = logging.getLogger("nodekeeper.adapter")
 
 # How often a resting type is tried while nothing else can serve. With Ray's 5 s loop, never over 30 s.
 _RETRY_SECONDS, _RETRY_REFUSED_SECONDS = 9, 20
 _ERROR_SHOWN_SECONDS = 3_600
+# A replacement bought any sooner would stand idle for longer than it takes to start.
+_HORIZON_SECONDS = 1_200
+# After its node has died, work takes a moment to show up as pending. Its new machine is kept meanwhile.
+_MOVING_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -35,240 +35,178 @@ class SteererContext:
     seconds_left: Callable[[], Mapping[str, float]] = dict
     # The pods that Kubernetes has failed to place for too long.
     unschedulable: Callable[[], Collection[str]] = tuple
-    # Waits briefly for advice that reflects all updates sent so far.
+    # Waits briefly for advice that knows of all that has happened.
     catch_up: Callable[[], None] = lambda: None
     clock: Callable[[], float] = time.monotonic
+    # The work on each node, by node id.
+    holdings: Callable[[], Mapping[str, list[Holding]]] = dict
+    # The machines in one replica of a node type.
+    hosts: Callable[[str], int] = lambda _node_type: 1
+    unix_time: Callable[[], float] = time.time
 
 
 class Steerer:
-    def __init__(self, scheduler: Any, scratch: Any, advice: AdviceCache, context: SteererContext) -> None:
-        """`scheduler` and `scratch` are both instances of Ray's scheduler. The second is for trial runs."""
-        self._scheduler, self._scratch, self._advice, self._context = scheduler, scratch, advice, context
-        self._passes, self._journal = Passes(scratch), DecisionLog(context.publish)
-        self._shapes, self._launches = RecentShapes(), Launches()
-        self._replacements = Replacements(self._shapes, context.seconds_left)
+    def __init__(self, scheduler: Any, advice: AdviceCache, context: SteererContext) -> None:
+        self._scheduler, self._advice, self._context = scheduler, advice, context
+        self._decisions, self._launches, self._gangs = DecisionLog(context.publish), Launches(), GangWaits()
         self._spot_short_since: float | None = None
+        # Ids of the machines that have been seen to drain, and of those whose return was ready in the last round.
+        self._draining: set[str] = set()
         self._returned: set[str] = set()
-        # Stand-ins whose work has a running spot machine to go to.
-        self.replaced: list[str] = []
+        # By cloud id, until when a machine waits for work that is on its way.
+        self._kept_until: dict[str, float] = {}
+        # For the service. None after a round that was plain Ray's.
+        self.moves: list[dict[str, Any]] | None = None
         self._failure = "", float("-inf")
 
     @property
     def error(self) -> str | None:
-        """The latest error of the past hour. A later good round does not clear it, as only some rounds may fail."""
+        """The latest error of a round. It is shown for an hour, as it may hit only some kinds of round."""
         text, at = self._failure
         return text if self._context.clock() - at < _ERROR_SHOWN_SECONDS else None
 
     def schedule(self, request: Any) -> Any:
-        self.replaced, plain = [], None
+        self.moves = None
         try:
-            if (this := self._begin(request)) is not None:
-                if this.guidance.plan["acting"]:
-                    return self._steer(self._scheduler, this)
-                plain = self._scheduler.schedule(request)
-                self._dry_run(this, messages.launches_of(plain))
+            if (guidance := self._advice.current()) is not None:
+                return self._steer(request, guidance, self._context.clock())
         except Exception as error:
             log.exception("Steering failed, so this round is plain Ray's.")
             self._failure = repr(error)[:500], self._context.clock()
-        return plain or self._scheduler.schedule(request)
+        return self._scheduler.schedule(request)
 
-    def _begin(self, request: Any) -> Round | None:
-        pending, now = messages.pending_needs(request), self._context.clock()
-        self._shapes.note([*messages.constraint_needs(request), *pending])
-        if self._advice.current() is None:
-            return None
-        machines = messages.machines_of(request)
-        self._launches.follow(machines, self._context.unschedulable(), now)
-        self._returned &= {machine.id for machine in machines if machine.counts or machine.draining}
-        if warned_types := self._replacements.follow(machines, pending, now, self._returned):
-            # Only the service can tell a preemption from an operator's drain.
-            for name in warned_types:
-                self._advice.note_setback(name)
-            self._context.catch_up()
-        if (guidance := self._advice.current()) is None:
-            return None
+    def _steer(self, request: Any, guidance: Guidance, now: float) -> Any:
+        machines, statuses = messages.machines_of(request)
+        machines = self._launches.follow(machines, statuses, self._context.unschedulable(), now)
+        warned, returning, guidance = self._follow_drains(machines, guidance)
         self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
-        request = within_limits(request, guidance.plan, machines)
-        hanging, hidden = self._launches.hanging, {machine.id for machine in self._launches.hanging}
-        machines = [machine for machine in machines if machine.id not in hidden]
-        return Round(
-            request,
-            guidance.resting_too({machine.node_type for machine in hanging}, "Its last launch has not come."),
-            now,
-            machines,
-            Counter(machine.node_type for machine in machines if machine.counts),
-            Counter(machine.node_type for machine in hanging),
-            pending,
-            self._replacements.needs(None if guidance.plan["replace_on_notice"] else self._returned),
-            spare_needs(guidance.plan["spare"], (config.resources for config in request.node_type_configs.values())),
-        )
+        hanging = [machine for machine in machines if machine.phase == "hanging"]
+        guidance = guidance.resting_too({machine.node_type for machine in hanging}, "Its last launch has not come.")
+        barred = [m for m in machines if statuses[m.id] == "QUEUED" and guidance[m.node_type].state == "blocked"]
+        work = messages.work_of(request)
+        work = replace(work, gangs=self._gangs.follow(work.gangs, now))
+        present = Counter(machine.node_type for machine in machines if machine.phase != "draining")
+        limited = messages.within_limits(request, guidance.plan, present, ())
+        offers = [self._offer(limited, name, guidance, now) for name in request.node_type_configs]
 
-    def _dry_run(self, this: Round, rays_launches: Counter[str]) -> None:
-        """Observe mode: say what would have been done."""
-        chooser = self._chooser(this)
-        if rays_launches or this.warned or this.spare or this.hanging or this.guidance.plan["returnable"]:
-            self._steer(self._scratch, this)
-            for name, count in (rays_launches - this.launches).items():
-                if not chooser.changes_nothing:
-                    instead = ", ".join(f"{n} x {other}" for other, n in this.launches.items()) or "nothing"
-                    why = f"Steering would launch {instead} instead. {this.guidance[name].reason}"
-                    self._say(this, "avoided", name, count, why)
+        acting, closed = guidance.plan["acting"], [offer.name for offer in offers if offer.state is not State.OPEN]
+        shown = _without(messages.within_limits(request, guidance.plan, present, closed), [*hanging, *barred], work)
+        reply = self._scheduler.schedule(shown if acting else request)
+        idle = {ending.instance_id for ending in reply.to_terminate if messages.is_for_idleness(ending)}
+        gone = ({ending.instance_id for ending in reply.to_terminate} - idle) | {machine.id for machine in barred}
+        machines = [replace(m, ending=True) if m.id in idle else m for m in machines if m.id not in gone]
+        proposal = None if any(gang.avoids for gang in work.gangs) else messages.proposal_of(reply)
+        policy = _policy(guidance, self._context.unix_time(), warned, returning)
+        if warned or policy.stand_ins or any(need.has_fraction for need in _waiting(work)):
+            work = replace(work, holdings=self._context.holdings())
+        result = plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy)
 
-    def _steer(self, scheduler: Any, this: Round) -> Any:
-        chooser = self._chooser(this)
-        reply = self._passes.run(scheduler, this.as_ray_is_to_see(chooser), chooser, this.warned + this.spare)
-        if this.spare and this.is_crowded_out(reply):
-            chooser = self._chooser(this)
-            reply = self._passes.run(self._scratch, this.as_ray_is_to_see(chooser), chooser, this.warned)
-        wanted = messages.launches_of(reply)
-        crowded = self._settle_launches(this, chooser, wanted)
-        self._time_shortage(this, wanted)
-        for name, count in this.launches.items():
-            work = chooser.chosen[name]
-            if decision := explain_launch(name, work, this.guidance, this.node_types, this.warned, this.spare):
-                self._say(this, decision[0], name, count, decision[1])
-        awaiting = self._return_to_spot(this) if this.guidance.plan["returnable"] else set()
-        self._launches.note_tries(this.launches, this.now)
-        reply.to_launch = messages.launch_requests(this.launches)
-        reply.to_terminate = self._keep_the_awaited(this, reply.to_terminate, awaiting)
-        reply.to_terminate += self._give_up(this, wanted, crowded)
-        for name in {*wanted, *this.launches} if hasattr(reply, "cluster_resources") else ():
-            for resource, amount in this.node_types[name].resources.items():
-                total = reply.cluster_resources.get(resource, 0)
-                reply.cluster_resources[resource] = total + amount * (this.launches[name] - wanted[name])
+        self._remember(result, guidance, closed, now)
+        self._say(result, guidance, messages.launches_of(reply), now)
+        if acting:
+            targets = {*self._kept_until, *(key for move in guidance.plan["moves"] for key in move["targets"])}
+            kept = idle & (result.needed | {machine.id for machine in machines if machine.cloud_id in targets})
+            cancelled = {m.id: (m, "it did not come in time") for m in result.cancellations}
+            cancelled |= {machine.id: (machine, "its type is blocked") for machine in barred}
+            reply.to_terminate = [ending for ending in reply.to_terminate if ending.instance_id not in kept]
+            reply.to_terminate += [messages.cancellation(m, statuses[m.id], why) for m, why in cancelled.values()]
+            messages.set_launches(reply, result.launches, request.node_type_configs)
+            messages.keep_only_verdicts_on(reply, result.unplaced)
         return reply
 
-    def _settle_launches(self, this: Round, chooser: Chooser, wanted: Counter[str]) -> int:
-        """Set the round's launches. Returns how many must wait because hanging launches use up `max_workers`."""
-        due = [name for name, tier in chooser.tiers.items() if tier == Tier.DUE]
-        minimum = Counter({name: this.node_types[name].min_worker_nodes for name in due}) - this.present
-        allowed = Counter({name: count for name, count in wanted.items() if chooser.tiers[name].launches}) | minimum
-        self._launches.note_tries(allowed, this.now)
-        room, crowded = this.room, 0
-        for name, count in sorted((allowed - this.hanging).items(), key=lambda item: chooser.tiers[item[0]]):
-            if fitting := min(count, room):
-                this.launches[name], room = fitting, room - fitting
-            crowded += 0 if name in due else count - fitting
-        return crowded
-
-    def _keep_the_awaited(self, this: Round, endings: list[Any], awaiting: set[str]) -> list[Any]:
-        """Drop the idle terminations of machines to which work is about to move."""
-        if idle := {ending.instance_id for ending in endings if messages.is_for_idleness(ending)}:
-            rooms = [(machine, machine.room(this.node_types)) for machine in this.machines if machine.id in idle]
-            kept = idle & (awaiting | self._replacements.homes(rooms, this.now))
-            return [ending for ending in endings if ending.instance_id not in kept]
-        return endings
-
-    def _chooser(self, this: Round) -> Chooser:
-        guidance = this.guidance
-        tiers = {name: self._tier(this, name) for name in this.node_types}
-        twins: dict[object, list[str]] = {}
-        for name, config in this.node_types.items():
-            if guidance[name].market == "spot" and tiers[name] in (Tier.OPEN, Tier.DUE):
-                twins.setdefault((tiers[name], getattr(config, "priority", 0), Need.of(config.resources)), []).append(
-                    name
-                )
-        # Equal spot types take turns if `spread` is on, or if all have failed, so that one round tries each.
-        turns = {
-            name: key
-            for key, names in twins.items()
-            if len(names) > 1 and (guidance.plan["spread"] or all(guidance[name].doubtful for name in names))
-            for name in names
+    def _follow_drains(
+        self, machines: list[Machine], guidance: Guidance
+    ) -> tuple[frozenset[str], frozenset[str], Guidance]:
+        """Returns the ids of the machines whose work needs a place, those of them that return, and the advice."""
+        draining = [machine for machine in machines if machine.phase == "draining"]
+        left = self._context.seconds_left() if draining else {}
+        stored = {
+            m["cloud_instance_id"] for m in guidance.plan["moves"] if (m["kind"], m["state"]) == ("return", "draining")
         }
-        on_demand = frozenset(name for name in tiers if guidance[name].state == "fallback")
-        tried_at = {name: self._launches.tried_at(name) for name in tiers if tiers[name] == Tier.DUE}
-        return Chooser(tiers, on_demand, turns, this.present.copy(), tried_at)
+        returning = frozenset(m.id for m in draining if m.id in self._returned or m.cloud_id in stored)
+        warned = [m for m in draining if m.id not in returning and left.get(m.node_id, 0) <= _HORIZON_SECONDS]
+        if fresh := {m.node_type for m in warned if m.id not in self._draining and m.free.items() != m.total.items()}:
+            # Only the service can tell a preemption from an operator's drain.
+            for name in fresh:
+                self._advice.note_setback(name)
+            self._context.catch_up()
+        self._draining, self._returned = {machine.id for machine in warned}, set(returning)
+        replaced = self._draining if guidance.plan["replace_on_notice"] else ()
+        return returning.union(replaced), returning, self._advice.current() or guidance
 
-    def _tier(self, this: Round, name: str) -> Tier:
-        advice = this.guidance[name]
-        if advice.state == "blocked":
-            return Tier.BLOCKED
-        if advice.state == "resting":
-            pause = _RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS
-            due = this.now >= self._launches.tried_at(name) + pause
-            if advice.too_dear:
-                return Tier.HELD if due else Tier.BLOCKED
-            return Tier.DUE if due else Tier.RESTING
-        waited = 0 if self._spot_short_since is None else this.now - self._spot_short_since
-        if advice.too_dear or (advice.state == "fallback" and waited < this.guidance.plan["fallback_after_seconds"]):
-            return Tier.HELD
-        return Tier.FALLBACK if advice.state == "fallback" else Tier.OPEN
+    def _offer(self, request: Any, name: str, guidance: Guidance, now: float) -> Offer:
+        config, advice = request.node_type_configs[name], guidance[name]
+        tried_at = self._launches.tried_at.get(name, float("-inf"))
+        due = now >= tried_at + (_RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS)
+        states = {"blocked": State.BLOCKED, "resting": State.DUE if due else State.RESTING}
+        waited = 0 if self._spot_short_since is None else now - self._spot_short_since
+        too_soon = advice.state == "fallback" and waited < guidance.plan["fallback_after_seconds"]
+        return Offer(
+            name,
+            config.resources,
+            config.labels,
+            config.min_worker_nodes,
+            config.max_worker_nodes,
+            price=advice.hourly_cost,
+            market=advice.market,
+            state=states.get(advice.state, State.OPEN),
+            reason=advice.reason,
+            no_stand_in=advice.too_dear or too_soon,
+            hosts=self._context.hosts(name),
+            priority=getattr(config, "priority", 0),
+            recovery=getattr(request, "recoverable_resource_availabilities", {}).get(name, 1),
+            score=getattr(request, "cloud_resource_availabilities", {}).get(name, 1),
+            tried_at=tried_at,
+            doubtful=advice.doubtful,
+            proven=self._launches.has_just_given(name, now),
+            awaited=name in self._launches.awaited,
+        )
 
-    def _time_shortage(self, this: Round, wanted: Counter[str]) -> None:
-        spot = [name for name in this.node_types if this.guidance[name].market == "spot"]
-        if any(wanted[name] for name in spot) and self._spot_short_since is None:
-            self._spot_short_since = this.now
-        elif not wanted and not any(map(self._launches.is_awaited, spot)):
+    def _remember(self, result: Plan, guidance: Guidance, closed: list[str], now: float) -> None:
+        self._launches.tried_at |= dict.fromkeys(result.launches, now)
+        if any(guidance[name].market == "spot" for name in result.wanted) and self._spot_short_since is None:
+            self._spot_short_since = now
+        elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
+        self.moves = describe_moves(result.moves, acting=guidance.plan["acting"])
+        self._returned |= {move.machine.id for move in result.moves if move.kind == "return" and move.ready}
+        moving = [key for move in result.moves if move.ready for key in target_ids(move)]
+        self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
+        self._kept_until |= dict.fromkeys(moving, now + _MOVING_SECONDS)
+        if guidance.plan["acting"] and (count := self._gangs.note_stalled(result.stalled_gangs, closed, now)):
+            why = "A placement group could not get all of its machines, so it gives back those that it holds."
+            self._decisions.add(
+                "gave_up", next(filter(result.wanted.get, closed), closed[0]), count, why, applied=True, now=now
+            )
 
-    def _give_up(self, this: Round, wanted: Counter[str], crowded: int) -> list[Any]:
-        """Cancel hanging launches once their work has other machines, or to make room. Until then they may land."""
-        most = crowded if this.launches or self._launches.any_coming else crowded or this.hanging.total()
-        if not (most and this.hanging):
-            return []
-        minimum = Counter({name: config.min_worker_nodes for name, config in this.node_types.items()}) - this.present
-        surplus = this.hanging - (wanted | minimum)
-        cancelled: list[Machine] = []
-        for machine in self._launches.hanging:
-            # Ray can cancel a request only while it is queued again.
-            if surplus[machine.node_type] > 0 and machine.status != "REQUESTED" and len(cancelled) < most:
-                surplus[machine.node_type] -= 1
-                cancelled.append(machine)
-        for name, count in Counter(machine.node_type for machine in cancelled).items():
-            self._say(this, "gave_up", name, count, "The launch did not come, and its work no longer waits for it.")
-        return [messages.cancellation(machine, "it did not come in time") for machine in cancelled]
+    def _say(self, result: Plan, guidance: Guidance, rays_launches: Counter[str], now: float) -> None:
+        said = [(kind, name, result.launches[name], why) for name, (kind, why) in result.decisions.items()]
+        for name, count in Counter(machine.node_type for machine in result.cancellations).items():
+            said.append(("gave_up", name, count, "The launch did not come, and its work no longer waits for it."))
+        instead = ", ".join(f"{count} x {name}" for name, count in result.launches.items()) or "nothing"
+        for name, count in () if guidance.plan["acting"] else (rays_launches - result.launches).items():
+            said.append(("avoided", name, count, f"Steering would launch {instead} instead. {guidance[name].reason}"))
+        for decision in said:
+            self._decisions.add(*decision, applied=guidance.plan["acting"], now=now)
 
-    def _return_to_spot(self, this: Round) -> set[str]:
-        """Adds its launches to the round's, and returns the machines that wait for work to move."""
-        guidance, plan = this.guidance, this.guidance.plan
-        spot = frozenset(name for name in this.node_types if guidance[name].market == "spot")
-        headroom = {
-            name: this.node_types[name].max_worker_nodes - this.present[name]
-            for name in sorted(spot)
-            if guidance[name].state == "open" and not guidance[name].too_dear
-        }
-        back = plan_return(
-            ClusterRoom(this.machines, this.node_types, headroom, this.room, spot),
-            plan["returnable"],
-            plan["return_at_once"],
-            this.pending + this.warned + this.spare,
-            messages.constraint_needs(this.request),
-            self._shapes,
-        )
-        if plan["acting"]:
-            self.replaced = back.ready
-            self._returned.update(back.ready)
-        # Launch for the return only in a round with no other launches: waiting work comes first.
-        if (back.work or back.reserved) and not this.launches:
-            self._launch_for_return(this, back, headroom)
-        return back.awaiting
 
-    def _launch_for_return(self, this: Round, back: ReturnPlan, headroom: Mapping[str, int]) -> None:
-        if any(self._launches.is_awaited(name) for name in headroom):
-            return
-        for_gpus = any(need.uses_gpus for need in (*back.work, *back.reserved))
-        node_types = {
-            name: replace(this.node_types[name], min_worker_nodes=0, max_worker_nodes=count)
-            for name, count in headroom.items()
-            if count > 0 and (for_gpus or not this.node_types[name].resources.get("GPU"))
-        }
-        alone = replace(
-            this.request,
-            node_type_configs=node_types,
-            max_num_nodes=this.room,
-            current_instances=[],
-            resource_requests=messages.requests_for(back.work),
-            gang_resource_requests=[],
-            cluster_resource_constraints=messages.constraints_for(back.reserved),
-        )
-        wanted = messages.launches_of(self._scratch.schedule(alone))
-        proven = {name: count for name, count in wanted.items() if self._launches.has_just_given(name, this.now)}
-        for name, count in (proven or dict.fromkeys(list(wanted)[:1], 1)).items():
-            this.launches[name] += count
-            if proven:
-                self._say(this, "return", name, count, "Spot has capacity again, and takes over from on-demand.")
-            else:
-                self._say(this, "probe", name, count, "One machine shows whether spot has capacity again.")
+def _without(request: Any, machines: list[Machine], work: Work) -> Any:
+    """Ray would count on launches that we have given up, and keep idle machines for a gang that gives them back."""
+    hidden = {machine.id for machine in machines}
+    instances = [i for i in request.current_instances if not (i.im_instance and i.im_instance.instance_id in hidden)]
+    gangs = [asked for asked, gang in zip(request.gang_resource_requests, work.gangs, strict=True) if not gang.avoids]
+    return replace(request, current_instances=instances, gang_resource_requests=gangs)
 
-    def _say(self, this: Round, kind: str, node_type: str, count: int, reason: str) -> None:
-        self._journal.add(kind, node_type, count, reason, applied=this.guidance.plan["acting"], now=this.now)
+
+def _waiting(work: Work) -> list[Need]:
+    return [*work.pending, *(need for gang in work.gangs for need in gang.bundles)]
+
+
+def _policy(guidance: Guidance, now: float, warned: frozenset[str], returning: frozenset[str]) -> Policy:
+    settings = guidance.plan
+    # A machine that waits for the budget keeps its new place. `return_at_once` bounds how many do.
+    stand_ins = {
+        s["cloud_instance_id"]: None if s["held_by"] == "budget" else s["held_by"] for s in settings["stand_ins"]
+    }
+    limits = settings["return_at_once"], settings["restart_at_any_age"], settings["max_lost_seconds"]
+    return Policy(now, settings["spare"], settings["spread"], warned, returning, stand_ins, *limits)

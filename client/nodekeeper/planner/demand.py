@@ -1,0 +1,115 @@
+"""Places for `min_workers` and for the work that waits, at the lowest price."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from nodekeeper.planner.fleet import Fleet, Offer, Policy, Proposal, State, Unplaced
+from nodekeeper.planner.layout import Layout
+from nodekeeper.planner.rooms import largest_first
+from nodekeeper.planner.work import Gang, Work
+
+
+@dataclass
+class Placement:
+    layout: Layout
+    unplaced: Unplaced = field(default_factory=Unplaced)
+    # Launches of resting types, which no work may count on.
+    tries: Counter[str] = field(default_factory=Counter)
+    # The gangs that hold machines while they wait for a closed type.
+    stalled: set[str] = field(default_factory=set)
+
+
+def place_demand(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) -> Placement:
+    """Our own packing, unless Ray's places more or costs less."""
+    ours = _pack(Layout(fleet, work, offers, spread=policy.spread, largest=False), work, policy)
+    if (proposal := fleet.rays_proposal) and _may_follow(proposal, ours.layout):
+        rays_cost = sum(ours.layout.prices[name] * count for name, count in proposal.launches.items())
+        cheaper = proposal.unplaced <= ours.unplaced and rays_cost < 0.999_999 * _cost(ours.layout, policy)
+        if not ours.unplaced <= proposal.unplaced or (cheaper and not policy.spread):
+            return _follow(proposal, fleet, work, offers, policy) or ours
+    elif ours.layout.crowded:
+        # Under max_workers, a few large machines can hold what many cheap ones cannot.
+        large = _pack(Layout(fleet, work, offers, spread=policy.spread, largest=True), work, policy)
+        return min(ours, large, key=_shortfall)
+    return ours
+
+
+def _pack(layout: Layout, work: Work, policy: Policy) -> Placement:
+    placement = Placement(layout)
+    for offer in layout.offers.values():
+        while offer.state is State.OPEN and layout.machines[offer.name] < offer.min_workers and layout.may_buy(offer):
+            layout.buy(offer, "min_workers")
+        if offer.state is State.DUE and (lacking := offer.min_workers - layout.machines[offer.name]) > 0:
+            placement.tries[offer.name] = -(-lacking // offer.hosts) * offer.hosts
+    reserved = _place_reserved(layout, work, policy)
+    gangs = sorted(work.gangs, key=lambda gang: gang.bundles.total(), reverse=True)
+    failed = frozenset(gang.key for gang in gangs if not _place_gang(placement, gang))
+    waiting, rest = layout.place(work.pending, "work", "work")
+    placement.unplaced = Unplaced(waiting + rest, failed, not reserved)
+    return placement
+
+
+def _place_reserved(layout: Layout, work: Work, policy: Policy) -> bool:
+    """Stand-ins come after other running machines, and the one that is to leave first comes last."""
+    mark, needs, turns = layout.mark(), largest_first(work.reserved), {key: n for n, key in enumerate(policy.stand_ins)}
+    running = [place for place in layout.existing if needs and place.runs]
+    running.sort(key=lambda place: (place.machine.ending, -turns.get(place.machine.cloud_id, len(turns))))
+    layout.book(needs, "reserved", running)
+    waiting, rest = layout.place(needs, "reserved", "work")
+    if rest:
+        # Ray drops all of a constraint if a part of it cannot be met.
+        layout.undo(mark)
+    return not (waiting or rest)
+
+
+def _place_gang(placement: Placement, gang: Gang) -> bool:
+    """A gang is bought whole or not at all. If it needs a resting type, only that part is tried at first."""
+    layout, mark = placement.layout, placement.layout.mark()
+    waiting, rest = layout.place(gang.bundles, "work", "work", gang.avoids)
+    new = layout.bought[mark[1] :]
+    tries = Counter(place.node_type for place in new if layout.offers[place.node_type].state is State.DUE)
+    held = (booking.place.machine for booking in layout.bookings[mark[0] :])
+    if (waiting or tries) and any(machine.id and not machine.busy for machine in held):
+        placement.stalled.add(gang.key)
+    if not (waiting or rest or 0 < tries.total() < len(new)):
+        return True
+    layout.undo(mark)
+    if not (waiting or rest):
+        placement.tries |= tries
+    return False
+
+
+def _may_follow(proposal: Proposal, layout: Layout) -> bool:
+    launches = ((layout.offers[name], count) for name, count in proposal.launches.items())
+    return all(o.state is State.OPEN and not o.no_stand_in and count % o.hosts == 0 for o, count in launches)
+
+
+def _follow(
+    proposal: Proposal, fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy
+) -> Placement | None:
+    """None if the proposal is a mistake. Ray's autoscaler adds up fractions across devices, and its nodes do not."""
+    staying = replace(fleet, machines=[machine for machine in fleet.machines if not machine.ending])
+    layout = Layout(staying, work, offers, spread=policy.spread, largest=False)
+    for name, count in proposal.launches.items():
+        for _ in range(count // layout.offers[name].hosts):
+            layout.buy(layout.offers[name], "work")
+    layout.book(largest_first(work.reserved), "reserved", layout.places)
+    gangs = [gang.bundles for gang in work.gangs if gang.key not in proposal.unplaced.gangs]
+    for needs in map(largest_first, (*gangs, work.pending - proposal.unplaced.pending)):
+        layout.book(needs, "work", layout.places)
+        if any(need.has_fraction for need in needs):
+            return None
+    layout.crowded = bool(proposal.unplaced.pending or proposal.unplaced.gangs) and not any(map(layout.may_buy, offers))
+    return Placement(layout, proposal.unplaced)
+
+
+def _cost(layout: Layout, policy: Policy) -> float:
+    """Of what it buys, and of what it keeps from ending. A stand-in is kept anyway, until its successor runs."""
+    machines = [place.machine for place in layout.existing if place.bookings]
+    kept = [machine.node_type for machine in machines if machine.ending and machine.cloud_id not in policy.stand_ins]
+    return sum(layout.prices.get(name, 0) for name in (*kept, *(place.node_type for place in layout.bought)))
+
+
+def _shortfall(placement: Placement) -> tuple[bool, int, int]:
+    return placement.unplaced.reserved, len(placement.unplaced.gangs), placement.unplaced.pending.total()

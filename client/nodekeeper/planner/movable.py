@@ -1,0 +1,55 @@
+"""What is on a machine, and whether it may be moved."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from nodekeeper.planner.fleet import Machine, Policy
+from nodekeeper.planner.work import Holding, Need
+
+# These belong to one node or one placement group. No other machine could offer them.
+_OF_ONE_NODE = re.compile(r"^node:|^object_store_memory$|_group_(?:\d+_)?[0-9a-f]{36}$")
+_MODEL = "ray.io/accelerator-type"
+
+
+def load_of(machine: Machine, holdings: Sequence[Holding]) -> Counter[Need]:
+    """What its work would need elsewhere."""
+    load = Counter(holding.need for holding in holdings if holding.need is not None)
+    return load + Counter([unknown] if (unknown := _unknown_work(machine, holdings)) else [])
+
+
+def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need | None:
+    """What is in use and no holding explains. It counts as one piece, which needs the same accelerator."""
+    used = {name: n - machine.free.get(name, 0) for name, n in machine.total.items() if not _OF_ONE_NODE.search(name)}
+    for name, amount in (item for holding in holdings if holding.need for item in holding.need.resources):
+        used[name] = used.get(name, 0) - amount
+    need = Need.of(used)
+    if need.uses_accelerators and _MODEL in machine.labels:
+        return need._replace(selectors=(((_MODEL, False, (machine.labels[_MODEL],)),),))
+    return need if need.resources else None
+
+
+def objections(machine: Machine, holdings: Sequence[Holding], policy: Policy) -> Iterator[tuple[str, str]]:
+    """Each is a `held_by` with its reason. Those that no setting overrides come first."""
+    for holding in holdings:
+        if holding.movable is False:
+            yield "movable", f'{_words(holding)} is in a job with `movable: "false"`.'
+        if holding.restart == "never":
+            yield "no_restart", f"{_words(holding)} would not be restarted."
+        if holding.owns_other_work:
+            yield "only_copy", f"{_words(holding)} owns work on other nodes, which would end with it."
+    if machine.free.get("object_store_memory", 0) < machine.total.get("object_store_memory", 0):
+        yield "only_copy", "It holds objects that are still in use."
+    if _unknown_work(machine, holdings) or (machine.busy and not holdings):
+        yield "unknown_work", "Ray does not say what some of its work is."
+    for holding in holdings:
+        if holding.movable or policy.restart_at_any_age or holding.restart in ("serve", "no_loss"):
+            continue
+        if holding.restart == "maybe":
+            yield "task", f"{_words(holding)} may not be retried, so it is waited for."
+        elif holding.saved_at is None or policy.now - holding.saved_at >= policy.max_lost_seconds:
+            yield "max_lost_seconds", f"{_words(holding)} would lose more than steering.max_lost_seconds allows."
+
+
+def _words(holding: Holding) -> str:
+    return " ".join(filter(None, ["The", holding.kind, holding.name, holding.owner and f"of {holding.owner}"]))

@@ -1,0 +1,135 @@
+"""What may be moved, and where to."""
+
+import pytest
+
+from nodekeeper.planner.work import Need
+from tests.rigs.steering_bench import GPU, Bench, actor, on
+
+_OLD = -9_999
+_PAIR = {"GPU": 2, "CPU": 2}
+
+
+@pytest.mark.parametrize(
+    ("work", "by_default", "with_return_to_spot"),
+    [
+        (actor(GPU), None, None),
+        (actor(GPU, "train"), None, None),
+        (actor(GPU, saved_at=_OLD), "max_lost_seconds", None),
+        (actor(GPU, "train", saved_at=_OLD), "max_lost_seconds", None),
+        (actor(GPU, saved_at=_OLD, movable=True), None, None),
+        (actor(GPU, "serve", saved_at=_OLD), None, None),
+        (actor(GPU, "maybe"), "task", None),
+        (actor(GPU, "maybe", movable=True), None, None),
+        (actor(GPU, "never"), "no_restart", "no_restart"),
+        (actor(GPU, "never", movable=True), "no_restart", "no_restart"),
+        (actor(GPU, "serve", movable=False), "movable", "movable"),
+        (actor(GPU, owns_other_work=True), "only_copy", "only_copy"),
+    ],
+)
+def test_each_row_of_what_may_be_moved(work, by_default, with_return_to_spot):
+    for settings, held_by in (({}, by_default), ({"return_to_spot": True}, with_return_to_spot)):
+        bench = Bench({"small": GPU, "steady": GPU}, **settings)
+        due, spot = bench.due(bench.add("steady", work=[work])), bench.add("small", idle=999)
+        assert (bench.loop(), bench.held_by) == ({}, [held_by])
+        assert (bench.ready, bench.ended) == (([], [spot]) if held_by else (due, []))
+
+
+def test_with_no_lost_seconds_allowed_only_what_loses_nothing_moves():
+    bench = Bench({"small": GPU, "steady": GPU}, max_lost_seconds=0)
+    bench.due(bench.add("steady", work=[actor(GPU, "serve")]), bench.add("steady", used=GPU))
+    bench.add("small")
+    assert (bench.loop(), bench.held_by) == ({}, [None, "max_lost_seconds"])
+
+
+def test_work_that_cannot_be_read_and_objects_in_use_stay_and_nothing_is_bought_for_them():
+    bench = Bench({"small": GPU, "steady": {**GPU, "object_store_memory": 100}}, return_to_spot=True)
+    unknown, objects = bench.due(bench.add("steady", used=GPU), bench.add("steady", used=GPU))
+    del bench.holdings[unknown]
+    bench.nodes[objects].ray_node.available_resources["object_store_memory"] = 99
+    assert (bench.loop(), bench.held_by) == ({}, ["unknown_work", "only_copy"])
+
+
+def test_a_move_that_the_service_holds_back_is_only_suggested_with_its_saving_and_owners():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.prices = {"small": 1, "steady": 3}
+    bench.due(bench.add("steady", work=[actor(GPU, owner="vision")]), held_by="protection")
+    assert bench.loop() == {}
+    (move,) = bench.steerer.moves
+    assert (move["held_by"], move["hourly_saving"], move["owners"]) == ("protection", 2, ["vision"])
+
+
+@pytest.mark.parametrize(
+    ("size", "prices"), [({"GPU": 8, "CPU": 8}, (12, 1)), (GPU, (2.3, 1.01)), ({"GPU": 8, "CPU": 8}, ())]
+)
+def test_no_return_goes_to_a_dearer_machine_even_one_that_is_there_already(size, prices):
+    bench = Bench({"spot": size, "steady": GPU}, return_to_spot=True)
+    bench.prices = dict(zip(bench.types, prices, strict=False))
+    bench.due(bench.add("steady", used=GPU))
+    assert bench.loop() == {}
+    idle = bench.add("spot", idle=999)
+    assert (bench.loop(), bench.steerer.moves, bench.ended) == ({}, [], [idle])
+
+
+def test_stand_ins_return_together_to_a_machine_that_none_would_pay_for_alone():
+    bench = Bench({"spot": {"GPU": 8, "CPU": 8}, "steady": GPU})
+    bench.prices = {"spot": 4, "steady": 1}
+    due = bench.due(*(bench.add("steady", used=GPU) for _ in range(9)))
+    assert bench.loop() == {"spot": 1}
+    bench.add("spot")
+    assert (bench.loop(), bench.ready) == ({}, due[:8])
+    assert [move["hourly_saving"] for move in bench.steerer.moves] == [0.5] * 8
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_work_on_an_h100_is_replaced_only_by_an_h100_also_after_a_restart(known):
+    bench = Bench(dict.fromkeys(["t4", "h100", "steady-h100"], GPU))
+    for name, config in bench.types.items():
+        config.labels = {"ray.io/accelerator-type": name.rpartition("-")[2].upper()}
+    warned = bench.add("h100", "RAY_STOPPING", work=[on("H100", GPU)])
+    if not known:
+        del bench.holdings[warned]
+    bench.restart()
+    assert bench.loop() == {"steady-h100": 1}
+    del bench.nodes[warned]
+    bench.due(bench.add("steady-h100", work=[on("H100", GPU)]))
+    bench.add("t4")
+    assert (bench.loop(), bench.ready) == ({"h100": 1}, [])
+
+
+def test_of_three_stand_ins_with_most_of_a_gpu_two_return_to_a_machine_with_two():
+    bench = Bench({"pair": {"GPU": 2}, "steady": {"GPU": 1}})
+    bench.types["pair"].max_worker_nodes = 1
+    due = bench.due(*(bench.add("steady", used={"GPU": 0.6}) for _ in range(3)))
+    bench.add("pair")
+    assert (bench.loop(), bench.ready) == ({}, due[:2])
+
+
+@pytest.mark.parametrize(
+    "need", [Need.of(GPU, apart="_PG_a"), Need.of({**GPU, "node:__internal_implicit_resource_app:model": 1})]
+)
+def test_work_that_must_stay_apart_does_so_in_a_return_and_in_a_replacement(need):
+    bench = Bench({"pair": _PAIR, "steady": _PAIR})
+    bench.add("pair", work=[need])
+    due = bench.due(*(bench.add("steady", work=[need]) for _ in range(2)))
+    bench.add("pair")
+    assert (bench.loop(), bench.ready) == ({"pair": 1}, due[:1])
+    bench.nodes.clear(), bench.due()
+    bench.add("pair", work=[need])
+    bench.add("pair", "RAY_STOPPING", work=[need])
+    assert bench.loop() == {"steady": 1}
+
+
+def test_after_a_restart_a_stored_return_keeps_its_machine_and_is_not_taken_for_a_preemption():
+    bench = Bench({"small": GPU, "steady": GPU}, replace_on_notice=False)
+    leaving, target = bench.add("steady", "RAY_STOPPING", work=[actor(GPU, "serve")]), bench.add("small", idle=999)
+    bench.plan["moves"] = [{"kind": "return", "state": "draining", "cloud_instance_id": leaving, "targets": [target]}]
+    assert (bench.loop(), bench.ended, bench.advice.setbacks, bench.steerer.moves) == ({}, [], {}, [])
+
+
+def test_a_move_is_called_off_when_its_room_goes():
+    bench = Bench({"small": GPU, "steady": GPU})
+    due, target = bench.due(bench.add("steady", used=GPU)), bench.add("small")
+    assert (bench.loop(), bench.ready) == ({}, due)
+    bench.add("small", used=GPU, key=target)
+    bench.loop()
+    assert bench.steerer.moves == []
