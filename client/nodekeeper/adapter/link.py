@@ -302,7 +302,7 @@ class Link:
 
     def _contact(self) -> None:
         if not self.welcomed:
-            self.job_token, self.welcomed = self._greet(self._client), True
+            self.job_token, self.welcomed, self._sent_report = self._greet(self._client), True, None
         cluster = self._client.get_cluster()
         self._contact_at = time.monotonic()
         self._service_time = parse_time(cluster["time"])

@@ -133,3 +133,12 @@ def test_a_move_is_called_off_when_its_room_goes():
     bench.add("small", used=GPU, key=target)
     bench.loop()
     assert bench.steerer.moves == []
+
+
+def test_a_restarted_autoscaler_says_nothing_of_moves_until_it_has_found_their_machines_running():
+    bench = Bench({"small": GPU, "steady": GPU})
+    (leaving,), target = bench.due(bench.add("steady", "ALLOCATED")), bench.add("small", "ALLOCATED")
+    bench.plan["moves"] = [{"kind": "return", "state": "launching", "cloud_instance_id": leaving, "targets": [target]}]
+    assert (bench.loop(), bench.steerer.moves) == ({}, None)
+    bench.add("steady", used=GPU, key=leaving), bench.add("small", key=target)
+    assert (bench.loop(), bench.ready) == ({}, [leaving])

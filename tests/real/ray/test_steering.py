@@ -154,6 +154,8 @@ def test_a_warned_nodes_replacement_comes_from_another_pool_and_waits_for_the_wo
     ray.kill_node(warned["cloud_instance_id"])
     assert finish_job(job) == replacement["ray_node_id"]
     assert (system.launches(), system.decisions()) == (["small", "medium"], [("replacement", "medium", True)])
+    (move,) = soon(lambda: list(system.client.list_moves(kind="replace", state="done")))
+    assert (move["instance_id"], move["targets"]) == (warned["instance_id"], [replacement["cloud_instance_id"]])
 
 
 def test_an_outage_in_the_middle_of_a_fallback_loses_nothing_and_the_work_then_returns_to_spot(system, ray):

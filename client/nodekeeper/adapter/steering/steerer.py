@@ -55,7 +55,7 @@ class Steerer:
         self._returned: set[str] = set()
         # By cloud id, until when a machine waits for work that is on its way.
         self._kept_until: dict[str, float] = {}
-        # For the service. None after a round that was plain Ray's.
+        # For the service. None while it is not known.
         self.moves: list[dict[str, Any]] | None = None
         self._failure = "", float("-inf")
 
@@ -102,6 +102,8 @@ class Steerer:
         result = plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy)
 
         self._remember(result, guidance, closed, now)
+        if not _is_still_learning(machines, guidance):
+            self.moves = describe_moves(result.moves, acting=acting)
         self._say(result, guidance, messages.launches_of(reply), now)
         if acting:
             targets = {*self._kept_until, *(key for move in guidance.plan["moves"] for key in move["targets"])}
@@ -168,7 +170,6 @@ class Steerer:
             self._spot_short_since = now
         elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
-        self.moves = describe_moves(result.moves, acting=guidance.plan["acting"])
         self._returned |= {move.machine.id for move in result.moves if move.kind == "return" and move.ready}
         moving = [key for move in result.moves if move.ready for key in target_ids(move)]
         self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
@@ -196,6 +197,12 @@ def _without(request: Any, machines: list[Machine], work: Work) -> Any:
     instances = [i for i in request.current_instances if not (i.im_instance and i.im_instance.instance_id in hidden)]
     gangs = [asked for asked, gang in zip(request.gang_resource_requests, work.gangs, strict=True) if not gang.avoids]
     return replace(request, current_instances=instances, gang_resource_requests=gangs)
+
+
+def _is_still_learning(machines: list[Machine], guidance: Guidance) -> bool:
+    """A restarted autoscaler takes every machine for a new one at first. That must call off no move."""
+    leaving = {move["cloud_instance_id"] for move in guidance.plan["moves"]}
+    return any(machine.phase == "coming" and machine.cloud_id in leaving for machine in machines)
 
 
 def _waiting(work: Work) -> list[Need]:

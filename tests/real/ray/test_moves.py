@@ -1,0 +1,81 @@
+"""Returns to spot under the default settings, through the agent: what comes back, and what stays."""
+
+import json
+from contextlib import closing
+
+from nodekeeper_server.demo.autoscaled import write_ray_file
+from tests.rigs.attached import Attached
+from tests.rigs.libraries import nodes_used, serve_job, stop, train_job
+from tests.rigs.ray_cluster import finish_job
+from tests.rigs.waiting import eventually
+
+_SLOT = {"slot": 1}
+_SETTINGS = {
+    "node_types": {"spot": {"market": "spot", "hourly_cost": 1}, "steady": {"market": "on_demand", "hourly_cost": 3}},
+    # Only the times are shortened.
+    "steering": {"return_after_seconds": 1, "return_grace_seconds": 25},
+}
+_STAYS = """
+@ray.remote(num_cpus=0, resources={{"slot": 1}}, max_restarts={restarts})
+class Model:
+    def process(self): return os.getpid()
+model = Model.remote()
+first = ray.get(model.process.remote())
+open("{name}.log", "w").write("started")
+while not os.path.exists("{name}.stop"): time.sleep(0.2)
+answer(ray.get(model.process.remote()) == first)
+"""
+
+
+def soon(check):
+    return eventually(check, 200, pause=0.25)
+
+
+def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_be_moved_stays(ray, tmp_path):
+    gate = ray.folder / "gate"
+    kind = {"resources": {"CPU": 0, **_SLOT}, "max_workers": 4}
+    kind["worker_setup_commands"] = [f"while [ -e {gate} ]; do sleep 0.2; done"]
+    write_ray_file(ray, {"spot": kind, "steady": kind}, idle_seconds=20, max_workers=8)
+    with closing(Attached(ray, tmp_path, _SETTINGS)) as system:
+        client = system.client
+        client.report_autoscaler({})
+        client.block_node_type("spot")
+        system.start_agent()
+        pinned = json.dumps({"runtime_env": {}, "metadata": {"owner": "pinned", "movable": "false"}})
+        starts = {
+            "serve": lambda: ray.start_job(serve_job(_SLOT), owner="serve"),
+            "train": lambda: ray.start_job(train_job(_SLOT), owner="train"),
+            "once": lambda: ray.start_job(_STAYS.format(name="once", restarts=0), owner="once"),
+            "pinned": lambda: ray.start_job(
+                _STAYS.format(name="pinned", restarts=-1), RAY_JOB_CONFIG_JSON_ENV_VAR=pinned
+            ),
+        }
+        jobs = {}
+        for name, start in starts.items():
+            jobs[name] = start()
+            soon(lambda name=name: nodes_used(ray, name) or (jobs[name].poll() is not None and finish_job(jobs[name])))
+
+        def moves(state):
+            return list(client.list_moves(state=state))
+
+        gate.touch()
+        client.unblock_node_type("spot")
+        (first, *_) = soon(lambda: moves("launching"))
+        system.kill_agent()
+        system.service.kill()
+        system.service.start()
+        system.start_agent()
+        gate.unlink()
+
+        done = soon(lambda: len(found := moves("done")) == 2 and found)
+        assert first["id"] in [move["id"] for move in done] and moves("cancelled") == []
+        assert [move["hourly_saving"] for move in done] == [2, 2]
+        held = {move["owners"][0]: move["held_by"] for move in moves("suggested")}
+        assert held == {"once": "no_restart", "pinned": "movable"}
+        spot = {item["ray_node_id"] for item in client.list_instances(instance_type="spot", status="RAY_RUNNING")}
+        soon(lambda: {nodes_used(ray, name)[-1] for name in ("serve", "train")} == spot)
+        for name in jobs:
+            stop(ray, name)
+        served, trained, *stayed = map(finish_job, jobs.values())
+        assert (served["failed"], trained["done"], stayed) == ([], trained["steps"], [True, True])
+        assert "Steering failed" not in ray.log("autoscaler")
