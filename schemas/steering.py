@@ -15,7 +15,7 @@ DecisionKind = Literal[
 
 class Steering(Reply):
     state: SteeringState = Field(
-        description="`open`: launch it. `fallback`: only for what no open type can serve. "
+        description="`open`: launch it. `fallback`: on-demand, which stands in for spot. "
         "`resting`: only for what nothing else can serve. `blocked`: never."
     )
     reason: str

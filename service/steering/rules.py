@@ -56,7 +56,7 @@ def advise(candidates: Sequence[Candidate], settings: SteeringSettings, now: flo
         preferred = preferred_to(candidate, spot)
         if preferred:
             names = ", ".join(sorted(other.name for other in preferred)[:3])
-            usual = Steering(state="fallback", reason=f"It is on-demand, so spot comes first: {names}.", until=None)
+            usual = Steering(state="fallback", reason=f"It is on-demand, and stands in for spot: {names}.", until=None)
         else:
             usual = Steering(state="open", reason="Nothing speaks against it.", until=None)
         advice[candidate.name] = steering = closures[candidate.name] or usual

@@ -38,9 +38,9 @@ def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_
     write_ray_file(ray, {"spot": kind, "steady": kind}, idle_seconds=20, max_workers=8)
     with closing(Attached(ray, tmp_path, _SETTINGS)) as system:
         client = system.client
-        client.report_autoscaler({})
-        client.block_node_type("spot")
         system.start_agent()
+        client.block_node_type("spot")
+        system.wait_until_heard()
         pinned = json.dumps({"runtime_env": {}, "metadata": {"owner": "pinned", "movable": "false"}})
         starts = {
             "serve": lambda: ray.start_job(serve_job(_SLOT), owner="serve"),
