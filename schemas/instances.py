@@ -212,7 +212,25 @@ class Lineage(Reply):
     cut: bool = Field(description="Earlier entries are left out. Each record's own `history` has them.")
 
 
+class JobOnNode(Reply):
+    job_id: str
+    owner: str | None = Field(description="As in the cost reports.")
+    actors: dict[str, int] = Field(description="How many of each class it has on the node.")
+
+
+class NodeWork(Reply):
+    """What Ray last showed of an instance's node."""
+
+    total: dict[str, float] = Field(description="The node's resources.")
+    used: dict[str, float] = Field(description="What work has claimed of them, whether or not it keeps that busy.")
+    jobs: list[JobOnNode] | None = Field(
+        description="Those with an actor, a task, a bundle or their driver on the node. Null if that is not known."
+    )
+    cut: bool = Field(description="Some jobs or actors are left out.")
+
+
 class InstanceDetail(Instance):
+    work: NodeWork | None = Field(description="Null unless Nodekeeper sees its node in Ray.")
     history: list[HistoryEntry] = Field(description="Oldest first; the latest 10,000 entries, or about 4 MiB of them.")
     history_cursor: str | None = Field(
         None,

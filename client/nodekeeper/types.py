@@ -311,6 +311,12 @@ class InterruptionPage(TypedDict):
     next_cursor: str | None
 
 
+class JobOnNode(TypedDict):
+    job_id: str
+    owner: str | None
+    actors: dict[str, int]
+
+
 class LaunchFailure(TypedDict):
     kind: Literal["capacity", "throttled", "quota", "permission", "configuration", "unknown"]
     message: str
@@ -377,6 +383,13 @@ class Move(TypedDict):
 class MovePage(TypedDict):
     items: list[Move]
     next_cursor: str | None
+
+
+class NodeWork(TypedDict):
+    total: dict[str, float]
+    used: dict[str, float]
+    jobs: list[JobOnNode] | None
+    cut: bool
 
 
 class NoticeOutcome(TypedDict):
@@ -825,6 +838,7 @@ class InstanceDetail(TypedDict):
     protection_reason: str | None
     interruption_deadline: str | None
     stand_in: bool
+    work: NodeWork | None
     history: list[HistoryEntry]
     history_cursor: "NotRequired[str | None]"
     lineage: Lineage | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
-from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
+from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode, SeenWork
 from nodekeeper.protocol.watches import WatchReport
 from service.clusters.tables import ray_nodes
 from service.database.batches import PerCluster
@@ -37,6 +37,7 @@ class NodeDetail(BaseModel):
     watch: WatchReport | None = None
     # When its watch last changed between watching, blind and silent. None if it has never reported.
     watch_since: float | None = None
+    work: SeenWork | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:
         activity=seen.activity,
         watch=watch,
         watch_since=before.watch_since if _sees(watch) == _sees(before.watch) else now,
+        work=seen.work,
     )
     return KnownNode(seen.node_id, seen.status, since, detail)
 

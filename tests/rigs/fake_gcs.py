@@ -81,19 +81,18 @@ class FakeGcs:
     def add_actor(self, job_id, resources):
         self.actors.append({"job_id": bytes.fromhex(job_id), "required_resources": resources, "state": "RESTARTING"})
 
-    def holds(self, kind, job_id, node_id, resources, name=""):
-        """Running work, which the node then shows as in use."""
+    def holds(self, kind, job_id, node_id, resources, name="", **fields):
+        """Running work, which the node then shows as in use. `fields` go into an actor's or a group's row."""
         job, node = bytes.fromhex(job_id), self.nodes[node_id]
         if kind == "actor":
-            self.actors.append(
-                {"job_id": job, "node_id": node.node_id, "required_resources": resources, "state": "ALIVE"}
-            )
+            row = {"job_id": job, "node_id": node.node_id, "required_resources": resources, "class_name": name}
+            self.actors.append({**row, "state": "ALIVE", **fields})
         elif kind == "task":
             info, state = {"required_resources": resources}, {"node_id": node.node_id}
             self.running_tasks.append({"job_id": job, "task_info": info, "state_updates": state})
         else:
             bundles = [{"node_id": node.node_id, "unit_resources": resources}]
-            self.placed.append({"name": name, "creator_job_id": job, "bundles": bundles, "state": "CREATED"})
+            self.placed.append({"name": name, "creator_job_id": job, "bundles": bundles, "state": "CREATED", **fields})
         node.status = pb.RUNNING
         for resource, amount in resources.items():
             node.available_resources[resource] -= amount

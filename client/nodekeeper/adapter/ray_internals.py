@@ -269,6 +269,7 @@ class AutoscalerHooks:
                 "resources": dict(limits.resources),
                 "labels": {key: str(value) for key, value in limits.labels.items()},
                 "market": self._provider.market(name, config.get_config("available_node_types")[name]),
+                "hosts": self._provider.hosts(name),
                 "priority": getattr(limits, "priority", 0),
                 "min_workers": limits.min_worker_nodes,
                 # Ray counts the head among the nodes of its type.

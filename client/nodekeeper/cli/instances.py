@@ -73,7 +73,7 @@ def _note(instance: types.Instance, now: str) -> str:
 @options.client
 @options.as_json
 def describe(client: Client, instance: str, as_json: bool) -> None:
-    """One instance: what holds it, and its machine's timeline and operations."""
+    """One instance: its work, what holds it, and its machine's timeline and operations."""
     instance_id = find_instance(client, instance)
     detail, holds = client.get_instance(instance_id, whole_history=as_json), client.get_holds(instance_id)
     ids = detail["lineage"]["instance_ids"] if detail["lineage"] else [instance_id]
@@ -82,8 +82,10 @@ def describe(client: Client, instance: str, as_json: bool) -> None:
         return show_json({**detail, "holds": holds["items"], "operations": operations})
     now = client.get_cluster()["time"]
     for name, value in detail.items():
-        if name not in ("history", "history_cursor", "lineage") and value is not None:
+        if name not in ("history", "history_cursor", "lineage", "work") and value is not None:
             say(f"{name + ':':<23}{value}")
+    if work := detail["work"]:
+        _show_work(work)
     rows = [
         (hold["kind"], relative(hold["since"], now), relative(hold["until"], now), hold["detail"])
         for hold in holds["items"]
@@ -91,6 +93,22 @@ def describe(client: Client, instance: str, as_json: bool) -> None:
     table(("KIND", "SINCE", "UNTIL", "WHAT"), rows, holds["summary"], "Holds")
     _show_timeline(detail, now)
     return show_operations(operations, now, "None.", "Operations")
+
+
+def _show_work(work: types.NodeWork) -> None:
+    amounts = [(name, _amount(name, work["used"].get(name, 0)), _amount(name, n)) for name, n in work["total"].items()]
+    table(("RESOURCE", "USED", "OF"), sorted(amounts), "None.", "Resources")
+    rows = [
+        (job["job_id"], job["owner"], ", ".join(f"{n} x {name}" for name, n in job["actors"].items()) or None)
+        for job in work["jobs"] or []
+    ]
+    table(("JOB", "OWNER", "ACTORS"), rows, "Not known." if work["jobs"] is None or work["cut"] else "None.", "Jobs")
+    if work["cut"]:
+        say("  Some jobs or actors are left out.")
+
+
+def _amount(resource: str, amount: float) -> str:
+    return f"{amount / 2**30:.1f} GiB" if resource == "memory" else f"{amount:.12g}"
 
 
 def _show_timeline(detail: types.InstanceDetail, now: str) -> None:

@@ -68,7 +68,5 @@ class NodeTable:
 
     def _seen(self, node: RayNode, watches: dict[str, WatchReport]) -> SeenNode:
         about, total, used = (node.node_id, node.status, node.cloud_instance_id, node.is_head), node.total, node.used
-        owners = self._usage.shares(node)
-        return SeenNode(
-            *about, total, used, node.labels, node.activity, node.idle_seconds, owners, watches.get(about[0])
-        )
+        owners, watch, work = self._usage.shares(node), watches.get(node.node_id), self._usage.work(node)
+        return SeenNode(*about, total, used, node.labels, node.activity, node.idle_seconds, owners, watch, work)

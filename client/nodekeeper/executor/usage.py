@@ -1,23 +1,32 @@
 """Who is using each node. While no node is at work, the GCS is not asked."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from nodekeeper.base.timing import Timers
 from nodekeeper.executor.background_query import BackgroundQuery
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import Gcs, RayNode
 from nodekeeper.executor.ray.holdings import holdings_by_node
-from nodekeeper.protocol.exchange import LiveGroup
+from nodekeeper.executor.work_names import name_work
+from nodekeeper.planner.work import Holding
+from nodekeeper.protocol.exchange import LiveGroup, SeenWork
 
 _MOST_OWNERS = 64
 # By node id, owner and resource. An owner whose work asks for no resources has an empty entry.
 ResourceUse = dict[str, dict[str, Counter[str]]]
 
 
+class _Reading(NamedTuple):
+    use: ResourceUse
+    work: dict[str, SeenWork]
+
+
 class Usage:
     def __init__(self, timers: Timers) -> None:
-        self._query = BackgroundQuery[ResourceUse](timers.usage, timers.longest_query_pause)
+        self._query = BackgroundQuery[_Reading | None](timers.usage, timers.longest_query_pause)
 
     def close(self) -> None:
         self._query.stop()
@@ -25,16 +34,23 @@ class Usage:
     def follow(self, gcs: Gcs, at_work: Mapping[str, Mapping[str, float]], groups: list[LiveGroup]) -> None:
         """`at_work` gives the resources in use on each busy node."""
         if at_work:
-            self._query.refresh(at_work, lambda: _read_resource_use(gcs, groups))
+            self._query.refresh(at_work, lambda: _read(gcs, groups))
         else:
             self._query.stop()
+
+    def work(self, node: RayNode) -> SeenWork | None:
+        # Ray may call a head idle although drivers run on it.
+        if node.status == "IDLE" and not node.is_head:
+            return SeenWork([])
+        return self._query.answer.work.get(node.node_id) if self._query.answer else None
 
     def shares(self, node: RayNode) -> dict[str, float]:
         """Each owner's share of a node, by the resource of which it holds the most.
 
         A worker's shares add up to 1. The head stays up anyway, so there each owner pays only for what it uses.
         """
-        if node.status == "IDLE" or not (claims := (self._query.answer or {}).get(node.node_id)):
+        reading = self._query.answer
+        if node.status == "IDLE" or not reading or not (claims := reading.use.get(node.node_id)):
             return {}
         total, used = node.total, node.used
         # Cap at the node's own usage: the sample is older, and a task that waits for another releases its CPUs.
@@ -49,11 +65,15 @@ class Usage:
         return {owner: round(dominant[owner] / whole, 6) for owner in largest}
 
 
-async def _read_resource_use(gcs: Gcs, groups: list[LiveGroup]) -> ResourceUse:
+async def _read(gcs: Gcs, groups: list[LiveGroup]) -> _Reading | None:
     try:
         holdings = await holdings_by_node(gcs.channel, gcs.owners, groups)
     except GcsError:
-        return {}
+        return None
+    return await asyncio.to_thread(lambda: _Reading(_resource_use(holdings), name_work(holdings)))
+
+
+def _resource_use(holdings: Mapping[str, list[Holding]]) -> ResourceUse:
     claims: ResourceUse = {}
     for node_id, on_node in holdings.items():
         for one in on_node:

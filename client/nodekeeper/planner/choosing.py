@@ -1,11 +1,12 @@
 """Which node type to buy next."""
 
+from nodekeeper.protocol.shapes import ACCELERATORS
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from nodekeeper.planner.fleet import Offer, State
-from nodekeeper.planner.work import ACCELERATORS, Need
+from nodekeeper.planner.work import Need
 
 
 class Option(NamedTuple):

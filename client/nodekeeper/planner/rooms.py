@@ -1,10 +1,11 @@
 """What a machine has room for."""
 
+from nodekeeper.protocol.shapes import ACCELERATORS
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nodekeeper.planner.work import ACCELERATORS, GRAIN, Need
+from nodekeeper.planner.work import GRAIN, Need
 
 _SLACK = GRAIN / 2
 _ANY_NUMBER = 2**31

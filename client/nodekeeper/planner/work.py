@@ -1,5 +1,6 @@
 """Work, as the GCS shows it: what waits for a place, and what holds one."""
 
+from nodekeeper.protocol.shapes import ACCELERATORS
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,8 +8,6 @@ from typing import Literal, NamedTuple
 
 # Ray's smallest amount of a resource.
 GRAIN = 1e-4
-# The resources that Ray hands out by device. A fraction of one must fit on a single device.
-ACCELERATORS = frozenset({"GPU", "TPU", "neuron_cores", "HPU", "NPU", "TTNPU", "RBLN", "FURIOSA", "MBLT", "MLU"})
 
 # A label's key, whether the rule is negated, and the values that it lists.
 Rule = tuple[str, bool, tuple[str, ...]]

@@ -32,6 +32,8 @@ SEEN_GRAIN_SECONDS = 60
 Bundles = Annotated[list[tuple[Shape, Count]], at_most(100_000)]
 Owners = Annotated[dict[Name, Share], at_most(64)]
 MOST_PAST_USES, MOST_LEFT_OUT = 2_000, 10
+# The most jobs and classes of actors, together, that are named for one node.
+MOST_NAMES = 40
 
 
 def bundles_of(counts: Counter[Shape]) -> Bundles:
@@ -54,6 +56,23 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class SeenJob:
+    job_id: MaybeName
+    owner: MaybeName
+    # How many of each class it has on the node.
+    actors: Annotated[dict[MaybeName, Count], at_most(MOST_NAMES)]
+
+
+@dataclass(frozen=True)
+class SeenWork:
+    """Tasks are not named or counted, or a steady stream of them would be news at every reading."""
+
+    jobs: Annotated[list[SeenJob], at_most(MOST_NAMES)]
+    # Whether some jobs or actors are left out.
+    cut: bool = False
+
+
+@dataclass(frozen=True)
 class SeenNode:
     node_id: Name
     status: Name
@@ -68,6 +87,8 @@ class SeenNode:
     owners: Owners = field(default_factory=dict)
     # None if no `nodekeeper-watch` is reporting for it.
     watch: WatchReport | None = None
+    # None if it is not known, as from a head of 1.1.0.
+    work: SeenWork | None = None
 
 
 @dataclass(frozen=True)

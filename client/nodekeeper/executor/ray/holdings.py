@@ -31,7 +31,7 @@ def read_holdings(gcs_address: str) -> dict[str, list[Holding]]:
     async def ask() -> dict[str, list[Holding]]:
         channel = GcsChannel(own_gcs(gcs_address))
         try:
-            return await holdings_by_node(channel, Owners(channel))
+            return await holdings_by_node(channel)
         finally:
             await channel.grpc.close()
 
@@ -39,14 +39,16 @@ def read_holdings(gcs_address: str) -> dict[str, list[Holding]]:
 
 
 async def holdings_by_node(
-    channel: GcsChannel, owners: Owners, groups: Iterable[LiveGroup] = ()
+    channel: GcsChannel, owners: Owners | None = None, groups: Iterable[LiveGroup] = ()
 ) -> dict[str, list[Holding]]:
+    """With `owners`, jobs beyond the rows read are looked up, which is slow. Without, their owner is their id."""
     tables, by_id = await read_work_tables(channel), {group.parts.id: group for group in groups}
     # On a thread, as large tables would hold up the event loop.
     found = await asyncio.to_thread(lambda: list(_Reading(tables).holdings()))
     job_ids = {one.job_id for one, _ in found} | {group.job_id or "" for group in by_id.values()}
     listed = job_ids & tables.jobs.keys()
-    names = {job_id: owner_of_job(tables.jobs[job_id]) for job_id in listed} | await owners.of_jobs(job_ids - listed)
+    names = {job_id: owner_of_job(tables.jobs[job_id]) for job_id in listed}
+    names |= await owners.of_jobs(job_ids - listed) if owners else {job_id: job_id for job_id in job_ids - listed}
     movable = {job_id: _movable(tables.jobs[job_id].config.metadata) for job_id in listed}
 
     def complete() -> dict[str, list[Holding]]:

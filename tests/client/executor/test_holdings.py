@@ -1,0 +1,133 @@
+"""The cases that are hard to make on a real cluster. tests/real/ray/test_holdings.py has the rest."""
+
+from contextlib import closing
+
+import pytest
+
+import nodekeeper
+from nodekeeper.executor.ray import work_tables
+from nodekeeper.executor.ray.holdings import read_holdings
+from nodekeeper.executor.work_names import name_work
+from nodekeeper.planner.work import Holding
+from nodekeeper.worker import checkpoint_key
+from tests.rigs.fake_gcs import FakeGcs
+from tests.rigs.updates import node_id
+
+JOB, A, B = "01000000", node_id("a"), node_id("b")
+
+
+@pytest.fixture
+def gcs():
+    with closing(FakeGcs(namespaces=True)) as fake:
+        fake.add_node(A)
+        fake.add_node(B)
+        fake.add_job(JOB)
+        yield fake
+
+
+def on_a(gcs):
+    return {one.name: one for one in read_holdings(gcs.address)[A]}
+
+
+def address(node, worker):
+    return {"node_id": bytes.fromhex(node), "worker_id": worker.encode()}
+
+
+@pytest.mark.parametrize(
+    ("fields", "restart"),
+    [
+        ({"max_restarts": 2, "num_restarts": 1}, "ray"),
+        ({"max_restarts": 2, "num_restarts": 2}, "never"),
+        ({"max_restarts": 2, "num_restarts": 2, "num_restarts_due_to_node_preemption": 1}, "ray"),
+        ({"max_restarts": -1, "required_resources": {"node:10.0.0.1": 0.01}}, "never"),
+        ({"max_restarts": -1, "label_selector": {"ray.io/node-id": f"!{A}"}}, "ray"),
+        ({"class_name": "ServeReplica:app:Model", "ray_namespace": "mine"}, "never"),
+    ],
+)
+def test_what_ray_would_restart(gcs, fields, restart):
+    gcs.holds("actor", JOB, A, {}, **fields)
+    assert [one.restart for one in on_a(gcs).values()] == [restart]
+
+
+def test_work_of_a_job_that_is_not_listed_stays(gcs):
+    gcs.holds("actor", "02000000", A, {}, "X", max_restarts=-1)
+    assert (on_a(gcs)["X"].restart, on_a(gcs)["X"].owner) == ("never", "02000000")
+
+
+def test_a_fallback_frees_an_actor_from_its_node(gcs):
+    rule = {"label_key": "zone", "operator": "LABEL_OPERATOR_NOT_IN", "label_values": ["b", "a"]}
+    fallback = {"options": [{"label_selector": {"label_constraints": [rule]}}]}
+    gcs.holds(
+        "actor", JOB, A, {}, "X", max_restarts=1, label_selector={"ray.io/node-id": A}, fallback_strategy=fallback
+    )
+    actor = on_a(gcs)["X"]
+    assert (actor.restart, actor.need.selectors[1]) == ("ray", (("zone", True, ("a", "b")),))
+
+
+def test_nothing_may_move_once_a_table_is_cut_short(gcs, monkeypatch):
+    monkeypatch.setattr(work_tables, "MOST_ROWS", 2)
+    gcs.holds("actor", JOB, A, {}, "X", max_restarts=-1)
+    gcs.holds("task", JOB, B, {})
+    assert on_a(gcs)["X"].restart == "ray"
+    gcs.holds("task", JOB, B, {})
+    assert on_a(gcs)["X"].restart == "never"
+
+
+@pytest.mark.parametrize(("said", "movable"), [("True", True), (" yes", True), ("0", False), ("flase", False)])
+def test_only_a_plain_yes_makes_a_job_movable(gcs, said, movable):
+    gcs.add_job(JOB, MOVABLE=said)
+    gcs.holds("actor", JOB, A, {}, "X")
+    assert on_a(gcs)["X"].movable is movable
+
+
+def test_a_driver_on_a_worker_holds_it_until_its_job_ends(gcs):
+    gcs.jobs[JOB]["driver_address"] = address(A, "driver")
+    assert on_a(gcs)["driver"].restart == "never"
+    gcs.jobs[JOB]["is_dead"] = True
+    assert read_holdings(gcs.address) == {}
+
+
+def test_owners_of_tasks_groups_and_waiting_actors_are_known_and_detached_work_has_none(gcs):
+    for name in ("task", "group", "waiting", "detached"):
+        gcs.holds("actor", JOB, A, {}, name, actor_id=name.encode(), address=address(A, name))
+    gcs.holds("task", JOB, B, {})
+    gcs.running_tasks[0]["task_info"]["parent_task_id"] = bytes(8) + b"task"
+    gcs.holds("placement group", JOB, B, {}, creator_actor_id=b"group")
+    gcs.actors.append({"state": "PENDING_CREATION", "owner_address": address(A, "waiting")})
+    gcs.holds("actor", JOB, B, {}, is_detached=True, owner_address=address(A, "detached"))
+    assert {name for name, one in on_a(gcs).items() if one.owns_other_work} == {"task", "group", "waiting"}
+
+
+def test_a_train_run_needs_its_watcher_and_shares_one_checkpoint(gcs):
+    gcs.holds("actor", JOB, B, {}, "TrainController", address=address(B, "run"))
+    for node, actor_id in ((A, b"second"), (B, b"first")):
+        gcs.holds("actor", JOB, node, {}, "RayTrainWorker", actor_id=actor_id, owner_address=address(B, "run"))
+    assert on_a(gcs)["RayTrainWorker"].restart == "never"
+    gcs.holds("actor", JOB, B, {}, "PreemptionWatcher", owner_address=address(B, "run"))
+    gcs.store[checkpoint_key(b"first".hex())] = f"{b'first'.hex()} 9000".encode()
+    worker = on_a(gcs)["RayTrainWorker"]
+    assert (worker.restart, worker.saved_at) == ("train", 9)
+
+
+@pytest.mark.parametrize(("value", "saved_at"), [(f"{JOB} 9000", 9), ("01000001 9000", 1), (f"{JOB} soon", 1)])
+def test_a_drivers_checkpoint_counts_for_its_own_jobs_actors(gcs, value, saved_at):
+    gcs.holds("actor", JOB, A, {}, "X", timestamp=1_000)
+    gcs.store[checkpoint_key(JOB)] = value.encode()
+    assert on_a(gcs)["X"].saved_at == saved_at
+
+
+def test_checkpointed_outside_ray_does_nothing():
+    assert nodekeeper.checkpointed() is False
+
+
+def test_names_are_bounded_for_a_node_and_for_a_cluster():
+    actors = [Holding(A, JOB, "actor", f"Class{n}", None, "ray") for n in range(50)]
+    named = name_work({A: actors})[A]
+    assert (len(named.jobs[0].actors), named.cut) == (39, True)
+    assert len(name_work(dict.fromkeys(map(str, range(2_000)), actors))["0"].jobs[0].actors) == 4
+
+
+def test_the_order_of_rays_rows_and_a_stream_of_tasks_are_no_news():
+    actors = [Holding(A, f"job{n % 3}", "actor", f"Class{n}", None, "ray") for n in range(50)]
+    task = Holding(A, "job0", "task", "step", None, "maybe")
+    assert name_work({A: actors}) == name_work({A: [task, *reversed(actors)]})
