@@ -1,12 +1,12 @@
 """Which node type to buy next."""
 
-from nodekeeper.protocol.shapes import ACCELERATORS
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from nodekeeper.planner.fleet import Offer, State
 from nodekeeper.planner.work import Need
+from nodekeeper.protocol.shapes import ACCELERATORS
 
 
 class Option(NamedTuple):

@@ -9,6 +9,8 @@ from nodekeeper.planner.work import Holding, Need
 
 # These belong to one node or one placement group. No other machine could offer them.
 _OF_ONE_NODE = re.compile(r"^node:|^object_store_memory$|_group_(?:\d+_)?[0-9a-f]{36}$")
+# Serve's controller keeps one reply of each replica, of about 120 kB. Nothing needs it once the replica has gone.
+_REPLICA_BYTES = 256 * 1024
 _MODEL = "ray.io/accelerator-type"
 
 
@@ -38,7 +40,8 @@ def objections(machine: Machine, holdings: Sequence[Holding], policy: Policy) ->
             yield "no_restart", f"{_words(holding)} would not be restarted."
         if holding.owns_other_work:
             yield "only_copy", f"{_words(holding)} owns work on other nodes, which would end with it."
-    if machine.free.get("object_store_memory", 0) < machine.total.get("object_store_memory", 0):
+    object_bytes = machine.total.get("object_store_memory", 0) - machine.free.get("object_store_memory", 0)
+    if object_bytes > _REPLICA_BYTES * sum(holding.restart == "serve" for holding in holdings):
         yield "only_copy", "It holds objects that are still in use."
     if _unknown_work(machine, holdings) or (machine.busy and not holdings):
         yield "unknown_work", "Ray does not say what some of its work is."

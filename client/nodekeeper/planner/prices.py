@@ -1,10 +1,10 @@
 """A price by which to rank each node type. An estimate only ranks, and is never shown."""
 
-from nodekeeper.protocol.shapes import ACCELERATORS
 import statistics
 from collections.abc import Collection
 
 from nodekeeper.planner.fleet import Offer
+from nodekeeper.protocol.shapes import ACCELERATORS
 
 # Rough dollars an hour, on demand. Only their ratios matter.
 _CPU, _GIGABYTE, _ACCELERATOR = 0.035, 0.004, 1.5

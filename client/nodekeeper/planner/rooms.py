@@ -1,11 +1,11 @@
 """What a machine has room for."""
 
-from nodekeeper.protocol.shapes import ACCELERATORS
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodekeeper.planner.work import GRAIN, Need
+from nodekeeper.protocol.shapes import ACCELERATORS
 
 _SLACK = GRAIN / 2
 _ANY_NUMBER = 2**31

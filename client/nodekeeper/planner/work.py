@@ -1,10 +1,11 @@
 """Work, as the GCS shows it: what waits for a place, and what holds one."""
 
-from nodekeeper.protocol.shapes import ACCELERATORS
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from nodekeeper.protocol.shapes import ACCELERATORS
 
 # Ray's smallest amount of a resource.
 GRAIN = 1e-4

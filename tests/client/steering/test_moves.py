@@ -142,3 +142,12 @@ def test_a_restarted_autoscaler_says_nothing_of_moves_until_it_has_found_their_m
     assert (bench.loop(), bench.steerer.moves) == ({}, None)
     bench.add("steady", used=GPU, key=leaving), bench.add("small", key=target)
     assert (bench.loop(), bench.ready) == ({}, [leaving])
+
+
+@pytest.mark.parametrize(("object_bytes", "held_by"), [(116_000, None), (2**20, "only_copy")])
+def test_the_reply_that_serve_keeps_of_a_replica_holds_no_move(object_bytes, held_by):
+    bench = Bench({"small": GPU, "steady": {**GPU, "object_store_memory": 10**8}})
+    (key,) = bench.due(bench.add("steady", work=[actor(GPU, "serve")]))
+    bench.nodes[key].ray_node.available_resources["object_store_memory"] -= object_bytes
+    bench.add("small")
+    assert (bench.loop(), bench.held_by) == ({}, [held_by])

@@ -13,7 +13,7 @@ _SLOT = {"slot": 1}
 _SETTINGS = {
     "node_types": {"spot": {"market": "spot", "hourly_cost": 1}, "steady": {"market": "on_demand", "hourly_cost": 3}},
     # Only the times are shortened.
-    "steering": {"return_after_seconds": 1, "return_grace_seconds": 25},
+    "steering": {"return_after_seconds": 1, "return_grace_seconds": 20},
 }
 _STAYS = """
 @ray.remote(num_cpus=0, resources={{"slot": 1}}, max_restarts={restarts})
