@@ -118,7 +118,7 @@ class SteeredRay:
         self._advice = AdviceCache(60, self._clock)
         self._scores = Scores(self._advice.setbacks, self._clock)
         self.decisions: Counter[str] = Counter()
-        sources = self._seconds_left, self._unschedulable, self._catch_up, self._clock, lambda: holdings(self._nodes)
+        sources = self._seconds_left, self._unschedulable, self._catch_up, self._clock, lambda _: holdings(self._nodes)
         context = SteererContext(self._note, *sources)
         self._steerer = Steerer(Remembering(), self._advice, context)
 

@@ -74,7 +74,7 @@ def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
     held = holdings(nodes)
     scheduler, plain, steered = rays("scheduler").ResourceDemandScheduler, [], []
     for _ in range(rounds):
-        steerer = Steerer(scheduler(), advice, SteererContext(lambda _decision: None, holdings=lambda: held))
+        steerer = Steerer(scheduler(), advice, SteererContext(lambda _decision: None, holdings=lambda _: held))
         plain.append(_seconds(scheduler().schedule, request))
         steered.append(_seconds(steerer.schedule, request))
         assert steerer.error is None, steerer.error

@@ -8,7 +8,7 @@ from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
 from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
 from ray.autoscaler.v2.schema import AutoscalerInstance
 from ray.core.generated import autoscaler_pb2 as pb
-from ray.core.generated.instance_manager_pb2 import Instance
+from ray.core.generated.instance_manager_pb2 import Instance, NodeKind
 
 from nodekeeper.adapter.steering.advice import AdviceCache
 from nodekeeper.adapter.steering.messages import launches_of
@@ -48,16 +48,19 @@ class Bench:
         self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
-        self.prices, self.hosts, self.holdings = {}, {}, {}
+        self.prices, self.hosts, self.holdings, self.stale = {}, {}, {}, None
         self.advice = AdviceCache(35, lambda: self.now)
         self.restart()
 
     def restart(self):
-        sources = lambda: self.left, lambda: self.stuck, lambda: None, lambda: self.now, lambda: self.holdings
+        sources = lambda: self.left, lambda: self.stuck, lambda: None, lambda: self.now, self._read_holdings
         context = SteererContext(
             self.decisions.append, *sources, lambda name: self.hosts.get(name, 1), lambda: self.now
         )
         self.steerer = Steerer(ResourceDemandScheduler(), self.advice, context)
+
+    def _read_holdings(self, afresh):
+        return self.holdings if afresh or self.stale is None else self.stale
 
     def advise(self):
         def item(name):
@@ -84,6 +87,7 @@ class Bench:
                 labels=self.types[node_type].labels,
             )
         record = Instance(instance_id=key, instance_type=node_type, status=status, node_id=key if node else "")
+        record.node_kind = NodeKind.HEAD if node_type == "head" else NodeKind.WORKER
         self.nodes[key] = AutoscalerInstance(cloud_instance_id=key, ray_node=node, im_instance=record)
         return key
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from nodekeeper.planner.fleet import Fleet, Offer, Policy, Proposal, State, Unplaced
+from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, Proposal, State, Unplaced
 from nodekeeper.planner.layout import Layout
 from nodekeeper.planner.rooms import largest_first
 from nodekeeper.planner.work import Gang, Work
@@ -26,8 +26,9 @@ def place_demand(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Po
     if (proposal := fleet.rays_proposal) and _may_follow(proposal, ours.layout):
         rays_cost = sum(ours.layout.prices[name] * count for name, count in proposal.launches.items())
         cheaper = proposal.unplaced <= ours.unplaced and rays_cost < 0.999_999 * _cost(ours.layout, policy)
-        if not ours.unplaced <= proposal.unplaced or (cheaper and not policy.spread):
-            return _follow(proposal, fleet, work, offers, policy) or ours
+        if (places_more := not ours.unplaced <= proposal.unplaced) or (cheaper and not policy.spread):
+            rays, fractions_fit = _follow(proposal, Layout(fleet, work, offers, spread=False, largest=False), work)
+            return rays if fractions_fit or places_more else ours
     elif ours.layout.crowded:
         # Under max_workers, a few large machines can hold what many cheap ones cannot.
         large = _pack(Layout(fleet, work, offers, spread=policy.spread, largest=True), work, policy)
@@ -70,7 +71,7 @@ def _place_gang(placement: Placement, gang: Gang) -> bool:
     new = layout.bought[mark[1] :]
     tries = Counter(place.node_type for place in new if layout.offers[place.node_type].state is State.DUE)
     held = (booking.place.machine for booking in layout.bookings[mark[0] :])
-    if (waiting or tries) and any(machine.id and not machine.busy for machine in held):
+    if (waiting or tries) and any(_could_end(machine, layout) for machine in held):
         placement.stalled.add(gang.key)
     if not (waiting or rest or 0 < tries.total() < len(new)):
         return True
@@ -85,23 +86,25 @@ def _may_follow(proposal: Proposal, layout: Layout) -> bool:
     return all(o.state is State.OPEN and not o.no_stand_in and count % o.hosts == 0 for o, count in launches)
 
 
-def _follow(
-    proposal: Proposal, fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy
-) -> Placement | None:
-    """None if the proposal is a mistake. Ray's autoscaler adds up fractions across devices, and its nodes do not."""
-    staying = replace(fleet, machines=[machine for machine in fleet.machines if not machine.ending])
-    layout = Layout(staying, work, offers, spread=policy.spread, largest=False)
+def _follow(proposal: Proposal, layout: Layout, work: Work) -> tuple[Placement, bool]:
+    """Also says whether its fractions fit. Ray's autoscaler adds them up across devices, and its nodes do not."""
     for name, count in proposal.launches.items():
         for _ in range(count // layout.offers[name].hosts):
             layout.buy(layout.offers[name], "work")
-    layout.book(largest_first(work.reserved), "reserved", layout.places)
-    gangs = [gang.bundles for gang in work.gangs if gang.key not in proposal.unplaced.gangs]
-    for needs in map(largest_first, (*gangs, work.pending - proposal.unplaced.pending)):
-        layout.book(needs, "work", layout.places)
-        if any(need.has_fraction for need in needs):
-            return None
-    layout.crowded = bool(proposal.unplaced.pending or proposal.unplaced.gangs) and not any(map(layout.may_buy, offers))
-    return Placement(layout, proposal.unplaced)
+    places, unplaced = [place for place in layout.places if not place.machine.ending], proposal.unplaced
+    layout.book(largest_first(work.reserved), "reserved", places)
+    gangs = [gang.bundles for gang in work.gangs if gang.key not in unplaced.gangs]
+    rests = [largest_first(needs) for needs in (*gangs, work.pending - unplaced.pending)]
+    for needs in rests:
+        layout.book(needs, "work", places)
+    layout.crowded = bool(unplaced.pending or unplaced.gangs) and not any(map(layout.may_buy, layout.offers.values()))
+    return Placement(layout, unplaced), not any(need.has_fraction for needs in rests for need in needs)
+
+
+def _could_end(machine: Machine, layout: Layout) -> bool:
+    offer = layout.offers.get(machine.node_type)
+    above_minimum = offer is None or sum(p.node_type == offer.name for p in layout.existing) > offer.min_workers
+    return bool(machine.id) and not (machine.busy or machine.is_head) and above_minimum
 
 
 def _cost(layout: Layout, policy: Policy) -> float:

@@ -22,6 +22,7 @@ class Machine:
     cloud_id: str = ""
     node_id: str = ""
     busy: bool = False
+    is_head: bool = False
     # Ray would end it now, as idle.
     ending: bool = False
     can_cancel: bool = False

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from nodekeeper.planner.fleet import Machine, Policy
+from nodekeeper.planner.fleet import Machine, Offer, Policy
 from nodekeeper.planner.work import Holding, Need
 
 # These belong to one node or one placement group. No other machine could offer them.
@@ -14,21 +14,22 @@ _REPLICA_BYTES = 256 * 1024
 _MODEL = "ray.io/accelerator-type"
 
 
-def load_of(machine: Machine, holdings: Sequence[Holding]) -> Counter[Need]:
-    """What its work would need elsewhere."""
+def load_of(machine: Machine, holdings: Sequence[Holding], offers: Mapping[str, Offer]) -> Counter[Need]:
+    """What its work would need elsewhere. Unknown work counts as one piece, which needs the same accelerator."""
     load = Counter(holding.need for holding in holdings if holding.need is not None)
-    return load + Counter([unknown] if (unknown := _unknown_work(machine, holdings)) else [])
+    if (unknown := _unknown_work(machine, holdings)).resources:
+        model = offers[machine.node_type].labels.get(_MODEL) if machine.node_type in offers else None
+        same_model = (((_MODEL, False, (model,)),),) if model and unknown.uses_accelerators else ()
+        load[unknown._replace(selectors=same_model)] += 1
+    return load
 
 
-def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need | None:
-    """What is in use and no holding explains. It counts as one piece, which needs the same accelerator."""
+def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need:
+    """What is in use, and no holding explains."""
     used = {name: n - machine.free.get(name, 0) for name, n in machine.total.items() if not _OF_ONE_NODE.search(name)}
     for name, amount in (item for holding in holdings if holding.need for item in holding.need.resources):
         used[name] = used.get(name, 0) - amount
-    need = Need.of(used)
-    if need.uses_accelerators and _MODEL in machine.labels:
-        return need._replace(selectors=(((_MODEL, False, (machine.labels[_MODEL],)),),))
-    return need if need.resources else None
+    return Need.of(used)
 
 
 def objections(machine: Machine, holdings: Sequence[Holding], policy: Policy) -> Iterator[tuple[str, str]]:
@@ -43,7 +44,7 @@ def objections(machine: Machine, holdings: Sequence[Holding], policy: Policy) ->
     object_bytes = machine.total.get("object_store_memory", 0) - machine.free.get("object_store_memory", 0)
     if object_bytes > _REPLICA_BYTES * sum(holding.restart == "serve" for holding in holdings):
         yield "only_copy", "It holds objects that are still in use."
-    if _unknown_work(machine, holdings) or (machine.busy and not holdings):
+    if _unknown_work(machine, holdings).resources or (machine.busy and not holdings):
         yield "unknown_work", "Ray does not say what some of its work is."
     for holding in holdings:
         if holding.movable or policy.restart_at_any_age or holding.restart in ("serve", "no_loss"):

@@ -1,12 +1,13 @@
 """Moves: a place for the work of a machine that is draining, and the way back to spot for that of a stand-in."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 from nodekeeper.planner.choosing import has_accelerators
-from nodekeeper.planner.fleet import Fleet, Machine, Policy, State
+from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
 from nodekeeper.planner.layout import Layout, Place, Side
 from nodekeeper.planner.movable import load_of, objections
 from nodekeeper.planner.rooms import largest_first, remove
@@ -37,7 +38,9 @@ def plan_replacements(layout: Layout, fleet: Fleet, work: Work, policy: Policy) 
     for machine in (machine for machine in fleet.machines if machine.id in policy.warned):
         holdings = work.holdings.get(machine.node_id, [])
         # Serve asks for its replica's successor by itself.
-        load = load_of(machine, holdings) - Counter(h.need for h in holdings if h.need and h.restart == "serve")
+        load = load_of(machine, holdings, layout.offers) - Counter(
+            h.need for h in holdings if h.need and h.restart == "serve"
+        )
         if load or holdings:
             moves.append(Move("replace", machine, {"work": load}, _owners(machine, work), "The machine is draining."))
     # All at once, as one large machine may be the cheapest place for the work of several.
@@ -58,7 +61,7 @@ def plan_replacements(layout: Layout, fleet: Fleet, work: Work, policy: Policy) 
 def plan_returns(layout: Layout, work: Work, policy: Policy) -> list[Move]:
     """Those that pay. One that may not be made has `held_by`, and nothing is bought or kept for it."""
     running = {place.machine.cloud_id: place for place in layout.existing if place.runs}
-    wanted = [_return_of(running[key], work, policy) for key in policy.stand_ins if key in running]
+    wanted = [_return_of(running[key], work, layout.offers, policy) for key in policy.stand_ins if key in running]
     candidates = [move for move in wanted if move]
     kinds = {(side, need) for move in candidates for side, needs in move.load.items() for need in needs}
     spot = {name for name, offer in layout.offers.items() if offer.market == "spot"}
@@ -73,7 +76,7 @@ def plan_returns(layout: Layout, work: Work, policy: Policy) -> list[Move]:
     return made + held
 
 
-def _return_of(place: Place, work: Work, policy: Policy) -> Move | None:
+def _return_of(place: Place, work: Work, offers: Mapping[str, Offer], policy: Policy) -> Move | None:
     machine = place.machine
     holdings = work.holdings.get(machine.node_id, [])
     reserved = sum((booking.taken for booking in place.bookings), Counter[Need]())
@@ -83,7 +86,11 @@ def _return_of(place: Place, work: Work, policy: Policy) -> Move | None:
     ):
         return None
     move = Move(
-        "return", machine, {"work": load_of(machine, holdings), "reserved": reserved}, _owners(machine, work), ""
+        "return",
+        machine,
+        {"work": load_of(machine, holdings, offers), "reserved": reserved},
+        _owners(machine, work),
+        "",
     )
     by_service = policy.stand_ins[machine.cloud_id], "Spot would be cheaper for its work."
     move.held_by, move.reason = next(objections(machine, holdings, policy), by_service)
@@ -107,20 +114,23 @@ class _Returns:
         while queue and len(moves) < at_once:
             first = queue.pop(0)
             if (kind := (first.machine.node_type, first.load)) not in hopeless:
-                moves += (group := self._plan_group(first, queue))
+                moves += (group := self._plan_group(first, queue, at_once - len(moves)))
                 queue = [move for move in queue if move not in group]
                 hopeless += [] if group else [kind]
         return moves
 
-    def _plan_group(self, first: Move, others: list[Move]) -> list[Move]:
-        """`first`, and those of the others that fit on the machines that it needs, if together they pay for those."""
+    def _plan_group(self, first: Move, others: list[Move], most: int) -> list[Move]:
+        """`first`, and those of the others that fit on the machines that it needs, if together they pay for those.
+
+        Only `most` can drain at once. Any that had to wait might be held by then, and the bill would have risen.
+        """
         layout, mark, targets = self._layout, self._layout.mark(), len(self._targets)
         paid_for = [place for place in self._targets if place.bookings or place.machine.busy]
         idle = [place for place in self._targets if not (place.bookings or place.machine.busy)]
-        group = [first] if self._book(first, paid_for + idle, [first, *others]) else []
+        group = [first] if self._book(first, paid_for + idle, [first, *others[: most - 1]]) else []
         extra = [place for place in idle if place.bookings] + layout.bought[mark[1] :]
         if group and extra:
-            group += [move for move in others if self._book(move, extra)]
+            group += islice((move for move in others if self._book(move, extra)), most - 1)
         before, after = [move.machine.node_type for move in group], [place.node_type for place in extra]
         if not group or _sum(after, layout.prices) > (1 - _LEAST_SAVING) * _sum(before, layout.prices):
             layout.undo(mark)

@@ -1,6 +1,6 @@
 """One round of planning: the work that waits, then that of draining machines, then spare capacity, then returns."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -49,7 +49,21 @@ def plan(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) ->
         _launch_for_returns(result, layout, layout.bought[first:], _room(fleet, layout))
     result.moves = [move for move in moves if move.machine.id not in policy.returning]
     result.needed = {place.machine.id for place in layout.existing if place.bookings}
+    result.needed |= _parts_of_replicas(layout, result.needed)
     return result
+
+
+def _parts_of_replicas(layout: Layout, needed: set[str]) -> set[str]:
+    """Idle hosts that do not make up whole replicas. KubeRay would end the busy ones with them."""
+    groups = defaultdict(list)
+    for machine in (place.machine for place in layout.existing):
+        if machine.node_type in layout.offers and (hosts := layout.offers[machine.node_type].hosts) > 1:
+            groups[machine.node_type, hosts, machine.labels.get("ray.io/tpu-slice-name")].append(machine)
+    parts: set[str] = set()
+    for (_, hosts, _), machines in groups.items():
+        idle = {machine.id for machine in machines if machine.ending} - needed
+        parts |= idle if len(idle) % hosts and len(idle) < len(machines) else set()
+    return parts
 
 
 def _room(fleet: Fleet, layout: Layout) -> int:

@@ -93,3 +93,32 @@ def test_a_block_cancels_launches_that_are_still_queued():
     queued, _ = bench.add("small", "QUEUED"), bench.add("small", "REQUESTED")
     bench.states["small"] = "blocked"
     assert (bench.loop(tasks=[GPU] * 2), bench.ended) == ({"steady": 1}, [queued])
+
+
+def test_a_gang_that_holds_only_the_head_is_not_paused():
+    bench, gang = Bench({"head": CPU, "gpu": {"GPU": 1}}), [CPU, {"GPU": 1}]
+    bench.types["head"].max_worker_nodes, bench.states["gpu"] = 1, "resting"
+    bench.add("head")
+    for _ in range(70):
+        bench.loop(after=10, gang=gang)
+    bench.states.clear()
+    assert bench.loop(gang=gang) == {"gpu": 1}
+
+
+def test_a_gang_with_fractions_that_only_rays_packing_places_is_bought():
+    bench = Bench({"a": {"CPU": 4, "GPU": 4}, "b": {"CPU": 4, "GPU": 4}, "c": {"CPU": 8, "GPU": 1}})
+    bench.prices = {"a": 9, "b": 6, "c": 8}
+    for config, most in zip(bench.types.values(), (2, 1, 1), strict=True):
+        config.max_worker_nodes = most
+    gang = [{"CPU": cpus, "GPU": gpus} for cpus, gpus in ((3, 0.25), (2, 1), (4, 0.5), (3, 0.6), (3, 1))]
+    assert bench.loop(gang=gang) == {"a": 2, "b": 1, "c": 1}
+
+
+def test_the_idle_hosts_of_a_replica_end_only_all_together():
+    bench = Bench({"tpu": {"TPU": 4}})
+    bench.hosts["tpu"], busy = 4, bench.add("tpu", used={"TPU": 4})
+    for _ in range(3):
+        bench.add("tpu", idle=99)
+    assert (bench.loop(), bench.ended) == ({}, [])
+    bench.add("tpu", idle=99, key=busy)
+    assert (bench.loop(), len(bench.ended)) == ({}, 4)

@@ -151,3 +151,27 @@ def test_the_reply_that_serve_keeps_of_a_replica_holds_no_move(object_bytes, hel
     bench.nodes[key].ray_node.available_resources["object_store_memory"] -= object_bytes
     bench.add("small")
     assert (bench.loop(), bench.held_by) == ({}, [held_by])
+
+
+def test_the_work_is_read_afresh_before_a_drain():
+    bench = Bench({"small": GPU, "steady": GPU})
+    (key,), _ = bench.due(bench.add("steady", used=GPU)), bench.add("small")
+    bench.stale = dict(bench.holdings)
+    bench.add("steady", work=[actor(GPU, "never")], key=key)
+    assert (bench.loop(), bench.ready, bench.held_by) == ({}, [], ["no_restart"])
+
+
+def test_no_large_machine_is_bought_for_more_stand_ins_than_the_budget_lets_go_at_once():
+    bench = Bench({"spot": {"GPU": 8, "CPU": 8}, "steady": GPU})
+    bench.prices, bench.plan["return_at_once"] = {"spot": 6, "steady": 1}, 2
+    bench.due(*(bench.add("steady", used=GPU) for _ in range(8)))
+    assert bench.loop() == {}
+
+
+def test_an_idle_replacement_is_kept_in_a_round_that_follows_rays_plan():
+    bench = Bench({"s": {"CPU": 4}, "l": {"CPU": 8}, "g": {"GPU": 1}})
+    bench.prices = {"s": 2, "l": 9, "g": 1}
+    for name in "sslg":
+        bench.add(name, idle=99)
+    bench.add("g", "RAY_STOPPING", used={"GPU": 1})
+    assert (bench.loop(reserved=[{"CPU": n} for n in (5, 3, 3, 2, 2, 1)]), bench.ended) == ({}, [])

@@ -55,6 +55,7 @@ class Launches:
 @dataclass
 class _Wait:
     stalled_since: float | None = None
+    stalled_at: float = float("-inf")
     pauses: int = 0
     paused_until: float = float("-inf")
     avoids: frozenset[str] = frozenset()
@@ -74,7 +75,10 @@ class GangWaits:
         """Returns how many of these gangs now give back what they hold."""
         waits = [self._waits[key] for key in keys if now >= self._waits[key].paused_until]
         for wait in waits:
-            wait.stalled_since = now if wait.stalled_since is None else wait.stalled_since
+            # It is not stalled while a try is under way, so only a long break starts the wait anew.
+            if wait.stalled_since is None or now - wait.stalled_at > _GANG_PATIENCE_SECONDS:
+                wait.stalled_since = now
+            wait.stalled_at = now
             if now - wait.stalled_since >= _GANG_PATIENCE_SECONDS:
                 wait.paused_until = now + backoff(_GANG_PAUSE_SECONDS[0], wait.pauses, _GANG_PAUSE_SECONDS[1])
                 wait.stalled_since, wait.pauses, wait.avoids = None, wait.pauses + 1, frozenset(closed)

@@ -14,6 +14,8 @@ from nodekeeper.planner.fleet import Machine, Proposal, Unplaced
 from nodekeeper.planner.work import Gang, Need, Work
 
 WAITING = ("QUEUED", "REQUESTED", "ALLOCATED")
+# Ray's scheduler takes a node that it has asked to stop for an empty one, too.
+_COMING = (*WAITING, "RAY_INSTALLING", "RAY_STOP_REQUESTED")
 
 
 @cache
@@ -38,10 +40,10 @@ def machines_of(request: Any) -> tuple[list[Machine], dict[str, str]]:
             labels = {**node.labels, **node.dynamic_labels} if node.dynamic_labels else node.labels
             sizes = node.total_resources, node.available_resources, labels
             about = item.cloud_instance_id or own.instance_id, own.node_id, node.status == node_status.RUNNING
-            machines.append(Machine(*ids, "draining" if draining else "running", *sizes, *about))
-        elif status in (*WAITING, "RAY_INSTALLING", "RAY_STOP_REQUESTED"):
-            config = request.node_type_configs.get(own.instance_type)
-            size, labels = (config.resources, config.labels) if config else ({}, {})
+            is_head = own.node_kind == protos("instance_manager").HEAD
+            machines.append(Machine(*ids, "draining" if draining else "running", *sizes, *about, is_head))
+        elif status in _COMING and (config := request.node_type_configs.get(own.instance_type)):
+            size, labels = config.resources, config.labels
             # Ray can cancel a request only while it is queued again.
             cloud_id, can_cancel = item.cloud_instance_id or "", status != "REQUESTED"
             machines.append(Machine(*ids, "coming", size, size, labels, cloud_id, can_cancel=can_cancel))

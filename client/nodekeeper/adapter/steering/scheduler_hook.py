@@ -54,9 +54,10 @@ class _HoldingsReader:
         self._gcs_address, self._good_until = gcs_address, 0.0
         self._holdings: dict[str, list[Holding]] = {}
 
-    def read(self) -> dict[str, list[Holding]]:
+    def read(self, afresh: bool) -> dict[str, list[Holding]]:
         """Work that cannot be read is unknown, and so is never moved."""
-        if (started := time.monotonic()) >= self._good_until and find_spec("grpc"):
+        started = time.monotonic()
+        if (afresh or started >= self._good_until) and find_spec("grpc"):
             try:
                 self._holdings = read_holdings(self._gcs_address)
             except GcsError as error:

@@ -38,8 +38,8 @@ class SteererContext:
     # Waits briefly for advice that knows of all that has happened.
     catch_up: Callable[[], None] = lambda: None
     clock: Callable[[], float] = time.monotonic
-    # The work on each node, by node id.
-    holdings: Callable[[], Mapping[str, list[Holding]]] = dict
+    # The work on each node, by node id. The argument says whether it must be read afresh.
+    holdings: Callable[[bool], Mapping[str, list[Holding]]] = lambda _afresh: {}
     # The machines in one replica of a node type.
     hosts: Callable[[str], int] = lambda _node_type: 1
     unix_time: Callable[[], float] = time.time
@@ -78,6 +78,7 @@ class Steerer:
     def _steer(self, request: Any, guidance: Guidance, now: float) -> Any:
         machines, statuses = messages.machines_of(request)
         machines = self._launches.follow(machines, statuses, self._context.unschedulable(), now)
+        returned = self._returned
         warned, returning, guidance = self._follow_drains(machines, guidance)
         self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
         hanging = [machine for machine in machines if machine.phase == "hanging"]
@@ -97,9 +98,7 @@ class Steerer:
         machines = [replace(m, ending=True) if m.id in idle else m for m in machines if m.id not in gone]
         proposal = None if any(gang.avoids for gang in work.gangs) else messages.proposal_of(reply)
         policy = _policy(guidance, self._context.unix_time(), warned, returning)
-        if warned or policy.stand_ins or any(need.has_fraction for need in _waiting(work)):
-            work = replace(work, holdings=self._context.holdings())
-        result = plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy)
+        result = self._plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy, returned)
 
         self._remember(result, guidance, closed, now)
         if not _is_still_learning(machines, guidance):
@@ -115,6 +114,15 @@ class Steerer:
             messages.set_launches(reply, result.launches, request.node_type_configs)
             messages.keep_only_verdicts_on(reply, result.unplaced)
         return reply
+
+    def _plan(self, fleet: Fleet, work: Work, offers: list[Offer], policy: Policy, was_ready: set[str]) -> Plan:
+        if not (policy.warned or policy.stand_ins or any(need.has_fraction for need in _waiting(work))):
+            return plan(fleet, work, offers, policy)
+        result = plan(fleet, replace(work, holdings=self._context.holdings(False)), offers, policy)
+        # Ray cannot undo a drain, so the work is looked at again before one is asked for.
+        if _ready_returns(result) - was_ready:
+            return plan(fleet, replace(work, holdings=self._context.holdings(True)), offers, policy)
+        return result
 
     def _follow_drains(
         self, machines: list[Machine], guidance: Guidance
@@ -170,7 +178,7 @@ class Steerer:
             self._spot_short_since = now
         elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
-        self._returned |= {move.machine.id for move in result.moves if move.kind == "return" and move.ready}
+        self._returned |= _ready_returns(result)
         moving = [key for move in result.moves if move.ready for key in target_ids(move)]
         self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
         self._kept_until |= dict.fromkeys(moving, now + _MOVING_SECONDS)
@@ -203,6 +211,10 @@ def _is_still_learning(machines: list[Machine], guidance: Guidance) -> bool:
     """A restarted autoscaler takes every machine for a new one at first. That must call off no move."""
     leaving = {move["cloud_instance_id"] for move in guidance.plan["moves"]}
     return any(machine.phase == "coming" and machine.cloud_id in leaving for machine in machines)
+
+
+def _ready_returns(result: Plan) -> set[str]:
+    return {move.machine.id for move in result.moves if move.kind == "return" and move.ready}
 
 
 def _waiting(work: Work) -> list[Need]:
