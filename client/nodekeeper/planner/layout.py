@@ -36,6 +36,12 @@ class Place:
             )
         return self.rooms[side]
 
+    def holds_any(self, side: Side, needs: Collection[Need], least: Need) -> bool:
+        """Most machines are too full even for `least`, which is quick to tell."""
+        size = self.machine.free if side == "work" else self.machine.total
+        too_full = any(size.get(name, 0) + GRAIN < amount for name, amount in least.resources)
+        return not too_full and any(map(self.room(side).holds, needs))
+
     @property
     def node_type(self) -> str:
         return self.machine.node_type
@@ -90,7 +96,7 @@ class Layout:
         for place in places:
             if not needs:
                 return
-            if place.room(side).holds(least) and any(map(place.room(side).holds, needs)):
+            if place.holds_any(side, needs, least):
                 before = place.room(side).copy()
                 remove(needs, taken := place.room(side).take(needs))
                 place.bookings.append(booking := Booking(place, side, taken, before))

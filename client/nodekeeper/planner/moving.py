@@ -10,7 +10,7 @@ from nodekeeper.planner.choosing import has_accelerators
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
 from nodekeeper.planner.layout import Layout, Place, Side
 from nodekeeper.planner.movable import load_of, objections
-from nodekeeper.planner.rooms import largest_first, remove
+from nodekeeper.planner.rooms import largest_first, least_of, remove
 from nodekeeper.planner.work import Need, Work
 
 # A restart is not worth less than this share of a machine's price.
@@ -63,10 +63,12 @@ def plan_returns(layout: Layout, work: Work, policy: Policy) -> list[Move]:
     running = {place.machine.cloud_id: place for place in layout.existing if place.runs}
     wanted = [_return_of(running[key], work, layout.offers, policy) for key in policy.stand_ins if key in running]
     candidates = [move for move in wanted if move]
-    kinds = {(side, need) for move in candidates for side, needs in move.load.items() for need in needs}
+    sides: tuple[Side, Side] = "work", "reserved"
+    loads = [(side, {need for move in candidates for need in move.load[side]}) for side in sides]
+    kinds = [(side, needs, least_of(needs)) for side, needs in loads if needs]
     spot = {name for name, offer in layout.offers.items() if offer.market == "spot"}
     # Most machines are full, and every stand-in would ask each of them.
-    targets = [p for p in layout.places if p.node_type in spot and any(p.room(side).holds(n) for side, n in kinds)]
+    targets = [p for p in layout.places if p.node_type in spot and any(p.holds_any(*kind) for kind in kinds)]
     made = _Returns(layout, targets).plan([move for move in candidates if not move.held_by], policy.return_at_once)
     mark = layout.mark()
     held = _Returns(layout, targets).plan([move for move in candidates if move.held_by], policy.return_at_once)

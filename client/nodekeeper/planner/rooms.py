@@ -90,9 +90,11 @@ def largest_first(needs: Mapping[Need, int]) -> Counter[Need]:
 
 
 def least_of(needs: Iterable[Need]) -> Need:
-    """A machine that has no room for this has none for any of them, which is much quicker to tell."""
+    """A machine that has no room for this has none for any of them."""
     amounts = [dict(need.resources) for need in needs] or [{}]
-    return Need.of({name: min(each.get(name, 0) for each in amounts) for name in amounts[0]})
+    return Need.of(
+        {name: min(each.get(name, 0) for each in amounts) for name in amounts[0] if not name.startswith(_IMPLICIT)}
+    )
 
 
 def remove(needs: Counter[Need], taken: Mapping[Need, int]) -> None:
