@@ -1,5 +1,6 @@
 """Places for `min_workers` and for the work that waits, at the lowest price."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, Proposal, St
 from nodekeeper.planner.layout import Layout
 from nodekeeper.planner.rooms import largest_first
 from nodekeeper.planner.work import Gang, Work
+from nodekeeper.protocol.shapes import ACCELERATORS
 
 
 @dataclass
@@ -98,7 +100,15 @@ def _follow(proposal: Proposal, layout: Layout, work: Work) -> tuple[Placement, 
     for needs in rests:
         layout.book(needs, "work", places)
     layout.crowded = bool(unplaced.pending or unplaced.gangs) and not any(map(layout.may_buy, layout.offers.values()))
-    return Placement(layout, unplaced), not any(need.has_fraction for needs in rests for need in needs)
+    left_over = any(need.has_fraction for needs in rests for need in needs)
+    return Placement(layout, unplaced), not (left_over and _has_odd_fractions(work))
+
+
+def _has_odd_fractions(work: Work) -> bool:
+    """Halves and quarters fill a device exactly, so for them it is right to add up."""
+    held = (holding.need for holdings in work.holdings.values() for holding in holdings if holding.need)
+    amounts = (n for need in {*held, *work.waiting} for name, n in need.resources if name in ACCELERATORS)
+    return any(amount < 1 and math.log2(amount) % 1 for amount in amounts)
 
 
 def _could_end(machine: Machine, layout: Layout) -> bool:

@@ -94,3 +94,7 @@ class Work:
     reserved: Counter[Need] = field(default_factory=Counter)
     # By node id. Nodes that are missing here have not been read.
     holdings: Mapping[str, list[Holding]] = field(default_factory=dict)
+
+    @property
+    def waiting(self) -> set[Need]:
+        return {*self.pending, *(need for gang in self.gangs for need in gang.bundles)}

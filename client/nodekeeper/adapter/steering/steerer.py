@@ -13,7 +13,7 @@ from nodekeeper.adapter.steering.launches import GangWaits, Launches
 from nodekeeper.adapter.steering.reports import DecisionLog, describe_moves, target_ids
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
 from nodekeeper.planner.plan import Plan, plan
-from nodekeeper.planner.work import Holding, Need, Work
+from nodekeeper.planner.work import Holding, Work
 
 log = logging.getLogger("nodekeeper.adapter")
 
@@ -116,7 +116,7 @@ class Steerer:
         return reply
 
     def _plan(self, fleet: Fleet, work: Work, offers: list[Offer], policy: Policy, was_ready: set[str]) -> Plan:
-        if not (policy.warned or policy.stand_ins or any(need.has_fraction for need in _waiting(work))):
+        if not (policy.warned or policy.stand_ins or any(need.has_fraction for need in work.waiting)):
             return plan(fleet, work, offers, policy)
         result = plan(fleet, replace(work, holdings=self._context.holdings(False)), offers, policy)
         # Ray cannot undo a drain, so the work is looked at again before one is asked for.
@@ -215,10 +215,6 @@ def _is_still_learning(machines: list[Machine], guidance: Guidance) -> bool:
 
 def _ready_returns(result: Plan) -> set[str]:
     return {move.machine.id for move in result.moves if move.kind == "return" and move.ready}
-
-
-def _waiting(work: Work) -> list[Need]:
-    return [*work.pending, *(need for gang in work.gangs for need in gang.bundles)]
 
 
 def _policy(guidance: Guidance, now: float, warned: frozenset[str], returning: frozenset[str]) -> Policy:
