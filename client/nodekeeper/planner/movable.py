@@ -24,6 +24,10 @@ def load_of(machine: Machine, holdings: Sequence[Holding], offers: Mapping[str, 
     return load
 
 
+def in_use(machine: Machine) -> Need:
+    return _unknown_work(machine, ())
+
+
 def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need:
     """What is in use, and no holding explains."""
     used = {name: n - machine.free.get(name, 0) for name, n in machine.total.items() if not _OF_ONE_NODE.search(name)}

@@ -9,7 +9,7 @@ from typing import Literal
 from nodekeeper.planner.choosing import has_accelerators
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
 from nodekeeper.planner.layout import Layout, Place, Side
-from nodekeeper.planner.movable import load_of, objections
+from nodekeeper.planner.movable import in_use, load_of, objections
 from nodekeeper.planner.rooms import largest_first, least_of, remove
 from nodekeeper.planner.work import Need, Work
 
@@ -127,10 +127,10 @@ class _Returns:
         Only `most` can drain at once. Any that had to wait might be held by then, and the bill would have risen.
         """
         layout, mark, targets = self._layout, self._layout.mark(), len(self._targets)
-        paid_for = [place for place in self._targets if place.bookings or place.machine.busy]
-        idle = [place for place in self._targets if not (place.bookings or place.machine.busy)]
+        paid_for = [place for place in self._targets if _stays_anyway(place)]
+        idle = [place for place in self._targets if not _stays_anyway(place)]
         group = [first] if self._book(first, paid_for + idle, [first, *others[: most - 1]]) else []
-        extra = [place for place in idle if place.bookings] + layout.bought[mark[1] :]
+        extra = [place for place in idle if place in first.targets] + layout.bought[mark[1] :]
         if group and extra:
             group += islice((move for move in others if self._book(move, extra)), most - 1)
         before, after = [move.machine.node_type for move in group], [place.node_type for place in extra]
@@ -168,6 +168,12 @@ class _Returns:
         new = self._layout.buy(choice[0].offer, "return") if choice and not choice[0].wastes_accelerators else []
         self._targets += new
         return new
+
+
+def _stays_anyway(place: Place) -> bool:
+    """Ray also calls a node busy for work that only follows the node, such as Serve's proxy. That uses no resources."""
+    booked = any(need.resources for booking in place.bookings for need in booking.taken)
+    return booked or (place.machine.busy and bool(in_use(place.machine).resources))
 
 
 def _sum(node_types: Iterable[str], prices: dict[str, float]) -> float:

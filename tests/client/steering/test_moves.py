@@ -175,3 +175,13 @@ def test_an_idle_replacement_is_kept_in_a_round_that_follows_rays_plan():
         bench.add(name, idle=99)
     bench.add("g", "RAY_STOPPING", used={"GPU": 1})
     assert (bench.loop(reserved=[{"CPU": n} for n in (5, 3, 3, 2, 2, 1)]), bench.ended) == ({}, [])
+
+
+def test_a_spot_machine_that_is_busy_with_no_work_still_counts_against_the_saving():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.prices = {"small": 1, "steady": 3}
+    bench.due(bench.add("steady", used=GPU))
+    bench.types["small"].labels = {"ray.io/accelerator-type": "T4"}
+    bench.add("small", work=[actor(None, "no_loss")])
+    for waiting in ([], [on("T4", {})]):
+        assert (bench.loop(tasks=waiting), [move["hourly_saving"] for move in bench.steerer.moves]) == ({}, [2])
