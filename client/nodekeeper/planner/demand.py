@@ -6,7 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, Proposal, State, Unplaced
-from nodekeeper.planner.layout import Layout
+from nodekeeper.planner.layout import Layout, Place
+from nodekeeper.planner.movable import in_use
 from nodekeeper.planner.rooms import largest_first
 from nodekeeper.planner.work import Gang, Work
 from nodekeeper.protocol.shapes import ACCELERATORS
@@ -54,10 +55,15 @@ def _pack(layout: Layout, work: Work, policy: Policy) -> Placement:
 
 
 def _place_reserved(layout: Layout, work: Work, policy: Policy) -> bool:
-    """Stand-ins come after other running machines, and the one that is to leave first comes last."""
+    """Machines at work come first, then stand-ins from the last to leave, and then idle ones, which it would keep."""
     mark, needs, turns = layout.mark(), largest_first(work.reserved), {key: n for n, key in enumerate(policy.stand_ins)}
     running = [place for place in layout.existing if needs and place.runs]
-    running.sort(key=lambda place: (place.machine.ending, -turns.get(place.machine.cloud_id, len(turns))))
+
+    def order(place: Place) -> tuple[bool, bool, int]:
+        turn = turns.get(place.machine.cloud_id)
+        return place.machine.ending, turn is None and not in_use(place.machine), -(len(turns) if turn is None else turn)
+
+    running.sort(key=order)
     layout.book(needs, "reserved", running)
     waiting, rest = layout.place(needs, "reserved", "work")
     if rest:

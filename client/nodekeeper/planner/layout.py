@@ -36,6 +36,11 @@ class Place:
             )
         return self.rooms[side]
 
+    def booked(self, side: Side) -> Counter[Need]:
+        """Without work that uses no resources, which any machine may get and none is kept for."""
+        taken = sum((booking.taken for booking in self.bookings if booking.side == side), Counter[Need]())
+        return Counter({need: count for need, count in taken.items() if need.resources})
+
     def holds_any(self, side: Side, needs: Collection[Need], least: Need) -> bool:
         """Most machines are too full even for `least`, which is quick to tell."""
         size = self.machine.free if side == "work" else self.machine.total

@@ -24,8 +24,8 @@ def load_of(machine: Machine, holdings: Sequence[Holding], offers: Mapping[str, 
     return load
 
 
-def in_use(machine: Machine) -> Need:
-    return _unknown_work(machine, ())
+def in_use(machine: Machine) -> bool:
+    return machine.busy and bool(_unknown_work(machine, ()).resources)
 
 
 def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need:

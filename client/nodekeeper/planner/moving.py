@@ -81,11 +81,9 @@ def plan_returns(layout: Layout, work: Work, policy: Policy) -> list[Move]:
 def _return_of(place: Place, work: Work, offers: Mapping[str, Offer], policy: Policy) -> Move | None:
     machine = place.machine
     holdings = work.holdings.get(machine.node_id, [])
-    reserved = sum((booking.taken for booking in place.bookings), Counter[Need]())
+    reserved = place.booked("reserved")
     # Work that is about to land on it is not known yet. An idle one is Ray's to end, unless a reservation may keep it.
-    if any(booking.side == "work" for booking in place.bookings) or not (
-        machine.busy or reserved or (work.reserved and not machine.ending)
-    ):
+    if place.booked("work") or not (machine.busy or reserved or (work.reserved and not machine.ending)):
         return None
     move = Move(
         "return",
@@ -172,8 +170,7 @@ class _Returns:
 
 def _stays_anyway(place: Place) -> bool:
     """Ray also calls a node busy for work that only follows the node, such as Serve's proxy. That uses no resources."""
-    booked = any(need.resources for booking in place.bookings for need in booking.taken)
-    return booked or (place.machine.busy and bool(in_use(place.machine).resources))
+    return bool(place.booked("work") or place.booked("reserved") or in_use(place.machine))
 
 
 def _sum(node_types: Iterable[str], prices: dict[str, float]) -> float:

@@ -185,3 +185,19 @@ def test_a_spot_machine_that_is_busy_with_no_work_still_counts_against_the_savin
     bench.add("small", work=[actor(None, "no_loss")])
     for waiting in ([], [on("T4", {})]):
         assert (bench.loop(tasks=waiting), [move["hourly_saving"] for move in bench.steerer.moves]) == ({}, [2])
+
+
+def test_neither_a_reservation_nor_work_without_resources_disturbs_a_return():
+    bench = Bench({"small": GPU, "steady": GPU})
+    bench.prices = {"small": 1, "steady": 3}
+    due = bench.due(bench.add("steady", used=GPU))
+    bench.add("small"), bench.add("steady", "RAY_STOPPING", work=[{}])
+    assert (bench.loop(reserved=[GPU]), bench.ready) == ({}, due)
+    assert bench.steerer.moves[-1]["hourly_saving"] == 2
+
+
+def test_a_stored_return_goes_on_while_its_machine_is_being_bought():
+    bench = Bench({"small": GPU, "steady": GPU})
+    (key,) = bench.due(bench.add("steady", used=GPU))
+    bench.plan["moves"] = [{"kind": "return", "state": "launching", "cloud_instance_id": key, "targets": []}]
+    assert (bench.loop(), bench.held_by) == ({"small": 1}, [None])

@@ -1,6 +1,6 @@
 """What the service is told of steering: its decisions, and the moves that it plans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from nodekeeper.planner.moving import Move
@@ -29,7 +29,7 @@ def target_ids(move: Move) -> list[str]:
     return [place.machine.cloud_id for place in move.targets if place.machine.cloud_id]
 
 
-def describe_moves(moves: list[Move], *, acting: bool) -> list[dict[str, Any]]:
+def describe_moves(moves: list[Move], stored: Collection[str], *, acting: bool) -> list[dict[str, Any]]:
     """A return counts from when the cloud has given a machine for it. Most probes of a shortage come to nothing."""
     return [
         {
@@ -43,5 +43,10 @@ def describe_moves(moves: list[Move], *, acting: bool) -> list[dict[str, Any]]:
             "held_by": move.held_by,
         }
         for move in moves[:_MOST_MOVES]
-        if move.kind == "replace" or move.held_by or move.ready or target_ids(move) or not acting
+        if move.kind == "replace"
+        or move.held_by
+        or move.ready
+        or target_ids(move)
+        or not acting
+        or move.machine.cloud_id in stored
     ]

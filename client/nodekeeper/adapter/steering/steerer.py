@@ -101,8 +101,10 @@ class Steerer:
         result = self._plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy, returned)
 
         self._remember(result, guidance, closed, now)
-        if not _is_still_learning(machines, guidance):
-            self.moves = describe_moves(result.moves, acting=acting)
+        stored = {move["cloud_instance_id"] for move in guidance.plan["moves"]}
+        # A restarted autoscaler takes every machine for a new one at first. That must call off no move.
+        if not any(machine.phase == "coming" and machine.cloud_id in stored for machine in machines):
+            self.moves = describe_moves(result.moves, stored, acting=acting)
         self._say(result, guidance, messages.launches_of(reply), now)
         if acting:
             targets = {*self._kept_until, *(key for move in guidance.plan["moves"] for key in move["targets"])}
@@ -205,12 +207,6 @@ def _without(request: Any, machines: list[Machine], work: Work) -> Any:
     instances = [i for i in request.current_instances if not (i.im_instance and i.im_instance.instance_id in hidden)]
     gangs = [asked for asked, gang in zip(request.gang_resource_requests, work.gangs, strict=True) if not gang.avoids]
     return replace(request, current_instances=instances, gang_resource_requests=gangs)
-
-
-def _is_still_learning(machines: list[Machine], guidance: Guidance) -> bool:
-    """A restarted autoscaler takes every machine for a new one at first. That must call off no move."""
-    leaving = {move["cloud_instance_id"] for move in guidance.plan["moves"]}
-    return any(machine.phase == "coming" and machine.cloud_id in leaving for machine in machines)
 
 
 def _ready_returns(result: Plan) -> set[str]:
