@@ -46,7 +46,7 @@ def _is_repeat(parameters):
 def _lane_of(path):
     """The two lanes take about as long. Every `ray up` is in the same one, as they keep SSH's sockets in one folder."""
     is_ray_up = path.is_relative_to(ROOT / "tests/real/parity") and not path.name.startswith("test_kuberay")
-    return "ray-up" if is_ray_up or path.is_relative_to(ROOT / "tests/proof") else "local-ray"
+    return "ray-up" if is_ray_up or path.parent.name in ("proof", "dashboard") else "local-ray"
 
 
 @pytest.hookimpl(tryfirst=True)
