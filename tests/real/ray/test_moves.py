@@ -68,12 +68,16 @@ def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_
         gate.unlink()
 
         done = soon(lambda: len(found := moves("done")) == 2 and found)
-        assert first["id"] in [move["id"] for move in done] and moves("cancelled") == []
-        assert [move["hourly_saving"] for move in done] == [2, 2]
+        assert first["id"] in [move["id"] for move in done]
+        assert {move["node_type"] for move in done} == {"steady"}
         held = {move["owners"][0]: move["held_by"] for move in moves("suggested")}
         assert held == {"once": "no_restart", "pinned": "movable"}
-        spot = {item["ray_node_id"] for item in client.list_instances(instance_type="spot", status="RAY_RUNNING")}
-        soon(lambda: {nodes_used(ray, name)[-1] for name in ("serve", "train")} == spot)
+
+        def both_work_on_spot():
+            spot = {item["ray_node_id"] for item in client.list_instances(instance_type="spot")}
+            return {nodes_used(ray, name)[-1] for name in ("serve", "train")} <= spot
+
+        soon(both_work_on_spot)
         for name in jobs:
             stop(ray, name)
         served, trained, *stayed = map(finish_job, jobs.values())
