@@ -53,7 +53,7 @@ def test_a_machines_install_and_events_are_found_after_the_autoscaler_has_restar
 
 
 def test_following_prints_each_line_once_says_where_it_was_cut_and_waits_for_the_last(serve, tmp_path):
-    farewell = r"sleep 1; printf \\r100%%\\nlast; exit 1"
+    farewell = r"sleep 0.7; printf \\r100%%\\nlast; exit 1"
     steps = [f"trap '{farewell}' TERM", "seq 20000", r"printf '\033[32mready\033[0m\n 10%%'", "sleep 300 & wait"]
     service = start_install(serve, "; ".join(steps))
     with subprocess.Popen(

@@ -64,7 +64,8 @@ end_command() {
         done
         members=$(family "$pid")
     done
-    kill -TERM -- "-$pid" $members
+    # Once each: a second signal would interrupt the clean-up that the first one began.
+    kill -TERM -- "-$pid" $(grep -vxF -e "$pid" -f <(pgrep -g "$pid") <<<"$members")
     for step in {1..15}; do
         kill -0 -- "-$pid" $members || break
         sleep 0.1
