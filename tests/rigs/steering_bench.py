@@ -26,7 +26,7 @@ def on(model, resources):
     return Need.of(resources, ((("ray.io/accelerator-type", False, (model,)),),))
 
 
-def actor(need, restart="train", **more):
+def actor(need, restart="ray", **more):
     return Holding("", "job", "actor", "Model", Need.of(need) if isinstance(need, dict) else need, restart, **more)
 
 
@@ -73,7 +73,7 @@ class Bench:
         self.advice.replace({"steering": self.plan, "items": [item(name) for name in self.types]}, self.now - 1)
 
     def add(self, node_type, status="RAY_RUNNING", used=None, idle=0, key=None, work=None):
-        """`work` lists needs or holdings. By default one young Train worker holds all that is `used`."""
+        """`work` lists needs or holdings. By default one young, restartable actor holds all that is `used`."""
         key, total, node = key or f"i{next(self._ids)}", self.types[node_type].resources, None
         held = [item if isinstance(item, Holding) else actor(item) for item in ([used] if used else []) + (work or [])]
         self.holdings[key] = held = [replace(item, node_id=key, saved_at=item.saved_at or self.now) for item in held]

@@ -55,9 +55,6 @@ def objections(machine: Machine, holdings: Sequence[Holding], policy: Policy) ->
             continue
         if holding.restart == "maybe":
             yield "task", f"{_words(holding)} may not be retried, so it is waited for."
-        elif holding.restart == "ray":
-            # An actor with a hard node affinity looks like any other, and would not come back.
-            yield "unknown_work", f'{_words(holding)} may be tied to its node. If not, give its job `movable: "true"`.'
         elif holding.saved_at is None or policy.now - holding.saved_at >= policy.max_lost_seconds:
             yield "max_lost_seconds", f"{_words(holding)} would lose more than steering.max_lost_seconds allows."
 

@@ -12,11 +12,11 @@ _PAIR = {"GPU": 2, "CPU": 2}
 @pytest.mark.parametrize(
     ("work", "by_default", "with_return_to_spot"),
     [
-        (actor(GPU, "ray"), "unknown_work", None),
+        (actor(GPU), None, None),
         (actor(GPU, "train"), None, None),
-        (actor(GPU, "ray", saved_at=_OLD), "unknown_work", None),
+        (actor(GPU, saved_at=_OLD), "max_lost_seconds", None),
         (actor(GPU, "train", saved_at=_OLD), "max_lost_seconds", None),
-        (actor(GPU, "ray", saved_at=_OLD, movable=True), None, None),
+        (actor(GPU, saved_at=_OLD, movable=True), None, None),
         (actor(GPU, "serve", saved_at=_OLD), None, None),
         (actor(GPU, "maybe"), "task", None),
         (actor(GPU, "maybe", movable=True), None, None),
