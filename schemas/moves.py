@@ -16,6 +16,7 @@ class Move(Reply):
     targets: list[str] = Field(description="The cloud's ids of the machines that are to take its work, so far.")
     owners: list[str] = Field(description="Whose work is on it.")
     hourly_saving: float | None = Field(description="Null if a price is not known.")
+    lost_work_cost: float | None = Field(description="What it costs to redo the progress that the move loses.")
     reason: str
     held_by: HeldBy | None = Field(description="Why it does not go ahead.")
     operation_id: str | None = Field(description="The machine's drain.")

@@ -23,7 +23,7 @@ class Steering(Reply):
     too_dear: bool = Field(False, description="Its price is over `max_price_ratio`, so it stands in for no other type.")
 
 
-MoveKind = Literal["replace", "return"]
+MoveKind = Literal["replace", "return", "consolidate"]
 MoveState = Literal["suggested", "launching", "draining", "done", "cancelled"]
 HeldBy = Literal[
     "movable",
@@ -48,6 +48,7 @@ class PlannedMove(BaseModel):
     ready: bool = Field(False, description="Whether running machines have room for all of its work.")
     owners: list[Name] = Field([], max_length=64)
     hourly_saving: Annotated[float, Field(ge=-1e12, le=1e12)] | None = None
+    lost_work_cost: Annotated[float, Field(ge=0, le=1e12)] | None = None
     reason: Reason = ""
     held_by: HeldBy | None = Field(None, description="Why it is only suggested.")
 

@@ -22,6 +22,7 @@ def upgrade() -> None:
         sa.Column("targets", sa.Text(), nullable=False),
         sa.Column("owners", sa.Text(), nullable=False),
         sa.Column("hourly_saving", sa.Double(), nullable=True),
+        sa.Column("lost_work_cost", sa.Double(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("held_by", sa.Text(), nullable=True),
         sa.Column("operation_id", sa.Text(), nullable=True),

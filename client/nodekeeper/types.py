@@ -348,7 +348,7 @@ class LineageEntry(TypedDict):
 
 class Move(TypedDict):
     id: str
-    kind: Literal["replace", "return"]
+    kind: Literal["replace", "return", "consolidate"]
     state: Literal["suggested", "launching", "draining", "done", "cancelled"]
     cloud_instance_id: str
     instance_id: str
@@ -356,6 +356,7 @@ class Move(TypedDict):
     targets: list[str]
     owners: list[str]
     hourly_saving: float | None
+    lost_work_cost: float | None
     reason: str
     held_by: (
         Literal[
@@ -407,7 +408,7 @@ class NoticeResult(TypedDict):
 
 
 class OpenMove(TypedDict):
-    kind: Literal["replace", "return"]
+    kind: Literal["replace", "return", "consolidate"]
     state: Literal["suggested", "launching", "draining", "done", "cancelled"]
     cloud_instance_id: str
     targets: list[str]

@@ -50,6 +50,7 @@ class MoveRecord:
     targets: list[str] = field(default_factory=list)
     owners: list[str] = field(default_factory=list)
     hourly_saving: float | None = None
+    lost_work_cost: float | None = None
     reason: str = ""
     held_by: HeldBy | None = None
     operation_id: str | None = None

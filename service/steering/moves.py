@@ -127,7 +127,8 @@ class _Round:
             return
         move = move or moves.add(plan.kind, plan.cloud_instance_id, instance)
         move.instance_id, move.targets, move.owners = instance.instance_id, plan.targets, plan.owners
-        move.hourly_saving, move.reason, move.held_by = plan.hourly_saving, plan.reason, plan.held_by
+        move.hourly_saving, move.lost_work_cost = plan.hourly_saving, plan.lost_work_cost
+        move.reason, move.held_by = plan.reason, plan.held_by
         if plan.kind == "replace":
             drains = [drain.id for drain in self._drains.live(instance.instance_id) if drain.enforces_deadline]
             move.operation_id = next(iter(drains), move.operation_id)

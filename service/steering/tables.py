@@ -24,6 +24,7 @@ class MoveRow(Stored, table=True):
     targets: str = string()
     owners: str = string()
     hourly_saving: float | None = double()
+    lost_work_cost: float | None = double()
     reason: str = string()
     held_by: str | None = string()
     operation_id: str | None = string()

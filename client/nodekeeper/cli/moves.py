@@ -15,7 +15,7 @@ _COLUMNS = ("ID", "KIND", "STATE", "SINCE", "MACHINE", "TO", "OWNERS", "SAVES/H"
 @click.option(
     "--state", multiple=True, help="Only suggested, launching, draining, done or cancelled; repeat it for several."
 )
-@click.option("--kind", multiple=True, help="Only replace or return; repeat it for several.")
+@click.option("--kind", multiple=True, help="Only replace, return or consolidate; repeat it for several.")
 @click.option(
     "--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, help="List at most this many."
 )
