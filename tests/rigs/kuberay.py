@@ -67,7 +67,8 @@ class KubeRay:
         # Called with a pod's name and its container, once its node has started.
         self.post_start = lambda _pod, _container: None
         self._kubernetes, self._http, self._ray = kubernetes, kubernetes.http, ray
-        # By group, the Kubernetes node that its pods get. Those of any other group are unschedulable.
+        # By group, the Kubernetes node that its pods get. Those of any other group are unschedulable, and so are
+        # all but one of a multi-host replica.
         self.nodes = {}
         # While this is set, a pod that is to be deleted stays.
         self.slow_to_delete = False
@@ -143,16 +144,22 @@ class KubeRay:
         pods = set(self.pods(name))
         for pod in () if self.slow_to_delete else pods & doomed:
             self._delete_pod(pod)
-        if len(pods - doomed) < group["replicas"]:
-            self._create_pod(pod := f"{self.name}-{name}-{next(self._numbers)}", "worker", name, self.nodes.get(name))
-            if name in self.nodes:
+        hosts = group.get("numOfHosts", 1)
+        if len(pods - doomed) >= group["replicas"] * hosts:
+            return
+        replica = f"{self.name}-{name}-{next(self._numbers)}"
+        labels = {"ray.io/worker-group-replica-name": replica} if hosts > 1 else {}
+        for host in reversed(range(hosts)):
+            pod, node = (f"{replica}-{host}", None) if host else (replica, self.nodes.get(name))
+            self._create_pod(pod, "worker", name, node, labels)
+            if node:
                 resources = json.loads(group["rayStartParams"]["resources"])
                 self._ray.start_node(pod, "--num-cpus=0", f"--resources={resources}", node_type=name)
                 self.started.add(pod)
                 self.post_start(pod, group["template"]["spec"]["containers"][0])
 
-    def _create_pod(self, name, kind, group, node):
-        labels = {"ray.io/cluster": self.name, "ray.io/node-type": kind, "ray.io/group": group}
+    def _create_pod(self, name, kind, group, node, more_labels=()):
+        labels = {"ray.io/cluster": self.name, "ray.io/node-type": kind, "ray.io/group": group, **dict(more_labels)}
         pod = {"metadata": {"name": name, "labels": labels}, "spec": {**_POD_SPEC, "nodeName": node}}
         self._http.post(_PODS, json=pod).raise_for_status()
         if node:

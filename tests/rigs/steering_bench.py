@@ -40,7 +40,7 @@ def _message(need):
 
 
 class Bench:
-    """Types whose names start with `steady` are on-demand."""
+    """Types whose names start with `steady` are on-demand. The machines `a/0` and `a/1` are one replica."""
 
     def __init__(self, sizes=SIZES, **changes):
         self.types = {name: NodeTypeConfig(name, 0, 20, resources=size) for name, size in sizes.items()}
@@ -55,7 +55,11 @@ class Bench:
     def restart(self):
         sources = lambda: self.left, lambda: self.stuck, lambda: None, lambda: self.now, self._read_holdings
         context = SteererContext(
-            self.decisions.append, *sources, lambda name: self.hosts.get(name, 1), lambda: self.now
+            self.decisions.append,
+            *sources,
+            lambda name: self.hosts.get(name, 1),
+            lambda: self.now,
+            replica_of=lambda key: key.partition("/")[0],
         )
         self.steerer = Steerer(ResourceDemandScheduler(), self.advice, context)
 

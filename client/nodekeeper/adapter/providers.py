@@ -73,6 +73,9 @@ class VmProvider:
         """Ray counts even a TPU slice as one machine."""
         return 1
 
+    def replica_of(self, machine: str) -> str:
+        return machine
+
     def unschedulable(self) -> dict[str, str] | None:
         return None
 
@@ -143,6 +146,11 @@ class PodProvider:
     def hosts(self, name: str) -> int:
         """The pods in one replica of this group. KubeRay makes and deletes only whole replicas."""
         return int(self._groups.get(name, {}).get("numOfHosts") or 1)
+
+    def replica_of(self, machine: str) -> str:
+        """KubeRay labels the pods of a multi-host replica from version 1.5, and GKE's TPU webhook did before."""
+        labels = self._pods.get(machine, {}).get("metadata", {}).get("labels", {})
+        return str(labels.get("ray.io/worker-group-replica-name") or labels.get("replicaIndex") or machine)
 
     def locate(self, status: str, machine: str) -> dict[str, str]:
         node = self._pods.get(machine, {}).get("spec", {}).get("nodeName")

@@ -165,9 +165,7 @@ class AutoscalerHooks:
             if hasattr(provider, "v1_provider")
             else providers.PodProvider(provider, self._patience)
         )
-        self._steerer = hook_scheduler(
-            autoscaler, link, lambda: self._provider.unschedulable() or (), self._provider.hosts
-        )
+        self._steerer = hook_scheduler(autoscaler, link, self._provider)
         self._failing_since: float | None = None
         # Called after each round with the time since which all rounds have failed, or None if this one passed.
         self.after_round: Callable[[float | None], None] = lambda _failing_since: None

@@ -194,6 +194,47 @@ def test_a_pod_that_hangs_is_worked_around_and_cancelled_only_once_another_runs(
     assert (bench.loop(), bench.ended) == ({}, [pod])
 
 
+HOST = {"TPU": 4}
+
+
+def with_a_stuck_replica(*names, **running):
+    """Of each replica one pod is unschedulable, one is starting and one runs."""
+    bench = Bench({"tpu": HOST, "steady": HOST})
+    bench.hosts = dict.fromkeys(bench.types, 3)
+    bench.stuck = {bench.add("tpu", "ALLOCATED", key=f"{name}/0") for name in names}
+    for name in names:
+        bench.add("tpu", "ALLOCATED", key=f"{name}/1")
+        bench.add("tpu", key=f"{name}/2", **running)
+    return bench
+
+
+def test_a_replica_with_an_unschedulable_pod_is_given_up_whole():
+    bench = with_a_stuck_replica("a", idle=99)
+    assert (bench.loop(gang=[HOST] * 3), bench.ended) == ({"steady": 3}, [])
+    for _ in range(3):
+        bench.add("steady")
+    assert (bench.loop(gang=[HOST] * 3), bench.ended) == ({}, ["a/0", "a/1", "a/2"])
+    assert [ending.ray_node_id for ending in bench.reply.to_terminate] == ["", "", "a/2"]
+
+
+def test_a_replica_with_an_unschedulable_pod_is_kept_while_another_of_its_pods_works():
+    bench = with_a_stuck_replica("a", used=HOST)
+    bench.add("tpu", idle=99, key="a/1")
+    assert (bench.loop(), bench.ended) == ({}, [])
+
+
+def test_of_two_stuck_replicas_only_the_one_that_no_work_waits_for_is_given_up():
+    bench = with_a_stuck_replica("a", "b")
+    bench.states["steady"] = "blocked"
+    assert (bench.loop(gang=[HOST] * 3), bench.ended) == ({}, ["a/0", "a/1", "a/2"])
+
+
+def test_a_stuck_replica_makes_room_under_max_workers_only_as_a_whole():
+    bench = with_a_stuck_replica("a")
+    bench.most, bench.hosts["steady"] = 3, 1
+    assert (bench.loop(tasks=[HOST]), bench.ended) == ({}, ["a/0", "a/1", "a/2"])
+
+
 def test_a_hanging_pod_of_the_only_type_is_neither_cancelled_nor_doubled_nor_in_the_way_of_more():
     bench = Bench({"small": GPU})
     bench.stuck.add(bench.add("small", "ALLOCATED"))

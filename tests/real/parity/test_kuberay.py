@@ -33,6 +33,8 @@ def system(kubernetes):
     for name, market in (("spot", "spot"), ("steady", "on-demand")):
         groups.append(group := worker_group(name, {"slot": 1}))
         group["template"]["spec"]["nodeSelector"] = {"karpenter.sh/capacity-type": market}
+    groups.append(worker_group("pair", {"host": 1}, numOfHosts=2))
+    groups.append(worker_group("large", {"host": 4}))
     for name, provider_id in _NODES.items():
         kubernetes.apply(
             {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"providerID": provider_id}}
@@ -41,7 +43,7 @@ def system(kubernetes):
         ray.start_head(node_type="headgroup", cloud_instance_id=f"{NAME}-head")
         with closing(KubeRay(kubernetes, ray, manifest, groups)) as operator:
             operator.nodes = dict(zip(("eks", "aks"), _NODES, strict=True))
-            operator.nodes["steady"] = operator.nodes["eks"]
+            operator.nodes |= dict.fromkeys(("steady", "pair", "large"), operator.nodes["eks"])
             variables = {**operator.autoscaler_environment(), "PATH": f"{_BIN}:{ray.environment['PATH']}"}
             yield SimpleNamespace(ray=ray, operator=operator, manifest=manifest, variables=variables)
 
@@ -188,3 +190,14 @@ def test_an_unschedulable_spot_pod_is_given_up_for_an_on_demand_one(system, run_
         soon(lambda: [item["kind"] for item in client.get_decisions()["items"]] == ["gave_up", "fallback"])
         assert (scores(client)["spot"]["market"], scores(client)["steady"]["market"]) == ("spot", "on_demand")
         assert scores(client)["spot"]["counts"]["failures"] == 1
+
+
+def test_a_replica_that_gets_only_one_of_its_two_pods_is_given_up_whole(system, run_autoscaler):
+    prices = {"pair": {"hourly_cost": 1}, "large": {"hourly_cost": 9}}
+    client, operator = run_autoscaler(steering={"unschedulable_seconds": 3}, node_types=prices), system.operator
+    with client.reserve([{"host": 1}] * 2):
+        pods = soon(lambda: len(found := operator.pods("pair")) == 2 and found)
+        running(system, client, "large")
+        soon(lambda: operator.asked_to_delete >= set(pods))
+        gave_up = soon(lambda: [item for item in client.get_decisions()["items"] if item["kind"] == "gave_up"])
+        assert (gave_up[-1]["node_type"], gave_up[-1]["count"]) == ("pair", 2)

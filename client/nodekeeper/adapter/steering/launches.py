@@ -1,6 +1,6 @@
 """What has become of launches: which hang, which types have just given a machine, and which gangs wait in vain."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from nodekeeper.adapter.steering.messages import WAITING
@@ -17,7 +17,8 @@ _GANG_PAUSE_SECONDS = (1_200, 4 * 3_600)
 
 
 class Launches:
-    def __init__(self) -> None:
+    def __init__(self, replica_of: Callable[[str], str]) -> None:
+        self._replica_of = replica_of
         self._waiting_since: dict[str, float] = {}
         self._gave_at: dict[str, float] = {}
         self.tried_at: dict[str, float] = {}
@@ -42,7 +43,31 @@ class Launches:
             elif machine.id in before:
                 self._gave_at[machine.node_type] = now
             followed.append(machine)
-        return followed
+        return self._with_stuck_replicas(followed, statuses, unschedulable) if unschedulable else followed
+
+    def _with_stuck_replicas(
+        self, machines: list[Machine], statuses: Mapping[str, str], unschedulable: Collection[str]
+    ) -> list[Machine]:
+        """A replica hangs with any of its pods. KubeRay ends it with any of them too, so one at work is kept."""
+        stuck = set(map(self._replica_of, unschedulable))
+        at_work = {self._replica_of(m.cloud_id) for m in machines if m.busy or m.phase == "draining"}
+
+        def marked(machine: Machine) -> Machine:
+            replica = self._replica_of(machine.cloud_id)
+            if replica not in stuck or statuses[machine.id] not in ("ALLOCATED", "RAY_RUNNING"):
+                return machine
+            if replica in at_work:
+                return replace(machine, can_cancel=False)
+            return replace(machine, phase="hanging", can_cancel=True)
+
+        # The planner cancels in this order, so the pods of a replica must be next to each other.
+        return sorted(map(marked, machines), key=lambda m: self._replica_of(m.cloud_id) if m.phase == "hanging" else "")
+
+    def whole_replicas(self, cancelled: list[Machine], machines: list[Machine]) -> list[Machine]:
+        """Those that are cancelled, with the other pods of their replicas."""
+        ids, replicas = {m.id for m in cancelled}, {self._replica_of(m.cloud_id) for m in cancelled if m.cloud_id}
+        hanging = (machine for machine in machines if machine.phase == "hanging")
+        return [machine for machine in hanging if machine.id in ids or self._replica_of(machine.cloud_id) in replicas]
 
     def distrust(self, node_types: Iterable[str]) -> None:
         for name in node_types:

@@ -148,7 +148,7 @@ def is_for_idleness(termination: Any) -> bool:
 
 
 def cancellation(machine: Machine, status: str, details: str) -> Any:
-    """For a launch that has no Ray node."""
+    """For a launch. If its Ray node is up already, Ray drains that as idle."""
     termination = protos("instance_manager").TerminationRequest
     about = {"instance_id": machine.id, "instance_type": machine.node_type, "instance_status": status}
-    return termination(id=str(uuid.uuid4()), cause="IDLE", details=details, **about)
+    return termination(id=str(uuid.uuid4()), cause="IDLE", details=details, ray_node_id=machine.node_id, **about)

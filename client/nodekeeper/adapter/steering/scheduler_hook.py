@@ -2,12 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from nodekeeper.adapter.link import Link
+from nodekeeper.adapter.providers import PodProvider, VmProvider
 from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.deadlines import drain_deadlines
@@ -20,9 +20,7 @@ log = logging.getLogger("nodekeeper.adapter")
 _REST_FACTOR, _LONGEST_REST_SECONDS = 10, 20
 
 
-def hook_scheduler(
-    autoscaler: Any, link: Link, unschedulable: Callable[[], Collection[str]], hosts: Callable[[str], int]
-) -> Steerer | None:
+def hook_scheduler(autoscaler: Any, link: Link, provider: VmProvider | PodProvider) -> Steerer | None:
     scheduler, gcs_client = getattr(autoscaler, "_scheduler", None), autoscaler._gcs_client
     if scheduler is None or not hasattr(scheduler, "_event_logger"):
         log.warning("The scheduler of this version of Ray cannot be steered, so it chooses as it always does.")
@@ -38,7 +36,13 @@ def hook_scheduler(
 
     reader = _HoldingsReader(gcs_client.address)
     context = SteererContext(
-        link.decided, seconds_left, unschedulable, link.catch_up, holdings=reader.read, hosts=hosts
+        link.decided,
+        seconds_left,
+        lambda: provider.unschedulable() or (),
+        link.catch_up,
+        holdings=reader.read,
+        hosts=provider.hosts,
+        replica_of=provider.replica_of,
     )
     steerer = Steerer(scheduler, link.advice, context)
     # An older reply lacks the cluster's size, so there the scheduler must go on announcing its own proposals.

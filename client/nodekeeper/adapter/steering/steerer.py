@@ -43,12 +43,15 @@ class SteererContext:
     # The machines in one replica of a node type.
     hosts: Callable[[str], int] = lambda _node_type: 1
     unix_time: Callable[[], float] = time.time
+    # By cloud id, a name that the machines of one replica share.
+    replica_of: Callable[[str], str] = lambda cloud_id: cloud_id
 
 
 class Steerer:
     def __init__(self, scheduler: Any, advice: AdviceCache, context: SteererContext) -> None:
         self._scheduler, self._advice, self._context = scheduler, advice, context
-        self._decisions, self._launches, self._gangs = DecisionLog(context.publish), Launches(), GangWaits()
+        self._decisions = DecisionLog(context.publish)
+        self._launches, self._gangs = Launches(context.replica_of), GangWaits()
         self._spot_short_since: float | None = None
         # Ids of the machines that have been seen to drain, and of those whose return was ready in the last round.
         self._draining: set[str] = set()
@@ -99,6 +102,7 @@ class Steerer:
         proposal = None if any(gang.avoids for gang in work.gangs) else messages.proposal_of(reply)
         policy = _policy(guidance, self._context.unix_time(), warned, returning)
         result = self._plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy, returned)
+        result.cancellations = self._launches.whole_replicas(result.cancellations, machines)
 
         self._remember(result, guidance, closed, now)
         stored = {move["cloud_instance_id"] for move in guidance.plan["moves"]}
