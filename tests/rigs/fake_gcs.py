@@ -32,6 +32,8 @@ class FakeGcs:
         self.pending, self.gangs, self.infeasible = [], [], False
         self.jobs, self.tasks, self.actors, self.placements, self.table_reads = {}, [], [], [], 0
         self.running_tasks, self.placed = [], []
+        # The names of the actors that were asked for, and by node id the port of its metrics.
+        self.looked_up, self.metrics_ports = [], {}
         self._version, self._looked_at = 0, int(time.monotonic())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -220,6 +222,14 @@ class _Nodes(protos().gcs_service_pb2_grpc.NodeInfoGcsServiceServicer):
                 self._gcs.kill(data.node_id.hex())
         return protos().gcs_service_pb2.DrainNodeReply()
 
+    async def GetAllNodeInfo(self, request, context):
+        await self._gcs.admit(context)
+        rows = [
+            {"node_id": bytes.fromhex(node_id), "node_manager_address": "127.0.0.1", "metrics_export_port": port}
+            for node_id, port in self._gcs.metrics_ports.items()
+        ]
+        return protos().gcs_service_pb2.GetAllNodeInfoReply(node_info_list=rows)
+
     async def CheckAlive(self, request, context):
         await self._gcs.admit(context)
         nodes = [self._gcs.nodes.get(node_id.hex()) for node_id in request.node_ids]
@@ -273,6 +283,11 @@ class _Actors(protos().gcs_service_pb2_grpc.ActorInfoGcsServiceServicer):
         await self._gcs.admit(context)
         return protos().gcs_service_pb2.ListNamedActorsReply()
 
+    async def GetNamedActorInfo(self, request, context):
+        await self._gcs.admit(context)
+        self._gcs.looked_up.append(request.name)
+        return protos().gcs_service_pb2.GetNamedActorInfoReply()
+
     async def GetAllActorInfo(self, request, context):
         await self._gcs.admit(context)
         self._gcs.table_reads += 1
@@ -311,5 +326,8 @@ class _Tasks(protos().gcs_service_pb2_grpc.TaskInfoGcsServiceServicer):
     async def GetTaskEvents(self, request, context):
         await self._gcs.admit(context)
         self._gcs.table_reads += 1
-        tasks = self._gcs.running_tasks if request.filters.state_filters[0].state == "RUNNING" else self._gcs.tasks
-        return protos().gcs_service_pb2.GetTaskEventsReply(events_by_task=tasks[: request.limit])
+        first = request.filters.state_filters[0]
+        running = first.state == "RUNNING" and first.predicate == protos().gcs_service_pb2.EQUAL
+        tasks = self._gcs.running_tasks if running else self._gcs.tasks
+        given = tasks[: request.limit or None]
+        return protos().gcs_service_pb2.GetTaskEventsReply(events_by_task=given, num_truncated=len(tasks) - len(given))

@@ -38,7 +38,7 @@ def serve_job(resources, name="serve", **deployment):
 def train_job(resources, name="train", save_every=10):
     """Answers with the `steps` that count, and how many were `done`. Those are equal if none was done twice."""
     return f"""
-        import pathlib, tempfile, nodekeeper
+        import pathlib, tempfile
         from ray import train
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -48,7 +48,6 @@ def train_job(resources, name="train", save_every=10):
             with tempfile.TemporaryDirectory() as directory:
                 pathlib.Path(directory, "step").write_text(str(step))
                 train.report({{"step": step}}, checkpoint=train.Checkpoint.from_directory(directory))
-            nodekeeper.checkpointed()
 
         def work():
             step = 0

@@ -10,6 +10,7 @@ from nodekeeper.executor.background_query import BackgroundQuery
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import Gcs, RayNode
 from nodekeeper.executor.ray.holdings import holdings_by_node
+from nodekeeper.executor.ray.work_tables import read_work_tables
 from nodekeeper.executor.work_names import name_work
 from nodekeeper.planner.work import Holding
 from nodekeeper.protocol.exchange import LiveGroup, SeenWork
@@ -67,7 +68,7 @@ class Usage:
 
 async def _read(gcs: Gcs, groups: list[LiveGroup]) -> _Reading | None:
     try:
-        holdings = await holdings_by_node(gcs.channel, gcs.owners, groups)
+        holdings = await holdings_by_node(await read_work_tables(gcs.channel), gcs.owners, groups)
     except GcsError:
         return None
     return await asyncio.to_thread(lambda: _Reading(_resource_use(holdings), name_work(holdings)))

@@ -1,12 +1,16 @@
 """The cases that are hard to make on a real cluster. tests/real/ray/test_holdings.py has the rest."""
 
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 import nodekeeper
-from nodekeeper.executor.ray import work_tables
+from nodekeeper.executor.ray import move_risks, train_checkpoints, work_tables
 from nodekeeper.executor.ray.holdings import read_holdings
+from nodekeeper.executor.ray.move_risks import MoveRisks
 from nodekeeper.executor.work_names import name_work
 from nodekeeper.planner.work import Holding
 from nodekeeper.worker import checkpoint_key
@@ -25,8 +29,8 @@ def gcs():
         yield fake
 
 
-def on_a(gcs):
-    return {one.name: one for one in read_holdings(gcs.address)[A]}
+def on_a(gcs, risks=None, **how):
+    return {one.name: one for one in read_holdings(gcs.address, risks or MoveRisks(), **how)[A]}
 
 
 def address(node, worker):
@@ -84,7 +88,7 @@ def test_a_driver_on_a_worker_holds_it_until_its_job_ends(gcs):
     gcs.jobs[JOB]["driver_address"] = address(A, "driver")
     assert on_a(gcs)["driver"].restart == "never"
     gcs.jobs[JOB]["is_dead"] = True
-    assert read_holdings(gcs.address) == {}
+    assert read_holdings(gcs.address, MoveRisks()) == {}
 
 
 def test_owners_of_tasks_groups_and_waiting_actors_are_known_and_detached_work_has_none(gcs):
@@ -96,6 +100,79 @@ def test_owners_of_tasks_groups_and_waiting_actors_are_known_and_detached_work_h
     gcs.actors.append({"state": "PENDING_CREATION", "owner_address": address(A, "waiting")})
     gcs.holds("actor", JOB, B, {}, is_detached=True, owner_address=address(A, "detached"))
     assert {name for name, one in on_a(gcs).items() if one.owns_other_work} == {"task", "group", "waiting"}
+
+
+def test_an_owner_deep_in_a_long_queue_is_found_before_a_drain_and_then_remembered(gcs, monkeypatch):
+    monkeypatch.setattr(move_risks, "TASK_SAMPLE", 2)
+    for name in ("first", "deep", "none"):
+        gcs.holds("actor", JOB, A, {}, name, actor_id=name.encode())
+    gcs.tasks = [{"task_info": {"parent_task_id": bytes(8) + name}} for name in (b"first", b"first", b"deep")]
+    risks = MoveRisks()
+
+    def owners(**how):
+        return {name for name, one in on_a(gcs, risks, **how).items() if one.owns_other_work}
+
+    assert [owners(), owners(thorough=True), owners()] == [{"first"}, {"first", "deep"}, {"first", "deep"}]
+    gcs.tasks.pop()
+    assert owners() == {"first"}
+
+
+def test_named_actors_are_looked_up_once_and_a_few_at_a_time_and_stay_until_then(gcs, monkeypatch):
+    monkeypatch.setattr(move_risks, "LOOKUPS_AT_ONCE", 2)
+    for name, restarts in (("replica", 0), ("a", 1), ("b", -1), ("c", 1)):
+        gcs.holds("actor", JOB, A, {}, name, actor_id=name.encode(), max_restarts=restarts)
+        gcs.actors[-1]["name"] = name
+    risks = MoveRisks()
+    assert [on_a(gcs, risks)["c"].restart for _ in range(3)] == ["never", "ray", "ray"]
+    assert sorted(gcs.looked_up) == ["a", "b", "c"]
+
+
+@pytest.fixture
+def uploads(gcs, monkeypatch):
+    """A Train run with a worker on each node. Returns its `saved_at`, given each one's gauge 1,000 s after the last.
+
+    A gauge of 0 is missing, and with one of None no node answers.
+    """
+    state, risks = SimpleNamespace(now=0, gauges=()), MoveRisks()
+
+    class Metrics(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(500 if None in state.gauges else 200)
+            self.end_headers()
+            for worker, seconds in zip((A, B), state.gauges, strict=True):
+                line = f'ray_train_checkpoint_transfer_total_time_s{{ray_train_worker_actor_id="{worker}"}} {seconds}\n'
+                self.wfile.write(line.encode() if seconds else b"")
+
+    def saved_at(*gauges):
+        state.now, state.gauges = state.now + 1_000, gauges
+        return on_a(gcs, risks)["RayTrainWorker"].saved_at
+
+    monkeypatch.setattr(train_checkpoints, "time", SimpleNamespace(time=lambda: state.now, monotonic=lambda: state.now))
+    for node in (A, B):
+        row = {"actor_id": bytes.fromhex(node), "owner_address": address(B, "run"), "timestamp": 1_000}
+        gcs.holds("actor", JOB, node, {}, "RayTrainWorker", **row)
+    gcs.holds("actor", JOB, B, {}, "TrainController", address=address(B, "run"))
+    gcs.holds("actor", JOB, B, {}, "PreemptionWatcher", owner_address=address(B, "run"))
+    with HTTPServer(("127.0.0.1", 0), Metrics) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        gcs.metrics_ports = dict.fromkeys((A, B), server.server_port)
+        yield saved_at
+        server.shutdown()
+
+
+def test_trains_checkpoint_counts_from_the_earliest_that_its_upload_can_have_begun(uploads):
+    readings = [(0, 0), (0, 5), (0, 0), (0, 105), (0, 105), (0, 0), (None, None), (0, 110)]
+    assert [uploads(*gauges) for gauges in readings] == [1, 1, 1, 2_880, 2_880, 2_880, 2_880, 5_975]
+
+
+def test_a_checkpoint_in_parts_counts_only_once_all_are_uploaded(uploads):
+    readings = [(5, 0), (5, 5), (10, 5), (10, 10), (15, 10)]
+    assert [uploads(*gauges) for gauges in readings] == [1, 1, 1, 1_975, 2_975]
+
+
+def test_a_worker_whose_metrics_cannot_be_read_may_have_a_part_to_upload(gcs, uploads):
+    gcs.metrics_ports[B] = -1
+    assert [uploads(5, 0), uploads(10, 0)] == [1, 1]
 
 
 def test_a_train_run_needs_its_watcher_and_shares_one_checkpoint(gcs):

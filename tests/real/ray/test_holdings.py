@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from nodekeeper.executor.ray import train_checkpoints
 from nodekeeper.executor.ray.holdings import holdings_by_node
+from nodekeeper.executor.ray.move_risks import MoveRisks
 from nodekeeper.planner.work import Need
 from tests.rigs.libraries import nodes_used, serve_job, stop, train_job
 from tests.rigs.ray_cluster import finish_job
@@ -16,6 +18,7 @@ _CORE = """
     import nodekeeper
     from ray.util.placement_group import placement_group
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+    from ray.util.scheduling_strategies import In, NodeLabelSchedulingStrategy
 
     HEAD, ON_CORE = {"node:__internal_head__": 0.01}, {"num_cpus": 0, "resources": {"core": 1}}
 
@@ -23,12 +26,13 @@ _CORE = """
         def where(self): return ray.get_runtime_context().get_node_id()
         def save(self): return time.time(), nodekeeper.checkpointed()
         def put(self): return [ray.put(bytes(2**20))]
+        def queue(self): self.task = ray.remote(resources={"nowhere": 1})(lambda: 0).remote()
         def adopt(self):
             self.child = make("Child", max_restarts=-1, resources=HEAD)
             return self.child
 
-    def make(name, **options):
-        return ray.remote(type(name, (Base,), {})).options(**{**ON_CORE, **options}).remote()
+    def make(kind, **options):
+        return ray.remote(type(kind, (Base,), {})).options(**{**ON_CORE, **options}).remote()
 
     @ray.remote(num_cpus=0, resources={"core": 1}, max_retries=0)
     def sleeper(): time.sleep(3600)
@@ -48,6 +52,14 @@ _CORE = """
     actors["Pinned"] = make("Pinned", max_restarts=-1, label_selector={"ray.io/node-id": node_id})
     affinity = NodeAffinitySchedulingStrategy(node_id, soft=False)
     actors["Attached"] = make("Attached", max_restarts=-1, scheduling_strategy=affinity)
+    strategies = {
+        "NamedAttached": affinity,
+        "NamedSoft": NodeAffinitySchedulingStrategy(node_id, soft=True),
+        "NamedLabelled": NodeLabelSchedulingStrategy({"kind": In("core")}),
+    }
+    for name, strategy in strategies.items():
+        actors[name] = make(name, name=name, max_restarts=-1, scheduling_strategy=strategy)
+    ray.get(actors["NamedSoft"].queue.remote())
     actors["Child"] = ray.get(actors["Parent"].adopt.remote())
     task = sleeper.remote()
     actors["Orphan"] = ray.get(founder.remote())
@@ -67,8 +79,8 @@ _CORE = """
             except ray.exceptions.RayError as error:
                 return type(error).__name__
 
-    # Nothing can place it again, so a call would wait for ever.
-    pinned = actors.pop("Pinned")
+    # Nothing can place them again, so a call would wait for ever.
+    pinned = actors.pop("Pinned"), actors.pop("NamedLabelled")
     fates = {name: fate(actor.where.remote) for name, actor in actors.items()}
     fates |= {"task": fate(lambda: task), "object": fate(lambda: kept)}
     open("fates.log", "w").close()
@@ -81,9 +93,14 @@ def soon(check):
     return eventually(check, 90, pause=0.3)
 
 
-def read(ray):
+def read(ray, risks=None):
     """By name. Of those that share one, it is the holding on a worker."""
-    by_node = ray.ask(lambda gcs: holdings_by_node(gcs.channel, gcs.owners))
+
+    async def ask(gcs):
+        tables = await (risks or MoveRisks()).read_tables(gcs.channel, thorough=False)
+        return await holdings_by_node(tables, gcs.owners)
+
+    by_node = ray.ask(ask)
     head = ray.node_id("head")
     return {one.name: one for node_id in sorted(by_node, key=head.__ne__) for one in by_node[node_id]}
 
@@ -115,6 +132,7 @@ def before(ray):
 
     soon(lambda: at_work("core", 1) and at_work("serve", 1) and at_work("train", 12))
     soon(lambda: {"sleeper", "PreemptionWatcher"} <= read(ray).keys() and "founder" not in read(ray))
+    soon(lambda: read(ray)["NamedSoft"].owns_other_work)
     used = {node_id: in_use(ray, node_id) for node_id in (core, libraries)}
     return SimpleNamespace(core=core, libraries=libraries, jobs=jobs, work=read(ray), used=used)
 
@@ -149,10 +167,10 @@ def test_actors_tasks_and_drivers_are_read_with_what_would_bring_them_back(ray, 
     # Train puts it on any node.
     on_core.pop("PreemptionWatcher", None)
     assert on_core == {
-        **dict.fromkeys(("Restartable", "Parent", "Inside"), ("actor", "ray")),
-        # The GCS does not show a NodeAffinitySchedulingStrategy.
+        **dict.fromkeys(("Restartable", "Parent", "Inside", "NamedSoft"), ("actor", "ray")),
+        # The GCS shows a scheduling strategy only for an actor with a name.
         "Attached": ("actor", "ray"),
-        **dict.fromkeys(("Mortal", "Pinned"), ("actor", "never")),
+        **dict.fromkeys(("Mortal", "Pinned", "NamedAttached", "NamedLabelled"), ("actor", "never")),
         **dict.fromkeys(("spread", "pack"), ("bundle", "no_loss")),
         "sleeper": ("task", "maybe"),
         "owner of Orphan": ("task", "never"),
@@ -178,14 +196,20 @@ def test_needs_are_what_would_place_the_work_again(before):
 
 def test_owners_of_work_elsewhere_are_known(before):
     owners = {name for name, one in before.work.items() if one.owns_other_work and one.node_id == before.core}
-    assert owners == {"Parent", "owner of Orphan"}
+    assert owners == {"Parent", "NamedSoft", "owner of Orphan"}
 
 
-def test_an_actors_checkpoint_is_its_own_and_a_train_workers_counts(ray, before):
+def test_an_actors_checkpoint_is_its_own(ray, before):
     saved_at = float(ray.log("core"))
     assert before.work["Restartable"].saved_at == pytest.approx(saved_at, abs=1)
     assert saved_at - 90 < before.work["Mortal"].saved_at < saved_at - 0.1
-    soon(lambda: read(ray)["RayTrainWorker"].saved_at > before.work["RayTrainWorker"].saved_at)
+
+
+def test_trains_checkpoints_count_although_the_run_does_not_say_so(ray, before, monkeypatch):
+    monkeypatch.setattr(train_checkpoints, "READ_EVERY_SECONDS", 0)
+    monkeypatch.setattr(train_checkpoints, "LATE_SECONDS", 0)
+    risks = MoveRisks()
+    soon(lambda: read(ray, risks)["RayTrainWorker"].saved_at > before.work["RayTrainWorker"].saved_at)
 
 
 def test_serve_and_train_explain_their_resources_and_a_put_object_shows(before):
@@ -205,14 +229,14 @@ def test_serve_and_train_explain_their_resources_and_a_put_object_shows(before):
 
 def test_what_is_restartable_comes_back_and_the_rest_is_lost(after):
     assert after.core == {
-        **dict.fromkeys(("Restartable", "Parent", "Inside"), after.spare),
+        **dict.fromkeys(("Restartable", "Parent", "Inside", "NamedSoft"), after.spare),
         **dict.fromkeys(("Mortal", "Child", "Orphan"), "ActorDiedError"),
-        "Attached": "ActorUnschedulableError",
+        **dict.fromkeys(("Attached", "NamedAttached"), "ActorUnschedulableError"),
         "task": "NodeDiedError",
         "object": "OwnerDiedError",
     }
     assert (after.work["spread"].node_id, after.work["pack"].node_id) == (after.spare, after.spare)
-    assert "Pinned" not in after.work
+    assert not {"Pinned", "NamedLabelled"} & after.work.keys()
     # A preemption has not used up its one restart, and its progress counts from its new start.
     assert after.work["Restartable"].restart == "ray"
     assert after.work["Restartable"].saved_at > after.ended_at

@@ -12,6 +12,7 @@ from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.deadlines import drain_deadlines
 from nodekeeper.executor.ray.holdings import read_holdings
+from nodekeeper.executor.ray.move_risks import MoveRisks
 from nodekeeper.planner.work import Holding
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -55,7 +56,7 @@ def hook_scheduler(autoscaler: Any, link: Link, provider: VmProvider | PodProvid
 
 class _HoldingsReader:
     def __init__(self, gcs_address: str) -> None:
-        self._gcs_address, self._good_until = gcs_address, 0.0
+        self._gcs_address, self._risks, self._good_until = gcs_address, MoveRisks(), 0.0
         self._holdings: dict[str, list[Holding]] = {}
 
     def read(self, afresh: bool) -> dict[str, list[Holding]]:
@@ -63,7 +64,7 @@ class _HoldingsReader:
         started = time.monotonic()
         if (afresh or started >= self._good_until) and find_spec("grpc"):
             try:
-                self._holdings = read_holdings(self._gcs_address)
+                self._holdings = read_holdings(self._gcs_address, self._risks, thorough=afresh)
             except GcsError as error:
                 log.warning("Could not read the work on each node. %s", error)
                 self._holdings = {}

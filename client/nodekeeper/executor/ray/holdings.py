@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from nodekeeper.executor.ray.channel import GcsChannel, protos
+from nodekeeper.executor.ray.move_risks import MoveRisks
 from nodekeeper.executor.ray.own_cluster import own_gcs
 from nodekeeper.executor.ray.owners import Owners, owner_of_job, storable
 from nodekeeper.executor.ray.restarts import Restarts, is_serve_proxy
-from nodekeeper.executor.ray.work_tables import WorkTables, read_work_tables
+from nodekeeper.executor.ray.work_tables import WorkTables
 from nodekeeper.planner.work import Holding, Need, Rule
 from nodekeeper.protocol.exchange import LiveGroup
 from nodekeeper.protocol.groups import owner_of
@@ -25,13 +26,13 @@ _ACTOR_IN_TASK_ID = slice(8, None)
 _Named = tuple[Holding, str]
 
 
-def read_holdings(gcs_address: str) -> dict[str, list[Holding]]:
-    """By hex node id. Call it on one of the cluster's nodes. It raises `GcsError`."""
+def read_holdings(gcs_address: str, risks: MoveRisks, *, thorough: bool = False) -> dict[str, list[Holding]]:
+    """For steering, by hex node id. Call it on one of the cluster's nodes. It raises `GcsError`."""
 
     async def ask() -> dict[str, list[Holding]]:
         channel = GcsChannel(own_gcs(gcs_address))
         try:
-            return await holdings_by_node(channel)
+            return await holdings_by_node(await risks.read_tables(channel, thorough=thorough))
         finally:
             await channel.grpc.close()
 
@@ -39,10 +40,10 @@ def read_holdings(gcs_address: str) -> dict[str, list[Holding]]:
 
 
 async def holdings_by_node(
-    channel: GcsChannel, owners: Owners | None = None, groups: Iterable[LiveGroup] = ()
+    tables: WorkTables, owners: Owners | None = None, groups: Iterable[LiveGroup] = ()
 ) -> dict[str, list[Holding]]:
     """With `owners`, jobs beyond the rows read are looked up, which is slow. Without, their owner is their id."""
-    tables, by_id = await read_work_tables(channel), {group.parts.id: group for group in groups}
+    by_id = {group.parts.id: group for group in groups}
     # On a thread, as large tables would hold up the event loop.
     found = await asyncio.to_thread(lambda: list(_Reading(tables).holdings()))
     job_ids = {one.job_id for one, _ in found} | {group.job_id or "" for group in by_id.values()}
@@ -75,10 +76,11 @@ class _Reading:
         for actor in tables.actors:
             if not actor.is_detached:
                 self._owned[actor.owner_address.worker_id].add(actor.node_id)
-        for task in tables.tasks:
-            parent = task.task_info.parent_task_id
+        children = [(task.task_info.parent_task_id, task.state_updates.node_id) for task in tables.tasks]
+        # A task that waits is on no node, which counts as elsewhere.
+        for parent, node_id in (*children, *((parent, b"") for parent in tables.waiting_parents)):
             for owner in (parent, parent[_ACTOR_IN_TASK_ID]):
-                self._owned[owner].add(task.state_updates.node_id)
+                self._owned[owner].add(node_id)
         for group in tables.groups:
             if not group.is_detached:
                 self._owned[group.creator_actor_id].update(bundle.node_id for bundle in group.bundles)

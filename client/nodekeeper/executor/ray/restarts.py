@@ -15,7 +15,7 @@ def is_serve_proxy(actor: Any) -> bool:
 
 class Restarts:
     def __init__(self, tables: WorkTables) -> None:
-        self._checkpoints = tables.checkpoints
+        self._checkpoints, self._tied = tables.checkpoints, tables.tied
         # A Train run is known by its controller, which owns its actors. Only a run with a watcher retries after a
         # preemption by default. Any other charges `max_failures`, which is 0 by default and is not in the GCS.
         controllers = {actor.address.worker_id for actor in tables.actors if actor.class_name == "TrainController"}
@@ -35,6 +35,8 @@ class Restarts:
             return "serve"
         if is_serve_proxy(actor):
             return "no_loss"
+        if actor.actor_id in self._tied:
+            return "never"
         # Ray does not count a restart that followed a preemption.
         spent = actor.num_restarts - actor.num_restarts_due_to_node_preemption
         return "ray" if actor.max_restarts == -1 or spent < actor.max_restarts else "never"

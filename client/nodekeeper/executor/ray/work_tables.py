@@ -16,10 +16,14 @@ class WorkTables(NamedTuple):
     groups: list[Any]
     # By hex id. Ended jobs are among them, as detached work outlives its job.
     jobs: dict[str, Any]
-    # By an actor's or a job's hex id, when it last called `checkpointed()`.
+    # By an actor's or a job's hex id, when it last called `checkpointed()` or is otherwise known to have saved.
     checkpoints: dict[str, float]
     # False if a table had more rows than were read.
     whole: bool
+    # Only `MoveRisks` reads these: the ids of the tasks that submitted tasks which still wait, and of the actors whose
+    # scheduling strategy ties them to their node.
+    waiting_parents: frozenset[bytes] = frozenset()
+    tied: frozenset[bytes] = frozenset()
 
 
 async def read_work_tables(channel: GcsChannel) -> WorkTables:
