@@ -24,6 +24,7 @@ from api.routes import (
     interruptions,
     operations,
     probes,
+    savings,
     steering,
     worker_groups,
 )
@@ -41,6 +42,7 @@ _FEATURES = (
     worker_groups,
     explanations,
     costs,
+    savings,
     events,
     clusters,
 )

@@ -31,6 +31,7 @@ TAGS = {
     "worker groups": "Sets of ranked Ray actors that start and end together, for as long as a job renews them.",
     "explanations": "Why work is waiting, why a node is still up, and what needs a person.",
     "costs": "What machines have cost, and for whom.",
+    "savings": "What spot and moves have saved.",
     "events": "The ordered feed of all that happened.",
     "service": "Probes and metrics.",
     "clusters": "Clusters at a glance.",

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from schemas.fields import NOT_BOOLEAN, Name, Page, Reply, Request, Time, TimeInput, example
+from schemas.steering import HeldBy, MoveState
 
 MachineState = Literal["starting", "busy", "idle", "draining", "leaked", "unknown"]
 Grouping = Literal["node_type", "market", "state", "owner", "day"]
@@ -64,6 +65,24 @@ class WastedMachine(Reply):
     cost: float | None = Field(description="Since then.")
 
 
+class UnderusedMachine(Reply):
+    cloud_instance_id: str
+    instance_id: str
+    node_type: str
+    owners: list[str]
+    used: dict[str, float] = Field(description="What its work has asked Ray for.")
+    total: dict[str, float]
+    unused_share: float = Field(description="1, less the largest share that is used of any resource.")
+    since: Time
+    hourly_cost: float | None = Field(description="Of the whole machine.")
+    unused_hourly_cost: float | None
+    cost: float | None = Field(description="Of the part that is unused now, since `since`.")
+    move_state: MoveState | None = Field(description="Null if the machine has no open move.")
+    held_by: HeldBy | None
+
+
 class Waste(Page[WastedMachine]):
-    total: float = Field(description="Of all pages.")
+    total: float = Field(description="Of the idle and leaked `items` of all pages.")
+    underused: list[UnderusedMachine] = Field(description="Workers that are at work, but mostly unused.")
+    underused_total: float = Field(description="Of all pages.")
     currency: str | None

@@ -38,6 +38,7 @@ ProblemKind = Literal[
     "install_failing",
     "ray_config_differs",
     "stand_in_lingers",
+    "underused_machine",
     "stuck_worker_group",
     "demand_withheld",
     "demand_overwritten",

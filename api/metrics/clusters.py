@@ -25,6 +25,7 @@ from service.explanations.problems import survey_problems
 from service.explanations.summary import hourly_costs
 from service.instances.queries import live_counts
 from service.operations.queries import live_queues
+from service.savings.accounts import Accounts
 from service.steering.advice import Advice
 from service.steering.move_records import ENDED_STATES, OPEN_STATES, open_moves
 from service.steering.stand_ins import running_stand_ins
@@ -92,6 +93,7 @@ def cluster_lines(view: View) -> ClusterLines:
     moves = Counter((move.kind, move.state) for move in open_moves(view).values())
     lines.add_grid(_MOVES, {cell: float(count) for cell, count in moves.items()})
     lines.add_grid(_MOVES_ENDED, read_tally(view, "moves"))
+    lines.add("move_hourly_saving", _cells(Accounts.load(view).hourly_savings))
     lines.add_grid(_GROUPS, _cells(count_groups(view, LIVE_STATES)))
     if health := Capabilities(view).health:
         lines.add("gcs_up", {(): float(health.error is None)})

@@ -30,6 +30,9 @@ FAMILIES = {
     "moves_ended": Family(
         "counter", "Moves that have ended, without those that were only suggested.", ("kind", "state")
     ),
+    "move_hourly_saving": Family(
+        "gauge", "What moves that were done save an hour, and what the suggested ones would.", ("state",)
+    ),
     "demand_requested": Family("gauge", "Sum of live resource requests, without padding.", ("resource",)),
     "demand_padding_cpus": Family("gauge", "CPUs added to the demand as padding."),
     "demand_withheld_shapes": Family("gauge", "Shapes of requests that are not pushed to Ray."),

@@ -379,6 +379,23 @@ class Routes:
     def get_waste(self, *, limit: int = 1_000) -> types.Waste:
         return cast(types.Waste, self._call("GET", self._path("/waste"), query={"limit": limit}))
 
+    def get_savings(
+        self, by: str = "node_type", *, start: When | None = None, end: When | None = None
+    ) -> types.Savings:
+        query = {"by": by, "from": start, "to": end}
+        return cast(types.Savings, self._call("GET", self._path("/savings"), query=query))
+
+    def get_all_savings(
+        self, by: str = "cluster", *, start: When | None = None, end: When | None = None
+    ) -> types.Savings:
+        return cast(types.Savings, self._call("GET", "/v1/savings", query={"by": by, "from": start, "to": end}))
+
+    def get_savings_csv(
+        self, by: str = "node_type", *, start: When | None = None, end: When | None = None, all_clusters: bool = False
+    ) -> str:
+        path = "/v1/savings" if all_clusters else self._path("/savings")
+        return str(self._call("GET", path, query={"by": by, "from": start, "to": end}, accept="text/csv"))
+
     # Clusters and the service
 
     def list_clusters(self, *, order: str | None = None, all_ended: bool = True) -> Iterator[types.Cluster]:

@@ -386,6 +386,16 @@ class MovePage(TypedDict):
     next_cursor: str | None
 
 
+class MoveSavings(TypedDict):
+    net: float
+    saved: float
+    overlap_cost: float
+    lost_work_cost: float
+    hourly_saving: float
+    count: int
+    unpriced_count: int
+
+
 class NodeWork(TypedDict):
     total: dict[str, float]
     used: dict[str, float]
@@ -472,6 +482,7 @@ class Problem(TypedDict):
         "install_failing",
         "ray_config_differs",
         "stand_in_lingers",
+        "underused_machine",
         "stuck_worker_group",
         "demand_withheld",
         "demand_overwritten",
@@ -521,6 +532,14 @@ class Shape(TypedDict):
     label_selector: dict[str, str]
 
 
+class SpotSavings(TypedDict):
+    saved: float
+    cost: float
+    on_demand_cost: float
+    node_hours: float
+    unpriced_hours: float
+
+
 class Steering(TypedDict):
     state: Literal["open", "resting", "blocked", "fallback"]
     reason: str
@@ -545,6 +564,45 @@ class SteeringPlan(TypedDict):
     moves: list[OpenMove]
     restart_at_any_age: bool
     max_lost_seconds: float
+
+
+class SuggestedSavings(TypedDict):
+    net: float
+    saved: float
+    lost_work_cost: float
+    hourly_saving: float
+    count: int
+    unpriced_hours: float
+
+
+class UnderusedMachine(TypedDict):
+    cloud_instance_id: str
+    instance_id: str
+    node_type: str
+    owners: list[str]
+    used: dict[str, float]
+    total: dict[str, float]
+    unused_share: float
+    since: str
+    hourly_cost: float | None
+    unused_hourly_cost: float | None
+    cost: float | None
+    move_state: Literal["suggested", "launching", "draining", "done", "cancelled"] | None
+    held_by: (
+        Literal[
+            "movable",
+            "unknown_work",
+            "no_restart",
+            "only_copy",
+            "task",
+            "max_lost_seconds",
+            "protection",
+            "min_workers",
+            "budget",
+            "return_to_spot",
+        ]
+        | None
+    )
 
 
 class Wait(TypedDict):
@@ -784,10 +842,19 @@ class ResourceRequestPage(TypedDict):
     next_cursor: str | None
 
 
+class SavingsItem(TypedDict):
+    spot: SpotSavings
+    moves: MoveSavings
+    suggested: SuggestedSavings
+    key: str
+
+
 class Waste(TypedDict):
     items: list[WastedMachine]
     next_cursor: str | None
     total: float
+    underused: list[UnderusedMachine]
+    underused_total: float
     currency: str | None
 
 
@@ -843,3 +910,16 @@ class InstanceDetail(TypedDict):
     history: list[HistoryEntry]
     history_cursor: "NotRequired[str | None]"
     lineage: Lineage | None
+
+
+class Savings(TypedDict):
+    spot: SpotSavings
+    moves: MoveSavings
+    suggested: SuggestedSavings
+    currency: str | None
+    start: str
+    end: str
+    items: list[SavingsItem]
+    unpriced_spot_types: list[str]
+    unpriced_move_types: list[str]
+    catching_up: bool

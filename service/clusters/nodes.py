@@ -9,12 +9,15 @@ from sqlalchemy import bindparam, select
 from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode, SeenWork
 from nodekeeper.protocol.watches import WatchReport
 from service.clusters.tables import ray_nodes
+from service.clusters.use import is_underused
 from service.database.batches import PerCluster
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
 from service.database.statements import among_keys, select_in
 
-_NODES = select(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since, ray_nodes.c.detail)
+_NODES = select(
+    ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since, ray_nodes.c.detail, ray_nodes.c.underused_since
+)
 _BY_ID = _NODES.where(ray_nodes.c.cluster == bindparam("cluster"), among_keys(ray_nodes.c.node_id))
 _STATUSES = _BY_ID.with_only_columns(ray_nodes.c.node_id, ray_nodes.c.status, ray_nodes.c.since)
 _IDS = PerCluster(select(ray_nodes.c.node_id), ray_nodes.c.cluster)
@@ -24,6 +27,7 @@ _BLIND = PerCluster(_NODES.where(ray_nodes.c.detail.like('%"blind":{%')), ray_no
 _IDLE = PerCluster(
     _NODES.where(ray_nodes.c.status == "IDLE", ray_nodes.c.since < bindparam("before")), ray_nodes.c.cluster
 )
+_UNDERUSED = PerCluster(_NODES.where(ray_nodes.c.underused_since <= bindparam("before")), ray_nodes.c.cluster)
 
 
 class NodeDetail(BaseModel):
@@ -46,10 +50,12 @@ class KnownNode:
     status: str
     since: float
     detail: NodeDetail
+    # Only for a worker that is at work.
+    underused_since: float | None
 
 
-def _known(node_id: str, status: str, since: float, detail: str) -> KnownNode:
-    return KnownNode(node_id, status, since, NodeDetail.model_validate_json(detail))
+def _known(node_id: str, status: str, since: float, detail: str, underused_since: float | None) -> KnownNode:
+    return KnownNode(node_id, status, since, NodeDetail.model_validate_json(detail), underused_since)
 
 
 def load_nodes(view: View, node_ids: Collection[str]) -> list[KnownNode]:
@@ -63,6 +69,10 @@ def node_statuses(view: View, node_ids: Collection[str]) -> dict[str, tuple[str,
 
 def idle_nodes(view: View, before: float) -> list[KnownNode]:
     return [_known(*row) for row in view.rows(_IDLE, before=before)]
+
+
+def underused_nodes(view: View, before: float) -> list[KnownNode]:
+    return [_known(*row) for row in view.rows(_UNDERUSED, before=before)]
 
 
 def all_nodes(view: View) -> list[KnownNode]:
@@ -83,7 +93,8 @@ def record_nodes(change: Change, changes: NodeChanges) -> list[KnownNode]:
     for seen in changes.changed:
         old = stored.get(seen.node_id)
         if (node := _updated(old, seen, change.now)) != old:
-            rows.append((change.cluster, node.node_id, node.status, node.since, node.detail.model_dump_json()))
+            detail = node.detail.model_dump_json()
+            rows.append((change.cluster, node.node_id, node.status, node.since, detail, node.underused_since))
     upsert_rows(change.db, ray_nodes, rows)
     for start in range(0, len(gone), 1_000):
         some = ray_nodes.c.node_id.in_(gone[start : start + 1_000])
@@ -109,7 +120,9 @@ def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:
         watch_since=before.watch_since if _sees(watch) == _sees(before.watch) else now,
         work=seen.work,
     )
-    return KnownNode(seen.node_id, seen.status, since, detail)
+    underused = seen.status == "RUNNING" and not seen.is_head and is_underused(seen.total, seen.used)
+    underused_since = ((old and old.underused_since) or now) if underused else None
+    return KnownNode(seen.node_id, seen.status, since, detail, underused_since)
 
 
 def _sees(watch: WatchReport | None) -> bool | None:

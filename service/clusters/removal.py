@@ -16,7 +16,7 @@ _LARGE = {
     "failed_launches": "digest",
 }
 # The cost tables outlive the cluster, until retention removes them.
-_KEPT = ("machines", "ledger", "hourly_costs", "daily_costs")
+_KEPT = ("machines", "ledger", "hourly_costs", "daily_costs", "saving_entries", "daily_savings", "on_demand_prices")
 _PART = 5_000
 
 

@@ -1,6 +1,6 @@
 from sqlalchemy import Index
 
-from service.database.columns import Stored, double, integer, string
+from service.database.columns import Stored, double, integer, partial_index, string
 
 
 class FactRow(Stored, table=True):
@@ -17,13 +17,17 @@ class RayNodeRow(Stored, table=True):
     """A live node as the GCS last showed it, so that no request has to wait for a GCS."""
 
     __tablename__ = "ray_nodes"
-    __table_args__ = (Index("ray_nodes_by_status", "cluster", "status", "since"),)
+    __table_args__ = (
+        Index("ray_nodes_by_status", "cluster", "status", "since"),
+        partial_index("ray_nodes_underused", "cluster", "underused_since", where="underused_since IS NOT NULL"),
+    )
 
     cluster: str = string(key=True)
     node_id: str = string(key=True)
     status: str = string()
     since: float = double()
     detail: str = string()
+    underused_since: float | None = double()
 
 
 class SampleRow(Stored, table=True):

@@ -6,6 +6,7 @@ from service.costs.ledger_updates import close_ledger
 from service.database.change import Change
 from service.errors import ServiceError
 from service.instances.queries import live_counts
+from service.savings.bookkeeping import close_savings
 
 
 def remove_cluster(change: Change, force: bool) -> None:
@@ -14,5 +15,6 @@ def remove_cluster(change: Change, force: bool) -> None:
     if not force and (live := sum(row.count for row in live_counts(change))):
         detail = f"Live instances: {live:,}. Removing the cluster ends no machine; to forget them anyway, use force."
         raise ServiceError(Code.WRONG_STATE, detail)
+    close_savings(change)
     close_ledger(change)
     remove(change)

@@ -5,6 +5,7 @@ from service.costs.rules import DAY, day_of
 from service.errors import invalid_field
 
 _DEFAULT_DAYS = 30
+Span = tuple[float, float]
 
 
 def exact_period(
@@ -17,6 +18,14 @@ def exact_period(
     end = now if end is None else min(end, now)
     start = max(0, day_of(end) - (_DEFAULT_DAYS - 1) * DAY) if start is None else min(start, end)
     return start if start >= exact_from else day_of(start), end if end >= exact_from else min(now, next_midnight(end))
+
+
+def split_period(start: float, end: float, now: float) -> tuple[Span, list[Span]]:
+    """Its whole days, and the parts of a day at its edges."""
+    # Nothing has been entered for the rest of today.
+    first, last = next_midnight(start), day_of(now) + DAY if end >= now else day_of(end)
+    edges = [(start, end)] if first > last else [(start, first), (last, end)]
+    return (first, last), [(low, high) for low, high in edges if low < high]
 
 
 def next_midnight(time: float) -> float:

@@ -22,6 +22,7 @@ from service.demand.pusher import Pusher
 from service.demand.sums import follow_idle_workers
 from service.errors import ServiceError, Unavailable
 from service.interruptions.watch_rules import watch_rules
+from service.savings.bookkeeping import update_savings
 from service.updates.gcs_notices import take_gcs_notices
 from service.updates.heads import require_head
 from service.waiting.records import changed_backlog
@@ -101,6 +102,7 @@ def _store_report(change: Change, report: ClusterReport) -> None:
     if nodes := report.nodes:
         enter_nodes(change, nodes.changed, gone=record_nodes(change, nodes), whole=nodes.gone is None)
         follow_idle_workers(change)
+        change.visit_by(update_savings(change))
     if report.past_uses:
         enter_past_uses(change, report.past_uses)
     if report.left_out:

@@ -25,7 +25,7 @@ def survey_idle_leaks(survey: Survey, only_live: bool = False) -> None:
         return
     records = load_instances(view, {node.detail.cloud_instance_id for node in idle}, by="cloud_instance_id")
     latest = {record.cloud_instance_id: record for record in sorted(records, key=lambda r: (r.live, r.position))}
-    unmet, spare = read_sums(view).counts, Counter(view.config.steering.kept_free if view.config.active else {})
+    unmet, spare = read_sums(view).counts.copy(), Counter(view.config.steering.kept_free if view.config.active else {})
     for node in idle:
         machine, span = node.detail.cloud_instance_id, format_duration(now - node.since)
         record = latest.get(machine)
@@ -36,7 +36,7 @@ def survey_idle_leaks(survey: Survey, only_live: bool = False) -> None:
             detail = f"{machine} has run Ray unused for {span}, and the autoscaler has no live record of it."
             survey.add("suspected_leak", node.since, detail, CHECK_CLOUD, **about)
         elif record.status == "RAY_RUNNING" and not (
-            _may_idle(view, record, now - node.since) or _meets(node, unmet) or _is_spare(node, spare)
+            _may_idle(view, record, now - node.since) or meets_request(node, unmet) or is_spare(node, spare)
         ):
             detail = f"{machine} has been idle for {span}, with no request, protection or minimum to keep it."
             survey.add(
@@ -48,7 +48,7 @@ def survey_idle_leaks(survey: Survey, only_live: bool = False) -> None:
             )
 
 
-def _meets(node: KnownNode, unmet: Counter[Shape]) -> bool:
+def meets_request(node: KnownNode, unmet: Counter[Shape]) -> bool:
     """Whether a request may be keeping the node. One bundle accounts for one node."""
     machine = NodeSize.of(node.detail.total, node.detail.labels, declared=False)
     shape = next((shape for shape, count in unmet.items() if count and machine.room_for(shape)), None)
@@ -57,7 +57,7 @@ def _meets(node: KnownNode, unmet: Counter[Shape]) -> bool:
     return shape is not None
 
 
-def _is_spare(node: KnownNode, spare: Counter[str]) -> bool:
+def is_spare(node: KnownNode, spare: Counter[str]) -> bool:
     wanted = any(spare[name] > 0 for name in node.detail.total)
     spare.subtract(node.detail.total if wanted else {})
     return wanted

@@ -5,6 +5,7 @@ import math
 from nodekeeper.base.durations import format_duration
 from schemas.steering import HeldBy
 from service.clusters.facts import Heartbeat
+from service.database.change import View
 from service.explanations.survey import Survey
 from service.instances.rules import InstanceRecord
 from service.steering.advice import Advice
@@ -33,6 +34,12 @@ _HOLDS: dict[HeldBy | None, tuple[str, str]] = {
 }
 
 
+def why_held(view: View, move: MoveRecord) -> tuple[str, str]:
+    """Why a move is only suggested, and the remedy."""
+    why, remedy = _HOLDS[move.held_by]
+    return why, remedy.format(key=f"clusters.{view.cluster}")
+
+
 def survey_lingering_stand_ins(survey: Survey) -> None:
     view, settings = survey.view, survey.view.config.steering
     if not settings.enabled:
@@ -57,7 +64,7 @@ def _stood_in(survey: Survey, instance: InstanceRecord) -> str:
 
 
 def _add_held(survey: Survey, instance: InstanceRecord, move: MoveRecord) -> None:
-    (why, remedy), about = _HOLDS[move.held_by], survey.about(instance)
+    (why, remedy), about = why_held(survey.view, move), survey.about(instance)
     detail = f"{_stood_in(survey, instance)}, and stays because {why}."
     if move.owners:
         detail += f" It runs work of {', '.join(move.owners[:5])}."
@@ -66,7 +73,6 @@ def _add_held(survey: Survey, instance: InstanceRecord, move: MoveRecord) -> Non
         detail += f" A return would save {move.hourly_saving:g} an hour."
         # It does useful work, so only what it costs over spot is lost.
         share = min(1, move.hourly_saving / about["hourly_cost"]) if about["hourly_cost"] else None
-    remedy = remedy.format(key=f"clusters.{survey.view.cluster}")
     survey.add("stand_in_lingers", instance.status_since, detail, remedy, share, **about)
 
 

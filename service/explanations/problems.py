@@ -27,6 +27,7 @@ from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import survey_overdue
 from service.explanations.replicas import survey_replicas
 from service.explanations.survey import Survey
+from service.explanations.underused import survey_underused
 from service.instances.queries import find_instances, load_instances
 from service.instances.tables import instances
 from service.interruptions.records import HeadNotice
@@ -182,6 +183,7 @@ def _gcs(survey: Survey) -> None:
         survey.add("gcs_unreachable", health.since or view.now, health.error.message, remedy)
         return
     survey_idle_leaks(survey)
+    survey_underused(survey)
 
 
 def _withheld_demand(survey: Survey) -> None:

@@ -15,6 +15,7 @@ from service.database.bulk import save_differences
 from service.database.change import Change, View, once_per_read
 from service.database.paging import Paging
 from service.instances.rules import InstanceRecord
+from service.savings.bookkeeping import enter_moves
 from service.steering.tables import moves
 
 OPEN_STATES: tuple[MoveState, ...] = ("suggested", "launching", "draining")
@@ -151,3 +152,4 @@ class MoveSet:
     def save(self) -> None:
         pairs = [*self._loaded.values(), *((None, move) for move in self._new.values())]
         save_differences(self._change.db, moves, ((stored, _row(move)) for stored, move in pairs))
+        enter_moves(self._change, [move for stored, move in pairs if stored != _row(move)])

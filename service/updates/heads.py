@@ -20,6 +20,7 @@ from service.errors import ServiceError, cluster_removed
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE
 from service.instances.tables import instances
+from service.savings.bookkeeping import end_savings
 from service.steering.moves import cancel_moves, plan_is_fresh
 from service.updates.steps import Steps
 from service.worker_groups.records import groups_in
@@ -55,6 +56,8 @@ def greet(change: Change, head: str, greeting: Greeting, job_token: str, issuer:
     if counters.head != head:
         # Update the ledger first, so that the time since the previous head fell silent is not charged.
         update_ledger(change)
+    if session_of(counters.head) != session_of(head):
+        end_savings(change)
     note_autoscaler_is_heard(change)
     if (counters.head, counters.agent, counters.ended_at) != (head, greeting.agent, None):
         data = {"session_name": greeting.session_name, "agent": greeting.agent, "previous": session_of(counters.head)}

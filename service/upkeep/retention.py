@@ -23,6 +23,9 @@ from service.instances.rules import FINISHED
 from service.instances.tables import host_keys, instances
 from service.interruptions.tables import interruptions
 from service.operations.tables import attempts, operations
+from service.savings.bookkeeping import close_savings
+from service.savings.on_demand import keep_on_demand_prices
+from service.savings.tables import daily_savings, on_demand_prices, saving_entries
 from service.steering.tables import moves
 from service.worker_groups.tables import former_groups, worker_groups
 
@@ -39,6 +42,7 @@ def pruning_pause(retention: Retention) -> float:
 def remove_if_long_ended(change: Change) -> None:
     since = None if change.counters.removed_at else ended_since(change)
     if since is not None and change.now > since + change.settings.retention.days * _DAY:
+        close_savings(change)
         close_ledger(change)
         remove(change)
         # This removal is automatic, so forget the head, which may then bring the cluster back.
@@ -55,6 +59,7 @@ def finish_removal(change: Change) -> None:
         change.counters.due_at = forget_at
     elif max(_delete_some(change, ledger, "ends_at", true()), _delete_some(change, machines, "name", true())) < BATCH:
         _delete(change, hourly_costs)
+        _delete(change, saving_entries)
         change.db.execute(clusters.delete().where(clusters.c.name == change.cluster))
 
 
@@ -86,6 +91,7 @@ def prune(change: Change) -> bool:
         _delete_some(change, moves, "position", moves.c.ended_at < old),
         _delete_some(change, host_keys, "cloud_instance_id", (host_keys.c.pinned_at < old) & ~machine_known),
     )
+    keep_on_demand_prices(change)
     _prune_node_types(change)
     prune_shares(change)
     return max(removed) >= BATCH
@@ -146,9 +152,11 @@ def _prune_costs(change: Change, old: float) -> int:
         cursor.pruned_to = day_of(old)
         cursor.save(change)
     _delete(change, hourly_costs, hourly_costs.c.ends_by <= day_of(old))
+    _delete(change, saving_entries, saving_entries.c.ends_at <= day_of(old))
     # Delete for all clusters, since a removed one gets no more visits.
     forgotten = day_of(change.now - change.settings.retention.cost_days * _DAY)
-    change.db.execute(daily_costs.delete().where(daily_costs.c.day < min(forgotten, day_of(old))))
+    for day in (daily_costs.c.day, daily_savings.c.day, on_demand_prices.c.noted_on):
+        change.db.execute(day.table.delete().where(day < min(forgotten, day_of(old))))
     ended = machines.c.phase.is_(None) & (machines.c.since < day_of(old)) & (machines.c.activity_since < old)
     return max(entries, _delete_some(change, machines, "name", ended))
 

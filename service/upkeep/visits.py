@@ -5,6 +5,7 @@ from service.costs.ledger_updates import update_ledger
 from service.costs.rules import DAY
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
+from service.savings.bookkeeping import update_savings
 from service.steering.advice import announce_changes
 from service.steering.moves import follow_moves
 from service.upkeep.retention import finish_removal, prune, pruning_pause, remove_if_long_ended
@@ -38,6 +39,7 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     take_sample(change)
     note_shortfall(change)
     reviews = [
+        update_savings(change),
         next_overdue(change),
         next_drift(change, advice.states.values()),
         *(steering.until for steering in advice.steering.values() if steering.until is not None),

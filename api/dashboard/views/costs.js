@@ -65,6 +65,7 @@ export function render({ states, owners, waste, from, lastDay, live }) {
         )
       : h("div.panel", empty("No machine ran in this time", "A machine costs from its allocation to its end.")),
     wastePanel(waste),
+    waste.underused.length > 0 && underusedPanel(waste),
   ];
 }
 
@@ -99,8 +100,9 @@ function breakdown(noun, { items: all, total, end, unpriced_hours: unpriced }, d
   );
 }
 
+const link = (item) => h("a", { href: inCluster(["instances", item.instance_id]) }, name(item.cloud_instance_id));
+
 function wastePanel({ items, total, currency }) {
-  const link = (item) => h("a", { href: inCluster(["instances", item.instance_id]) }, name(item.cloud_instance_id));
   return panel(
     "Idle and leaked now",
     total > 0 && h("span.muted", `${money(total, currency)} so far, in all`),
@@ -114,5 +116,28 @@ function wastePanel({ items, total, currency }) {
           ["So far", (item) => item.cost !== null && price(item.cost), "number"],
         ])
       : empty("No machine is known to be idle or leaked"),
+  );
+}
+
+const uses = ({ used, total }) =>
+  Object.keys(total)
+    .filter((resource) => !resource.endsWith("memory"))
+    .map((resource) => `${compact(used[resource] ?? 0)} of ${compact(total[resource])} ${resource}`)
+    .join(", ");
+
+function underusedPanel({ underused, underused_total: total, currency }) {
+  return panel(
+    "Under-used now",
+    total > 0 && h("span.muted", `${money(total, currency)} so far, for the unused part`),
+    table("Under-used now", underused, (item) => item.cloud_instance_id, [
+      ["Machine", link],
+      ["Type", (item) => typeLink(item.node_type)],
+      ["Owners", (item) => name(item.owners.join(", "))],
+      ["Uses", uses],
+      ["Move", (item) => (item.held_by ? `held by ${item.held_by}` : item.move_state)],
+      ["For", (item) => age(item.since), "number"],
+      ["Unused, an hour", (item) => item.unused_hourly_cost !== null && price(item.unused_hourly_cost), "number"],
+      ["So far", (item) => item.cost !== null && price(item.cost), "number"],
+    ]),
   );
 }

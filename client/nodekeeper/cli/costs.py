@@ -7,7 +7,7 @@ import click
 from nodekeeper import Client, types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
-from nodekeeper.cli.output import fail, money, relative, say, show_json, table
+from nodekeeper.cli.output import amount, fail, first_few, money, period, relative, say, show_json, table
 from nodekeeper.cli.times import WHEN, moment
 
 _WASTE_SHOWN = 5
@@ -67,8 +67,7 @@ def correct_price(
 
 
 def _period(reply: types.Costs | types.Corrected) -> str:
-    start, end = (at[:16].replace("T", " ") for at in (reply["start"], reply["end"]))
-    return f"from {start} to {end} UTC"
+    return period(reply["start"], reply["end"])
 
 
 def _show_costs(found: types.Costs, by: str) -> None:
@@ -100,3 +99,26 @@ def _show_waste(client: Client) -> None:
     if rows:
         title = f"Idle or leaked now: {money(waste['total'], waste['currency'])} so far"
         table(("MACHINE", "TYPE", "STATE", "SINCE", "COST"), rows, "", title)
+    if waste["underused"]:
+        title = f"Under-used now: {money(waste['underused_total'], waste['currency'])} so far for the unused part"
+        headings = ("MACHINE", "TYPE", "OWNERS", "USES", "SINCE", "UNUSED/H", "COST", "MOVE")
+        table(headings, map(_underused_row, waste["underused"]), "", title)
+
+
+def _underused_row(item: types.UnderusedMachine) -> list[str | None]:
+    used = item["used"]
+    uses = [
+        f"{amount(name, used.get(name, 0))}/{amount(name, total)} {name}"
+        for name, total in item["total"].items()
+        if name in used or not name.endswith("memory")
+    ]
+    return [
+        item["cloud_instance_id"],
+        item["node_type"],
+        first_few(item["owners"]) or None,
+        ", ".join(uses),
+        relative(item["since"]),
+        money(item["unused_hourly_cost"]),
+        money(item["cost"]),
+        f"held by {item['held_by']}" if item["held_by"] else item["move_state"],
+    ]

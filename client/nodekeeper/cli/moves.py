@@ -6,7 +6,7 @@ import click
 
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
-from nodekeeper.cli.output import relative, show_json, table
+from nodekeeper.cli.output import first_few, relative, show_json, table
 
 _COLUMNS = ("ID", "KIND", "STATE", "SINCE", "MACHINE", "TO", "OWNERS", "SAVES/H", "HELD BY", "NOTE")
 
@@ -46,8 +46,8 @@ def moves(
             move["state"],
             relative(move["state_since"], now),
             move["cloud_instance_id"],
-            _first_few(move["targets"]),
-            _first_few(move["owners"]),
+            first_few(move["targets"]),
+            first_few(move["owners"]),
             None if move["hourly_saving"] is None else f"{move['hourly_saving']:,.2f}",
             move["held_by"],
             move["why_cancelled"] or move["reason"],
@@ -55,7 +55,3 @@ def moves(
         for move in found
     ]
     table(_COLUMNS, rows, "No move matches." if state or kind else "No moves yet.")
-
-
-def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")

@@ -60,6 +60,14 @@ def relative(timestamp: str | None, now: str | None = None) -> str | None:
     )
 
 
+def period(start: str, end: str) -> str:
+    return f"from {start[:16].replace('T', ' ')} to {end[:16].replace('T', ' ')} UTC"
+
+
+def first_few(names: list[str]) -> str:
+    return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
+
+
 def amount(name: str, value: float) -> str:
     return f"{value / 2**30:.1f}GiB" if name.endswith("memory") else f"{value:,.4f}".rstrip("0").rstrip(".")
 
