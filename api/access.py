@@ -1,7 +1,5 @@
 """Who is calling, and whether they may."""
 
-from fnmatch import fnmatchcase
-
 from starlette.datastructures import Headers
 
 from api import job_tokens
@@ -46,20 +44,14 @@ async def identify(headers: Headers, store: Store, any_host: bool) -> Caller:
         return token.caller
     if secret.startswith(job_tokens.PREFIX) and (found := await job_tokens.look_up(store, secret)):
         job, issuer = found
-        if "write" in _GRANTS[issuer.role] and all(may_see(issuer.caller, name) for name in job.clusters or ()):
+        if "write" in _GRANTS[issuer.role] and all(issuer.caller.may_see(name) for name in job.clusters or ()):
             return job
     raise ServiceError(Code.UNAUTHENTICATED, "Authorization: this token is not known to the service.")
 
 
-def may_see(caller: Caller, cluster: str) -> bool:
-    if caller.clusters is None or cluster in caller.clusters:
-        return True
-    return any(fnmatchcase(cluster, pattern) for pattern in caller.cluster_patterns)
-
-
 def authorize(caller: Caller, role: Role, cluster: str | None, also: Role | None = None) -> None:
     """`also` is a narrower role that is let in too."""
-    if cluster is not None and not may_see(caller, cluster):
+    if cluster is not None and not caller.may_see(cluster):
         raise ServiceError(Code.FORBIDDEN, f"The token {caller.name!r} is not scoped to this cluster.")
     if role not in _GRANTS[caller.role] and also not in _GRANTS[caller.role]:
         raise ServiceError(Code.FORBIDDEN, f"This needs the role {role}; the token {caller.name!r} has {caller.role}.")

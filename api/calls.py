@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from api.access import authorize, identify, may_see
+from api.access import authorize, identify
 from api.bodies import Intake
 from api.replies import PIECE_BYTES, LargeReply, Unsent
 from nodekeeper.base.service_calls import HEAD_HEADER
@@ -119,7 +119,7 @@ class CallContext:
         return await self.commit(admitted, priority=priority, reach="any")
 
     def may_see(self, cluster: str) -> bool:
-        return may_see(self.caller, cluster)
+        return self.caller.may_see(cluster)
 
     async def listed_clusters(self) -> list[str]:
         """Those that have not ended, and the few ended ones that matter most."""
@@ -129,7 +129,7 @@ class CallContext:
         caller, settings = self.caller, self.runtime.store.settings
         starts = (re.split(r"[*?\[]", pattern)[0] for pattern in caller.cluster_patterns)
         prefixes = None if caller.clusters is None else (*caller.clusters, *starts)
-        return Scope(lambda name: name not in but_for and may_see(caller, name) and settings.serves(name), prefixes)
+        return Scope(lambda name: name not in but_for and caller.may_see(name) and settings.serves(name), prefixes)
 
 
 class _CheckedRequest(Request):

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from schemas.fields import Number, Page, Period, Reply, Time, example
+from schemas.machines import Price
 from schemas.steering import Market, Steering, SteeringPlan
 
 ScoreCause = Literal["blocked", "install", "launch", "preemption", "rebalance"]
@@ -49,7 +50,10 @@ class NodeTypeAvailability(Score):
     market: Market | None = Field(description="Null if it is not known.")
     steering: Steering
     resources: dict[str, Number] = Field(description="What one node has. Empty if that is not known.")
-    hourly_cost: float | None = Field(description="Null if the config gives it no price.")
+    hourly_cost: float | None = Field(description="The `hourly` of `price`.")
+    price: Price | None = Field(description="Null if no source has one.")
+    instance_type: str | None = Field(description="In lower case. Null if it is not known.")
+    region: str | None
     launchable: bool = Field(description="False if its `max_workers` is 0, or the autoscaler no longer has it.")
 
 

@@ -1,11 +1,13 @@
 """Clusters: their summary, their history for charts, and what their autoscaler reports."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from schemas import limits
 from schemas.fields import NOT_BOOLEAN, Amount, Name, Number, Page, Reason, Reply, Request, Time, TimeInput, example
+from schemas.machines import HourlyCost, Machine
 from schemas.operations import Failure
 from schemas.steering import Market, PlannedMove
 
@@ -23,6 +25,11 @@ class Caller(Reply):
     clusters: list[str] | None = Field(description="Null for every cluster.")
     cluster_patterns: list[str] = Field([], description="It may also reach the clusters whose names match these.")
 
+    def may_see(self, cluster: str) -> bool:
+        if self.clusters is None or cluster in self.clusters:
+            return True
+        return any(fnmatchcase(cluster, pattern) for pattern in self.cluster_patterns)
+
 
 class NodeTypeLimits(Request):
     resources: dict[Name, Amount] = {}
@@ -35,6 +42,9 @@ class NodeTypeLimits(Request):
         1, description="The machines in one replica, which come and go together. The limits count machines."
     )
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31), NOT_BOOLEAN] = 0
+    machine: Machine | None = None
+    spot_price: HourlyCost | None = Field(None, description="An hour, as the cloud last gave it.")
+    spot_price_at: TimeInput | None = Field(None, description="When that was read.")
 
     @property
     def plain_resources(self) -> dict[str, float]:
@@ -126,7 +136,7 @@ class Cluster(Reply):
     live_instances: int
     instances: list[InstanceCount] = Field(description="Live instances by type and status.")
     live_operations: int
-    hourly_cost: float = Field(description="Of live machines whose type has an `hourly_cost`. 0 once ended.")
+    hourly_cost: float = Field(description="Of live machines whose type has a price. 0 once ended.")
     problems: dict[str, int] = Field(description="Counts by kind.")
     problem_cost: float = Field(description="What the machines in those problems have cost since they became one.")
     currency: str | None = Field(description="The label in the config, for every cost.")

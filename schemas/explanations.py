@@ -43,6 +43,8 @@ ProblemKind = Literal[
     "demand_withheld",
     "demand_overwritten",
     "webhook_failing",
+    "catalog_failing",
+    "catalog_stale",
     "config_differs",
     "clock_skew",
 ]

@@ -17,7 +17,7 @@ from service.clusters.capabilities import is_direct
 from service.clusters.replicas import Duty
 from service.clusters.token_required import requires_token
 from service.config.model import Config, Webhook
-from service.costs.prices import changed_prices, note_edition, note_prices
+from service.costs.prices import has_new_prices, note_edition, note_prices
 from service.costs.repricing import price_the_unpriced
 from service.database.change import Change, View
 from service.database.listen_notify import relay_peers
@@ -30,6 +30,7 @@ from service.dispatch.work_api import ServiceWorkApi
 from service.errors import Unavailable
 from service.events.feed import Feed
 from service.events.webhooks import note_starts
+from service.upkeep.catalog_refresh import CatalogRefresh
 from service.upkeep.deadlines import Deadlines
 from service.upkeep.duties import Duties, Offer
 from service.upkeep.outages import OutageTracker
@@ -123,6 +124,9 @@ class Runtime:
         }
         for hook in settings.webhooks:
             offers[Duty("webhook", hook.name)] = Offer(partial(self._deliver, hook), hook.model_dump_json())
+        for catalog in settings.prices.catalogs:
+            # Each offer is unlike the last, so that a reload reads the catalog at once.
+            offers[Duty("catalog", catalog.key)] = Offer(CatalogRefresh(store, catalog).run, object())
         self._duties.offer(offers)
         store.signals.publish_everywhere()
         with suppress(Unavailable):
@@ -147,7 +151,7 @@ class Runtime:
 
 
 def _name_if_repriced(view: View) -> str | None:
-    return view.cluster if changed_prices(view) else None
+    return view.cluster if has_new_prices(view) else None
 
 
 def _meet_config(change: Change) -> None:

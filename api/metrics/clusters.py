@@ -16,6 +16,7 @@ from service.availability.rules import recovery_at, score_at
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import read_tally
 from service.clusters.state import ended_since
+from service.costs.quotes import hourly_cost
 from service.costs.waste import count_by_state
 from service.database.change import View
 from service.demand.plans import read_withheld
@@ -124,7 +125,7 @@ def _add_costs(lines: ClusterLines, view: View) -> None:
     machines, costs = defaultdict[Any, float](float), defaultdict[Any, float](float)
     for (node_type, state), count in count_by_state(view).items():
         machines[state,] += count
-        costs[state,] += count * (view.config.node_type(node_type).hourly_cost or 0)
+        costs[state,] += count * (hourly_cost(view, node_type) or 0)
     lines.add_grid(_MACHINES, machines)
     lines.add_grid(_STATE_COSTS, costs)
 

@@ -11,9 +11,7 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "instances": Family("gauge", "Live instances.", ("node_type", "status")),
-    "hourly_cost": Family(
-        "gauge", "Estimated cost an hour of live machines, from node_types.*.hourly_cost.", ("node_type",)
-    ),
+    "hourly_cost": Family("gauge", "Estimated cost an hour of live machines whose type has a price.", ("node_type",)),
     "machines": Family("gauge", "Live machines, by what they are doing.", ("state",)),
     "state_hourly_cost": Family(
         "gauge", "Estimated cost an hour of live machines, by what they are doing.", ("state",)

@@ -37,7 +37,7 @@ Asked = Annotated[CostQuery, Depends(_question)]
 async def get_costs(
     call: Call, asked: Asked, by: Annotated[Grouping, LOWER_CASE] = "node_type", accept: Accept = ""
 ) -> Response:
-    """A machine costs from `ALLOCATED` to `TERMINATED`, at the `hourly_cost` of that time.
+    """A machine costs from `ALLOCATED` to `TERMINATED`, at the price of that time.
     `Accept: text/csv` gives CSV.
     """
     await catch_up(call)

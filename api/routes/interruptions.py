@@ -1,9 +1,7 @@
-from functools import partial
 from typing import Annotated
 
 from fastapi import Query, Response
 
-from api.access import may_see
 from api.calls import Call, router_for, rules
 from api.parameters import InstanceId, Paged, Ranked
 from schemas.errors import Code
@@ -50,7 +48,7 @@ async def send_interruption(call: Call, notice: NoticeInput, machine: _Machine =
 )
 async def route_interruption(call: Call, notice: NoticeInput, machine: _Machine = None) -> NoticeResult:
     """For one rule that sends all of an account's notices. It looks among the clusters that this token may reach."""
-    return await route_notice(call.runtime.store, notice.root, machine, partial(may_see, call.caller), call.caller.name)
+    return await route_notice(call.runtime.store, notice.root, machine, call.may_see, call.caller.name)
 
 
 @router.get("/interruptions", response_model=InterruptionPage, summary="List notices")

@@ -458,6 +458,12 @@ class OperationPage(TypedDict):
     next_cursor: str | None
 
 
+class Price(TypedDict):
+    hourly: float
+    source: Literal["config", "cloud", "catalog"]
+    at: str
+
+
 class Probe(TypedDict):
     status: Literal["ok"]
 
@@ -487,6 +493,8 @@ class Problem(TypedDict):
         "demand_withheld",
         "demand_overwritten",
         "webhook_failing",
+        "catalog_failing",
+        "catalog_stale",
         "config_differs",
         "clock_skew",
     ]
@@ -792,6 +800,9 @@ class NodeTypeAvailability(TypedDict):
     steering: Steering
     resources: dict[str, float]
     hourly_cost: float | None
+    price: Price | None
+    instance_type: str | None
+    region: str | None
     launchable: bool
 
 

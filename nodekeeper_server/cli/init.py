@@ -165,6 +165,7 @@ def _describe(setup: SavedSetup) -> None:
         (setup.ca_file, "the certificate by which they trust the service"),
     ):
         say(f"  {path.name:<17}{what}")
+    say("For prices, name your cloud's catalog in the config, as docs/how-to/costs.md shows.")
     say("Start it with `nodekeeper serve`.")
     if Path("nodekeeper.db").exists() and Path("nodekeeper.db").resolve() != setup.database_file.resolve():
         progress(f"note: the service will use {setup.database_file}, and not the nodekeeper.db of this folder")

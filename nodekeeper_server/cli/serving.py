@@ -1,14 +1,19 @@
 """Commands that run or look after the service itself."""
 
+import asyncio
 import json
 import secrets
+import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from nodekeeper.cli.output import fail, say
 from nodekeeper_server.cli.setup_errors import plain_errors
+
+if TYPE_CHECKING:
+    from service.config.model import Catalog
 
 _ROLES = ("read", "write", "admin", "job", "notify")
 _config_option = click.option(
@@ -75,7 +80,7 @@ def migrate(database_url: str | None) -> None:
 @click.argument("file", type=Path, required=False)
 @_config_option
 def check(file: Path | None, config: Path | None) -> None:
-    """Validate the config file."""
+    """Validate the config file, and read the price catalogs that it names."""
     from api.settings import read_settings
     from service.config.loading import config_notes
 
@@ -87,6 +92,8 @@ def check(file: Path | None, config: Path | None) -> None:
         return
     for note in config_notes(loaded):
         say(f"note: {note}")
+    for catalog in loaded.prices.catalogs:
+        say(_try_catalog(catalog))
     patterns = [entry for entry in loaded.cluster_patterns.items() if entry[0] not in loaded.clusters]
     for name, cluster in (*loaded.clusters.items(), *patterns):
         if not (cluster.gcs_address or cluster.can_install):
@@ -95,6 +102,22 @@ def check(file: Path | None, config: Path | None) -> None:
         installs = f"installs by {cluster.runner}" if cluster.can_install else "no install commands"
         say(f"{name}: {cluster.mode}, GCS {cluster.gcs_address or 'not set'}, {installs}")
     say(f"{settings.config} is valid.")
+
+
+def _try_catalog(catalog: "Catalog") -> str:
+    """A bad one is only a note, as the service runs with it, and a reload may be needed to revoke a token."""
+    from service.costs.catalog_csv import BadCatalog, parse_catalog
+    from service.costs.catalog_sources import read_catalog
+    from service.costs.catalogs import staleness
+
+    try:
+        content, modified_at = asyncio.run(read_catalog(catalog))
+        count = len(parse_catalog(content))
+    except BadCatalog as error:
+        return f"note: prices.catalogs: {catalog.label} {error}; the service keeps any prices that it has from it"
+    if stale := modified_at and staleness(modified_at, time.time()):
+        return f"note: prices.catalogs: {catalog.label} {stale}, so its prices may be stale"
+    return f"{catalog.label}: a catalog of {count:,} instance types and accelerators"
 
 
 @click.command()

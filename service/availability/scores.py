@@ -4,17 +4,18 @@ from schemas.availability import BlockInput, Score
 from schemas.errors import Code
 from schemas.fields import format_time
 from service.availability.recording import (
-    load_pools,
+    forget_own_pools,
     load_types,
     lock_pools,
-    own_pools,
-    pool_key,
+    pool_keys,
+    read_pools,
     save_pools,
     save_types,
     stored_types,
 )
 from service.availability.rules import PoolState, TypeState, assess
 from service.clusters.facts import cluster_limits, read_tally
+from service.clusters.machines import pool_of
 from service.database.change import Change, View, once_per_read
 from service.errors import ServiceError
 from service.timing import end_of
@@ -34,17 +35,15 @@ def known_types(view: View) -> set[str]:
 def read_states(view: View) -> dict[str, tuple[PoolState, TypeState]]:
     """The states are cached and shared, so callers must not change them."""
     names = known_types(view)
-    keys = {name: pool_key(view, name) for name in names}
-    pools, types = own_pools(view), stored_types(view)
-    if shared := {key for key in keys.values() if key[0] != view.cluster}:
-        pools |= load_pools(view, shared)
-    return {name: (pools.get(keys[name]) or _NEW_POOL, types.get(name) or _NEW_TYPE) for name in names}
+    pools, types = read_pools(view, names), stored_types(view)
+    return {name: (pools.get(name) or _NEW_POOL, types.get(name) or _NEW_TYPE) for name in names}
 
 
 def scores_of(view: View, states: dict[str, tuple[PoolState, TypeState]], at: float) -> list[Score]:
     """Best first."""
     latest_timeout = max((own.timed_out_at or 0 for _, own in states.values()), default=0)
-    scores = [assess(name, view.config.node_type(name).pool, *states[name], latest_timeout, at) for name in states]
+    limits = cluster_limits(view)
+    scores = [assess(name, pool_of(view.config, limits, name), *states[name], latest_timeout, at) for name in states]
     return sorted(scores, key=lambda item: (-item.score, -item.recovery, item.node_type))
 
 
@@ -64,9 +63,10 @@ def block_type(change: Change, name: str, block: BlockInput | None) -> None:
 
 def reset_type(change: Change, name: str) -> None:
     _require_known(change, name)
-    key = pool_key(change, name)
-    lock_pools(change, [key])
-    save_pools(change, {key: PoolState()})
+    keys = pool_keys(change, [name])
+    lock_pools(change, keys.values())
+    save_pools(change, {keys[name]: PoolState()})
+    forget_own_pools(change, keys)
     save_types(change, {name: TypeState()})
     change.wake("agent")
     change.emit("availability.reset", {"node_type": name})

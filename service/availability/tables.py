@@ -6,7 +6,7 @@ from service.database.columns import Stored, double, string
 class PoolRow(Stored, table=True):
     __tablename__ = "pools"
 
-    # Empty for a named pool, which clusters share. Otherwise `name` is a node type of this cluster.
+    # Empty for a pool that clusters share. Otherwise `name` is a node type of this cluster.
     cluster: str = string(key=True)
     name: str = string(key=True)
     state: str = string()

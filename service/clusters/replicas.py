@@ -16,9 +16,9 @@ from service.database.statements import select_rows
 
 
 class Duty(NamedTuple):
-    """Work for one replica: polling a GCS ("watch") or a webhook. "cut_off" only marks a GCS as unreachable."""
+    """Work for one replica: a GCS's polls ("watch"), a webhook or a catalog. "cut_off" marks an unreachable GCS."""
 
-    kind: Literal["watch", "webhook", "cut_off"]
+    kind: Literal["watch", "webhook", "catalog", "cut_off"]
     name: str
 
 

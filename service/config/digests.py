@@ -21,9 +21,9 @@ class ConfigDigests(BaseModel):
 
     @classmethod
     def of(cls, config: Config, http: bool) -> Self:
-        """Without `http`, tokens are left out: a worker needs none, and may lack the one from the environment."""
+        """Without `http`, only the tokens' scopes count, which decide who shares a pool. A worker may lack the rest."""
         left_out = {"clusters", "cluster_patterns", "open_clusters", *(() if http else ("tokens",))}
-        values = config.model_dump(exclude=left_out)
+        values = config.model_dump(exclude=left_out) | {"the scopes of tokens": sorted(config.reporting_scopes)}
         patterns = [(pattern, cluster_digest(cluster)) for pattern, cluster in config.cluster_patterns.items()]
         return cls(
             clusters={name: cluster_digest(cluster) for name, cluster in config.clusters.items()},

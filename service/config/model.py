@@ -1,10 +1,10 @@
 """The keys of the config file, with their defaults. docs/reference/configuration.md explains each."""
 
 import fnmatch
+import hashlib
 import ipaddress
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -28,6 +28,7 @@ from pydantic import (
 from schemas.clusters import AutoscalerReport, Caller, Mode, NodeCount, Role
 from schemas.events import EventType
 from schemas.fields import NO_NUL, NOT_BOOLEAN, Amount, Name, Seconds
+from schemas.machines import CloudName, HourlyCost
 from schemas.steering import Market
 from service.config.scalars import Blank, read_number
 
@@ -197,7 +198,9 @@ class NodeType(Section):
         None
     )
     pool: Name | None = None
-    hourly_cost: Annotated[float, Field(ge=0, le=1e9), NOT_BOOLEAN] | None = None
+    hourly_cost: HourlyCost | None = None
+    instance_type: CloudName | None = None
+    region: CloudName | None = None
     commands: Commands = []
     resources: dict[Name, Amount] = {}
     labels: dict[Name, str] = {}
@@ -304,6 +307,42 @@ class Webhook(Section):
         return self
 
 
+@dataclass(frozen=True)
+class Catalog:
+    # As the config has it, which is the same on every replica.
+    given: str
+    # None for a URL. The file need not exist, as the last good prices hold while it is away.
+    file: Path | None
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.given.encode()).hexdigest()[:16]
+
+    @property
+    def label(self) -> str:
+        """Without the parts of a URL that may hold a secret."""
+        if self.file:
+            return self.given
+        url = HttpUrl(self.given)
+        return f"{url.scheme}://{url.host}/.../{'/'.join((url.path or '').split('/')[1:][-2:])}"
+
+
+def _catalog(value: Any, info: ValidationInfo) -> Catalog:
+    if not (isinstance(value, str) and (given := value.strip()) and given.isprintable()):
+        raise ValueError("must be the path of a file, or a URL")
+    if "://" not in given:
+        return Catalog(given, Path((info.context or {}).get("folder", "")) / Path(given).expanduser())
+    try:
+        HttpUrl(given)
+    except ValueError:
+        raise ValueError("must be the path of a file, or a valid URL that begins with https:// or http://") from None
+    return Catalog(given, None)
+
+
+class PriceSettings(Section):
+    catalogs: Annotated[list[Annotated[Catalog, BeforeValidator(_catalog)]], _ONE_OR_MANY] = []
+
+
 class Retention(Section):
     days: Days = 14
     idempotency_key_days: Days = 1
@@ -337,6 +376,7 @@ class Config(Section):
     allowed_hosts: Names = []
     public_url: HttpUrl | None = None
     currency: Name | None = None
+    prices: PriceSettings = PriceSettings()
     retention: Retention = Retention()
     limits: Limits = Limits()
     webhooks: list[Webhook] = []
@@ -393,15 +433,23 @@ class Config(Section):
         return {token.sha256: token for token in self.tokens}
 
     @cached_property
-    def shares_pools(self) -> bool:
-        return any(kind.pool for _, cluster in self.sections() for kind in cluster.node_types.values())
+    def reporting_scopes(self) -> dict[str, Caller]:
+        """Those of the tokens that can send updates or notices for some clusters, and not for all."""
+        return {
+            repr((sorted(caller.clusters), sorted(caller.cluster_patterns))): caller
+            for caller in (token.caller for token in self.tokens if token.role not in ("read", "job"))
+            if caller.clusters is not None and "*" not in caller.cluster_patterns
+        }
 
-    def clusters_by_pool(self, names: Iterable[str]) -> dict[str, set[str]]:
-        users = defaultdict(set)
-        for name in names:
-            for pool in filter(None, (kind.pool for kind in self.cluster(name).node_types.values())):
-                users[pool].add(name)
-        return dict(users)
+    @cached_property
+    def tenant_of(self) -> Callable[[str], str]:
+        """A key that two clusters share only if every token that can report on one can report on the other too."""
+
+        def tenant(cluster: str) -> str:
+            reaching = sorted(scope for scope, caller in self.reporting_scopes.items() if caller.may_see(cluster))
+            return hashlib.sha256(repr(reaching).encode()).hexdigest()[:16]
+
+        return lru_cache(16_384)(tenant)
 
     @cached_property
     def _pattern_of(self) -> Callable[[str], str | None]:

@@ -2,12 +2,17 @@
 
 import logging
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from nodekeeper.protocol.machines import machine_of
 from nodekeeper.protocol.node_types import GCP_TEMPLATES, install_digest, market_of
 from schemas.clusters import AutoscalerReport, NodeTypeLimits
+from schemas.machines import Machine
 from schemas.steering import Market
 from service.config.model import ClusterConfig, RayFile
 from service.config.scalars import RaysLoader
@@ -124,6 +129,12 @@ def _market(provider: str, node_type: dict[str, Any]) -> Market | None:
     return market_of([machine, node_type.get("labels")], on_demand_unless_said=all_is_said)
 
 
+def _machine(provider: dict[str, Any], node_type: dict[str, Any]) -> Machine | None:
+    with suppress(ValidationError):
+        return Machine.model_validate(machine_of(provider, node_type.get("node_config") or {}))
+    return None
+
+
 def _limits(content: dict[str, Any]) -> AutoscalerReport:
     idle_minutes = content.get("idle_timeout_minutes")
     node_types = {}
@@ -136,6 +147,7 @@ def _limits(content: dict[str, Any]) -> AutoscalerReport:
             resources=resources if known else {},
             labels=node_type.get("labels") or {},
             market=_market(content["provider"]["type"], node_type),
+            machine=_machine(content["provider"], node_type),
             priority=node_type.get("priority", 0),
             min_workers=node_type.get("min_workers", 0),
             max_workers=node_type.get("max_workers"),

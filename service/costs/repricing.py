@@ -11,25 +11,47 @@ from schemas.fields import format_time
 from service.costs.entries import replace_entries
 from service.costs.periods import exact_period
 from service.costs.prices import PriceHistory
+from service.costs.quotes import Quotes, fresh_quotes, hourly_cost
 from service.costs.records import IS_LIVE
 from service.costs.rules import DAY, LedgerEntry, day_of, with_price
 from service.costs.tables import UNPRICED, daily_costs, hourly_costs, ledger, machines
-from service.database.change import Change
+from service.database.change import Change, View
 from service.database.store import Store
 from service.errors import ServiceError
 
 _DAYS = select(daily_costs.c.cluster, daily_costs.c.node_type, daily_costs.c.day).distinct()
+_UNPRICED_DAYS = _DAYS.where(literal_column(UNPRICED))
 
 
 async def price_the_unpriced(store: Store) -> None:
     """Price the hours that had no price, in every cluster, including ended and removed ones."""
-    settings = store.settings
-    kinds = (entry for _, cluster in settings.sections() for entry in cluster.node_types.items())
-    priced = {name for name, kind in kinds if kind.hourly_cost is not None}
-    query = _DAYS.where(daily_costs.c.node_type.in_(priced), literal_column(UNPRICED))
-    for cluster, node_type, day in await store.query(lambda db: db.execute(query).all()):
-        if (price := settings.cluster(cluster).node_type(node_type).hourly_cost) is not None:
+    settings, query = store.settings, _UNPRICED_DAYS
+    if not settings.prices.catalogs:
+        kinds = (entry for _, cluster in settings.sections() for entry in cluster.node_types.items())
+        query = query.where(daily_costs.c.node_type.in_({name for name, kind in kinds if kind.hourly_cost is not None}))
+    days = await store.query(lambda db: db.execute(query).all())
+    prices = dict(await store.read_each(sorted({cluster for cluster, _, _ in days}), _present_prices))
+    for cluster, node_type, day in days:
+        if (price := prices.get(cluster, {}).get(node_type)) is not None:
             await _write(store, cluster, partial(_set_day, node_type=node_type, day=day, price=price, fill=True))
+
+
+def _present_prices(view: View) -> tuple[str, dict[str, float]]:
+    """Quoted afresh, since nothing keeps an ended cluster's quotes up to date."""
+    quoted = {name: quote.hourly for name, quote in fresh_quotes(view).types.items()}
+    kinds = view.config.node_types.items()
+    return view.cluster, quoted | {name: kind.hourly_cost for name, kind in kinds if kind.hourly_cost is not None}
+
+
+def price_an_unpriced_day(change: Change) -> bool:
+    """For a type whose first quote came from its head. Returns whether there may be more to do."""
+    if not (quoted := Quotes.load(change).types):
+        return False
+    query = _UNPRICED_DAYS.where(daily_costs.c.cluster == change.cluster, daily_costs.c.node_type.in_(quoted))
+    if found := change.db.execute(query.limit(1)).first():
+        cluster, node_type, day = found
+        _set_day(change.db, cluster, node_type, day, hourly_cost(change, node_type) or 0, fill=True)
+    return found is not None
 
 
 async def correct_price(store: Store, asked: PriceCorrection, wanted: Callable[[str], bool], actor: str) -> Corrected:

@@ -201,6 +201,16 @@ def with_price(prices: Prices, price: float, start: float, end: float) -> list[t
     return [*before, (start, price), (end, price_at(prices, end)), *(step for step in prices[1:] if step[0] > end)]
 
 
+def shortened(prices: Prices, most: int) -> list[tuple[float, float | None]]:
+    """Join the oldest steps into one at their mean, so that the cost over all of them stays the same."""
+    if (excess := len(prices) - most) <= 0:
+        return list(prices)
+    # The first step stays, as it also holds for all earlier times.
+    (start, price), (end, _) = prices[1], prices[excess + 2]
+    cost = cost_between(prices, start, end)
+    return [prices[0], (start, cost * HOUR / (end - start) if cost else price), *prices[excess + 2 :]]
+
+
 def cost_between(prices: Prices, start: float, end: float) -> float | None:
     """None if no price is known for any of that time."""
     cuts = [start, *(at for at, _ in prices[1:] if start < at < end), max(start, end)]

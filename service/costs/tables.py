@@ -91,6 +91,17 @@ class DailyCostRow(Stored, table=True):
     unpriced_hours: float = double()
 
 
+class CatalogItemRow(Stored, table=True):
+    """What a catalog lists for one instance type or accelerator, as JSON."""
+
+    __tablename__ = "catalog_items"
+
+    catalog: str = string(key=True)
+    name: str = string(key=True)
+    listings: str = string()
+
+
+catalog_items = CatalogItemRow.__table__
 machines = MachineRow.__table__
 ledger = LedgerRow.__table__
 hourly_costs = HourlyCostRow.__table__

@@ -19,6 +19,7 @@ from service.demand.plans import PushRecord
 from service.events.webhook_pauses import WebhookPause
 from service.events.webhooks import WebhookProgress, hooks_for
 from service.explanations.blind_watches import survey_blind_watches
+from service.explanations.catalogs import survey_catalogs
 from service.explanations.ended import survey_ended
 from service.explanations.heads import survey_absence, survey_autoscaler
 from service.explanations.idle_leaks import survey_idle_leaks
@@ -66,6 +67,7 @@ def _survey_running(survey: Survey) -> None:
     survey_lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
+    survey_catalogs(survey)
     survey_replicas(survey)
     if Capabilities(view).polls_gcs:
         _gcs(survey)

@@ -4,6 +4,7 @@ from schemas.clusters import Cluster, GcsStatus, HeadVersions, InstanceCount
 from service.clusters.capabilities import Capabilities
 from service.clusters.facts import HeadRecord, Heartbeat
 from service.clusters.state import cluster_state
+from service.costs.quotes import hourly_cost
 from service.database.change import View, read_counters
 from service.explanations.problems import survey_problems
 from service.instances.queries import live_counts
@@ -14,7 +15,7 @@ from service.operations.queries import live_queues
 def hourly_costs(view: View, counts: list[InstanceCount]) -> dict[str, float]:
     costs: dict[str, float] = {}
     for row in counts:
-        price = view.config.node_type(row.instance_type).hourly_cost
+        price = hourly_cost(view, row.instance_type)
         if price is not None and row.status not in WITHOUT_MACHINE:
             costs[row.instance_type] = costs.get(row.instance_type, 0) + price * row.count
     return costs

@@ -7,6 +7,7 @@ from typing import Any
 from schemas.explanations import Problem, ProblemKind
 from service.clusters.state import unseen_since
 from service.costs.prices import PriceHistory
+from service.costs.quotes import hourly_cost
 from service.costs.rules import cost_between
 from service.database.change import View
 from service.instances.rules import InstanceRecord
@@ -75,7 +76,7 @@ class Survey:
         return cost_between(PriceHistory.load(self.view).of(self.view, node_type or ""), since, self.known_until)
 
     def about(self, instance: InstanceRecord) -> dict[str, Any]:
-        price = self.view.config.node_type(instance.instance_type).hourly_cost
+        price = hourly_cost(self.view, instance.instance_type)
         return {
             "instance_id": instance.instance_id,
             "cloud_instance_id": instance.cloud_instance_id,

@@ -8,6 +8,9 @@ from schemas.fields import format_time
 from schemas.steering import Steering
 from service.availability.scores import read_states, scores_of
 from service.clusters.facts import Fact, cluster_limits, market_of
+from service.clusters.machines import machine_of
+from service.costs.prices import price_of
+from service.costs.quotes import hourly_cost
 from service.database.change import Change, View
 from service.steering.rules import Candidate, advise, preferred_to
 
@@ -29,7 +32,7 @@ class Advice:
             market=market_of(config, self.limits, name),
             priority=limits.priority,
             resources=limits.resources,
-            hourly_cost=config.node_type(name).hourly_cost,
+            hourly_cost=hourly_cost(self._view, name),
             launchable=limits.max_workers != 0 and not retired,
         )
 
@@ -43,12 +46,16 @@ class Advice:
 
     def _present(self, score: Score) -> NodeTypeAvailability:
         candidate = self.candidates[score.node_type]
+        machine = machine_of(self._view.config, self.limits, score.node_type)
         return NodeTypeAvailability(
             **dict(score),
             market=candidate.market,
             steering=self.steering[score.node_type],
             resources=dict(candidate.resources or {}),
             hourly_cost=candidate.hourly_cost,
+            price=price_of(self._view, score.node_type),
+            instance_type=machine.instance_type,
+            region=machine.region,
             launchable=candidate.launchable,
         )
 

@@ -5,6 +5,7 @@ from service.availability.overdue import count_unschedulable, is_stale
 from service.clusters.facts import Heartbeat
 from service.clusters.gaps import note_autoscaler_is_heard
 from service.clusters.left_out import note_left_out
+from service.costs.prices import note_quotes
 from service.database.change import Change
 from service.steering.advice import announce_changes
 from service.steering.moves import follow_moves, plan_is_fresh
@@ -49,6 +50,7 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
     count_unschedulable(change, report.unschedulable or {})
     follow_moves(change)
     if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
+        note_quotes(change)
         announce_changes(change)
         change.wake("demand")
     if is_stale(earlier, change.now):

@@ -7,11 +7,14 @@ from sqlalchemy import bindparam, select
 
 from nodekeeper.base.background import Tasks, repeat
 from schemas.errors import Code
-from service.availability.recording import shared_pools
+from service.availability.recording import PoolKey, pool_keys, shared_pools
+from service.availability.scores import known_types
+from service.database.change import View
 from service.database.statements import select_rows
 from service.database.store import Store
 from service.database.tables import clusters
 from service.errors import ServiceError
+from service.steering.advice import Advice, Announced
 from service.upkeep.outages import CATCH_UP_SECONDS, OutageTracker
 from service.upkeep.visits import visit
 
@@ -65,14 +68,18 @@ class VisitQueue:
             raise
 
     async def _follow_shared_pools(self) -> float:
-        """When a shared pool's state changes, visit every cluster that uses it."""
+        """When a shared pool's state changes, visit the clusters that use it, if their steering changes with it."""
         store = self._store
-        if store.settings.shares_pools and (pools := await store.query(shared_pools)) != self._pools:
-            users = store.settings.clusters_by_pool(await store.cluster_names())
-            stirred = {
-                name for pool, state in pools.items() if state != self._pools.get(pool) for name in users.get(pool, ())
-            }
-            for name in stirred:
+        pools = await store.query(shared_pools)
+        if changed := {("", pool) for pool, state in pools.items() if state != self._pools.get(pool)}:
+            stirred = await store.read_each(await store.cluster_names(), partial(_name_if_stirred, pools=changed))
+            for name in filter(None, stirred):
                 self._visits.start(store.write(name, lambda change: change.visit_by(change.now)))
-            self._pools = pools
+        self._pools = pools
         return store.timers.review
+
+
+def _name_if_stirred(view: View, pools: set[PoolKey]) -> str | None:
+    if pools.isdisjoint(pool_keys(view, known_types(view)).values()):
+        return None
+    return view.cluster if Announced.of(Advice(view)) != Announced.load(view) else None

@@ -2,6 +2,7 @@
 
 from service.availability.overdue import count_overdue, next_overdue
 from service.costs.ledger_updates import update_ledger
+from service.costs.repricing import price_an_unpriced_day
 from service.costs.rules import DAY
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
@@ -51,7 +52,7 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     if now >= counters.pruned_at + pause and not prune(change):
         counters.pruned_at = now
     counters.due_at = min(max(min(reviews), now + review_seconds), counters.pruned_at + pause)
-    if update_ledger(change):
+    if update_ledger(change) or price_an_unpriced_day(change):
         counters.due_at = max(now, min(counters.stirred_at, now) + _LULL_SECONDS)
 
 

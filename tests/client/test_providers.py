@@ -10,7 +10,7 @@ GKE_SPOT = {"key": "cloud.google.com/gke-spot", "value": "true"}
 
 
 class KubeRay:
-    _cluster_name = "prod"
+    _cluster_name, _namespace = "prod", "ray"
 
     def __init__(self, pod, **group):
         self.group = {"groupName": "gpu", "template": {"spec": pod}, **group}

@@ -19,6 +19,16 @@ _ACCOUNT = "123456789012"
 _ERROR = "<Response><Errors><Error><Code>{}</Code><Message>{}</Message></Error></Errors></Response>"
 
 
+def spot_price_history(prices):
+    """EC2's reply, for prices by instance type and zone."""
+    items = "".join(
+        f"<item><instanceType>{size}</instanceType><availabilityZone>{zone}</availabilityZone>"
+        f"<spotPrice>{price}</spotPrice><timestamp>2026-01-01T00:00:00.000Z</timestamp></item>"
+        for (size, zone), price in prices.items()
+    )
+    return f"<Response><spotPriceHistorySet>{items}</spotPriceHistorySet></Response>".encode()
+
+
 class Ec2:
     def __init__(self, folder, network, host_environment, ray_folder=None, make_host=Host):
         os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
@@ -35,6 +45,8 @@ class Ec2:
         self.hosts = {}
         # By instance type: the error of each launch; how many machines are left; how many launches were tried.
         self.refusals, self.stock, self.tries = {}, {}, Counter()
+        # By instance type, the spot price in every zone. moto's own is always 0.00001.
+        self.spot_prices = {}
         # One thread serves, and outlives the machines that it starts.
         self._server = make_server(GATEWAY, 0, self._answer)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
@@ -84,6 +96,13 @@ class Ec2:
     def _answer(self, request, start_response):
         body = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
         form = dict(parse_qsl(body.decode(), keep_blank_values=True))
+        if form.get("Action") == "DescribeSpotPriceHistory":
+            start_response("200 OK", [("Content-Type", "text/xml")])
+            return [
+                spot_price_history(
+                    {(size, REGION + z): price for size, price in self.spot_prices.items() for z in "abcd"}
+                )
+            ]
         if form.get("Action") == "RunInstances":
             size = form["InstanceType"]
             self.tries[size] += 1

@@ -5,7 +5,7 @@ import { scoreBar } from "../charts/bars.js";
 import { loadHistory, rangeSwitcher, scoreChart } from "../charts/history.js";
 import { h } from "../dom/elements.js";
 import { seconds } from "../live/clock.js";
-import { number, percent, words } from "../parts/format.js";
+import { number, percent, price, words } from "../parts/format.js";
 import { badge, name } from "../parts/labels.js";
 import { empty, heading, panel } from "../parts/panels.js";
 import { inLocalTime } from "../parts/prose.js";
@@ -69,6 +69,10 @@ function decisionTable(decisions, typeLink) {
 
 function scoreTable({ items: types, at }, typeLink) {
   const tally = (count, lastAt) => [h("p", number(count)), lastAt && h("small.muted", relative(lastAt, seconds(at)))];
+  const priced = (known) => [
+    h("p", price(known.hourly)),
+    h("small.muted", `${known.source}, `, relative(known.at, seconds(at))),
+  ];
   const why = (type) => [
     h("p", inLocalTime(type.reason)),
     type.cause === "launch" && h("small.muted", `${type.last_failure.kind}: ${type.last_failure.message}`),
@@ -76,6 +80,7 @@ function scoreTable({ items: types, at }, typeLink) {
   return table("Scores", types, (type) => type.node_type, [
     ["Type", (type) => [h("p", typeLink(type.node_type)), type.pool && h("small.muted", "pool ", name(type.pool))]],
     ["Steering", steering, "prose"],
+    ["An hour", (type) => type.price && priced(type.price), "number"],
     ["Score", (type) => scoreBar(type.score)],
     ["Why", why, "prose"],
     ["Launched", (type) => tally(type.counts.successes, type.last_success_at), "number"],

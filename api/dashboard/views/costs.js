@@ -48,7 +48,7 @@ export function render({ states, owners, waste, from, lastDay, live }) {
         ["Today so far", live && on(lastDay)],
       ]),
       states.unpriced_types.length > 0 &&
-        h("p.more.muted", "Not counted, for want of an hourly_cost: ", name(states.unpriced_types.join(", "))),
+        h("p.more.muted", "Not counted, for want of a price: ", name(states.unpriced_types.join(", "))),
       states.unconfirmed_hours > 0 &&
         h(
           "p.more.muted",

@@ -16,16 +16,16 @@ class PodMarkets:
         self._of_pools: dict[tuple[str, str], str | None] = {}
 
     def note_node(self, labels: dict[str, str]) -> None:
-        for pool in _pools(labels):
+        for pool in node_pools(labels):
             # Each of these clouds labels every spot Node.
             self._of_pools[pool] = market_of(labels, on_demand_unless_said=True)
 
     def market(self, pod: dict[str, Any], ray_labels: object) -> str | None:
         """`pod` is a pod's spec. None if that is not known, or if the pod may land on either."""
-        required = _required_labels(pod)
+        required = required_labels(pod)
         if said := market_of([required, ray_labels], on_demand_unless_said=False):
             return said
-        pools = _pools(required)
+        pools = node_pools(required)
         if seen := next(filter(None, map(self._of_pools.get, pools)), None):
             return seen
         tolerated = {toleration.get("key", "") for toleration in pod.get("tolerations") or []}
@@ -36,11 +36,11 @@ class PodMarkets:
         return "on_demand" if required.keys() & _AKS_POOLS and "" not in tolerated else None
 
 
-def _pools(labels: dict[str, str]) -> list[tuple[str, str]]:
+def node_pools(labels: dict[str, str]) -> list[tuple[str, str]]:
     return [(key, labels[key]) for key in _POOLS if key in labels]
 
 
-def _required_labels(pod: dict[str, Any]) -> dict[str, str]:
+def required_labels(pod: dict[str, Any]) -> dict[str, str]:
     """Those that the pod's Node must have, by its node selector or its required affinity."""
     affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or []

@@ -11,9 +11,12 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from nodekeeper.adapter.pod_machines import PodMachines, node_machine
 from nodekeeper.adapter.pod_markets import PodMarkets
+from nodekeeper.adapter.spot_prices import SpotPrices
 from nodekeeper.adapter.steering.messages import protos
 from nodekeeper.base.timing import parse_time
+from nodekeeper.protocol.machines import machine_of
 from nodekeeper.protocol.node_types import GCP_TEMPLATES, market_of
 
 log = logging.getLogger("nodekeeper.adapter")
@@ -50,10 +53,15 @@ class VmProvider:
         self._cloud = provider.v1_provider
         self._heads: set[str] = set()
         self._seen_markets: dict[str, str | None] = {}
+        # By node type: on GCP what its template gave a machine, and on AWS the zone of each machine that it last had.
+        self._seen_configs: dict[str, dict[str, Any]] = {}
+        self._seen_zones: dict[str, list[str]] = {}
+        self._spot_prices: SpotPrices | None = None
         self._list, provider.get_non_terminated = provider.get_non_terminated, self._note_machines
         self._terminate, provider.terminate = provider.terminate, self._terminate_workers
         if type(self._cloud).__name__ == "AWSNodeProvider":
             self._report_short_fills(provider._errors_queue, active)
+            self._spot_prices = SpotPrices(self._cloud.ec2.meta.client)
 
     def locate(self, status: str, machine: str) -> dict[str, str]:
         if status != "RAY_INSTALLING":
@@ -68,6 +76,25 @@ class VmProvider:
         # `ray up` has copied an AWS launch template into the head's config. It does not look into GCP's.
         all_is_said = known_cloud and not machine.keys() & GCP_TEMPLATES
         return market_of([machine, node_type.get("labels")], all_is_said) or self._seen_markets.get(name)
+
+    def machines(self, provider: dict[str, Any], node_types: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """By node type, the fields of a report that say what machine it is, and its spot price."""
+        configs = {name: kind.get("node_config") or {} for name, kind in node_types.items()}
+        found: dict[str, dict[str, Any]] = {
+            name: {"machine": machine_of(provider, self._seen_configs.get(name, {}) | config)}
+            for name, config in configs.items()
+        }
+        if prices := self._spot_prices:
+            spot = {name for name in configs if self.market(name, node_types[name]) == "spot"}
+            subnets = {name: config.get("SubnetIds") or [] for name, config in configs.items()}
+            sizes = {name: size for name in spot if (size := configs[name].get("InstanceType"))}
+            prices.follow(set(sizes.values()), {subnet for own in subnets.values() for subnet in own})
+            for name, size in sizes.items():
+                machine, ids = found[name]["machine"] or {}, prices.zones_of(subnets[name])
+                zones = self._seen_zones.get(name) or list(ids) or machine.get("zones", [])
+                machine["zone_ids"] = sorted({ids[zone] for zone in zones if zone in ids})
+                found[name] |= prices.latest(size, zones)
+        return found
 
     def hosts(self, name: str) -> int:
         """Ray counts even a TPU slice as one machine."""
@@ -87,6 +114,15 @@ class VmProvider:
             for vm in list(self._cloud.cached_nodes.values()):
                 if "scheduling" in vm and (name := vm.get("labels", {}).get("ray-user-node-type")):
                     self._seen_markets[name] = market_of(vm["scheduling"], on_demand_unless_said=True)
+                    self._seen_configs[name] = {
+                        key: vm[key] for key in ("machineType", "guestAccelerators") if key in vm
+                    }
+        if self._spot_prices:
+            zones: dict[str, list[str]] = {}
+            for key, vm in list(self._cloud.cached_nodes.items()):
+                if key in machines:
+                    zones.setdefault(machines[key].node_type, []).append(vm.placement["AvailabilityZone"])
+            self._seen_zones |= zones
         return machines
 
     def _terminate_workers(self, ids: list[str], request_id: str) -> None:
@@ -122,9 +158,11 @@ class PodProvider:
         self._get, provider._get = provider._get, self._read_along
         self._patience, self._cluster_path = patience, f"rayclusters/{provider._cluster_name}"
         self._groups: dict[str, dict[str, Any]] = {}
-        self._markets = PodMarkets()
+        self._head: dict[str, Any] = {}
+        self._markets, self._machines = PodMarkets(), PodMachines(provider._namespace)
         self._pods: dict[str, dict[str, Any]] = {}
         self._provider_ids: dict[str, str] = {}
+        self._node_machines: dict[str, dict[str, Any]] = {}
         self._nodes_refused_at: float | None = None
         # Read the node selectors now, so that the very first launch is already chosen by market.
         self._read_along(self._cluster_path)
@@ -135,13 +173,21 @@ class PodProvider:
             self._pods = {pod["metadata"]["name"]: pod for pod in reply["items"]}
             in_use = {pod["spec"].get("nodeName") for pod in reply["items"]}
             self._provider_ids = {node: known for node, known in self._provider_ids.items() if node in in_use}
+            self._node_machines = {node: known for node, known in self._node_machines.items() if node in in_use}
         elif path.startswith("rayclusters/"):
             self._groups = {group["groupName"]: group for group in reply["spec"].get("workerGroupSpecs", [])}
+            self._head = reply["spec"].get("headGroupSpec", {})
         return reply
 
     def market(self, name: str, node_type: dict[str, Any]) -> str | None:
         pod = self._groups.get(name, {}).get("template", {}).get("spec", {})
         return self._markets.market(pod, node_type.get("labels"))
+
+    def machines(self, provider: dict[str, Any], node_types: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        self._machines.note_pods(list(self._pods.values()), self._node_machines)
+        # Ray's one node type that is no worker group is the head's.
+        specs = {name: self._groups.get(name, self._head).get("template", {}).get("spec", {}) for name in node_types}
+        return {name: {"machine": self._machines.machine(name, pod)} for name, pod in specs.items()}
 
     def hosts(self, name: str) -> int:
         """The pods in one replica of this group. KubeRay makes and deletes only whole replicas."""
@@ -186,11 +232,12 @@ class PodProvider:
                 found = self._read_node(node)
                 self._provider_ids[node] = found["spec"].get("providerID", "")
                 self._markets.note_node(found.get("metadata", {}).get("labels", {}))
+                self._node_machines[node] = node_machine(found)
             except OSError as error:
                 self._nodes_refused_at = time.monotonic()
                 log.warning(
                     "Cannot read the Kubernetes Node %s, so a notice finds its pods only by that name. That suffices "
-                    "on GKE and AKS. On EKS, let this service account get nodes. %s",
+                    "on GKE and AKS. On EKS, or for prices, let this service account get nodes. %s",
                     node,
                     error,
                 )

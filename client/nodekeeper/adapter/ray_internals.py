@@ -260,13 +260,15 @@ class AutoscalerHooks:
     def _report(self) -> dict[str, Any]:
         config = self._config()
         head, idle_seconds = config.get_head_node_type(), config.get_idle_timeout_s()
-        node_types = {}
+        node_types, kinds = {}, config.get_config("available_node_types")
+        machines = self._provider.machines(config.get_config("provider", {}), kinds)
         for name, limits in (config.get_node_type_configs() or {}).items():
             own_idle_seconds = getattr(limits, "idle_timeout_s", None)
             node_types[name] = {
                 "resources": dict(limits.resources),
                 "labels": {key: str(value) for key, value in limits.labels.items()},
-                "market": self._provider.market(name, config.get_config("available_node_types")[name]),
+                "market": self._provider.market(name, kinds[name]),
+                **machines[name],
                 "hosts": self._provider.hosts(name),
                 "priority": getattr(limits, "priority", 0),
                 "min_workers": limits.min_worker_nodes,

@@ -77,7 +77,7 @@ def _show_costs(found: types.Costs, by: str) -> None:
     rows = [_cost_row(item)[: len(headings)] for item in found["items"] if item["node_hours"]]
     table(headings, rows, "No machine ran in that time.")
     if found["unpriced_types"]:
-        say(f"Not counted, for want of an hourly_cost under node_types: {', '.join(found['unpriced_types'])}.")
+        say(f"Not counted, for want of a price: {', '.join(found['unpriced_types'])}. See `nodekeeper doctor`.")
     if hours := found["unconfirmed_hours"]:
         cost = money(found["unconfirmed_cost"], found["currency"])
         say(f"Unconfirmed, and not counted: {cost} for {hours:,.2f} node hours after a cluster was last heard.")

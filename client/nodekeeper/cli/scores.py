@@ -17,10 +17,18 @@ def scores(client: Client, as_json: bool) -> None:
         return show_json({**availability, "decisions": decisions})
     now = availability["at"]
     rows = [
-        (s["node_type"], s["market"], f"{s['score']:.2f}", f"{s['recovery']:.2f}", _steering(s, now), _score_reason(s))
+        (
+            s["node_type"],
+            s["market"],
+            _price(s, now),
+            f"{s['score']:.2f}",
+            f"{s['recovery']:.2f}",
+            _steering(s, now),
+            _score_reason(s),
+        )
         for s in availability["items"]
     ]
-    table(("TYPE", "MARKET", "SCORE", "RECOVERY", "STEERING", "REASON"), rows, "No node type has been seen.")
+    table(("TYPE", "MARKET", "PRICE", "SCORE", "RECOVERY", "STEERING", "REASON"), rows, "No node type has been seen.")
     if not availability["steering"]["acting"]:
         say(
             "Steering does not act: "
@@ -38,6 +46,11 @@ def scores(client: Client, as_json: bool) -> None:
         ]
         table(("WHEN", "DECISION", "MACHINES", "WHY"), latest, "", "Latest decisions")
     return None
+
+
+def _price(item: types.NodeTypeAvailability, now: str) -> str | None:
+    price = item["price"]
+    return f"{price['hourly']:g} ({price['source']}, {relative(price['at'], now)})" if price else None
 
 
 def _steering(item: types.NodeTypeAvailability, now: str) -> str:

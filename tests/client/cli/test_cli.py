@@ -43,7 +43,7 @@ def test_each_reading_command_has_a_table_and_json_and_prints_no_control_code(se
         (["why"], "3 x CPU=2 GPU=1 (request job), waiting"),
         (["why", "JOB"], "unknown: Nodekeeper does not know this cluster's node types"),
         (["why", "other"], "1 more, of other owners"),
-        (["costs", "--by", "node-type", "--from", "yesterday"], "for want of an hourly_cost"),
+        (["costs", "--by", "node-type", "--from", "yesterday"], "for want of a price"),
         (["costs", "-c", "prod", "--from", "1h"], "unattributed"),
         (["events"], "operation.failed"),
     ):

@@ -36,9 +36,9 @@ def system(kubernetes):
     groups.append(worker_group("pair", {"host": 1}, numOfHosts=2))
     groups.append(worker_group("large", {"host": 4}))
     for name, provider_id in _NODES.items():
-        kubernetes.apply(
-            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"providerID": provider_id}}
-        )
+        labels = {"node.kubernetes.io/instance-type": "g5.xlarge", "topology.kubernetes.io/region": "us-east-1"}
+        node = {"metadata": {"name": name, "labels": labels}, "spec": {"providerID": provider_id}}
+        kubernetes.apply({"apiVersion": "v1", "kind": "Node", **node})
     with closing(RayCluster(sys.executable)) as ray:
         ray.start_head(node_type="headgroup", cloud_instance_id=f"{NAME}-head")
         with closing(KubeRay(kubernetes, ray, manifest, groups)) as operator:
@@ -145,6 +145,8 @@ def test_with_the_manuals_role_a_notice_finds_an_eks_pod(kubernetes, system, run
     client = run_autoscaler()
     with client.reserve([{"eks": 1}]):
         pod = running(system, client, "eks")
+        machine = {"node_type": "eks", "instance_type": "g5.xlarge", "region": "us-east-1"}
+        soon(lambda: any(machine.items() <= item.items() for item in client.get_availability()["items"]))
         (found,) = client.send_interruption({"cloud_instance_id": "i-0abc", "kind": "preemption"})["items"]
         assert "Cannot read" not in system.ray.log("autoscaler")
         assert (found["outcome"], found["instance_id"]) == ("accepted", pod["instance_id"]), (pod, found)

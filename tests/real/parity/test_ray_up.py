@@ -208,6 +208,7 @@ class TestByAgent:
             ]
             assert sum("EC2 gave 1 of the 5" in text for text in details) == 4
             assert availability(attached, "scarce")["last_failure"]["kind"] == "capacity"
+            assert availability(attached, "scarce")["pool"].startswith("aws/us-west-2/r5.large/on_demand/")
             soon(lambda: availability(attached, "scarce")["counts"]["successes"])
             cluster.ec2.kill(machine)
             soon(lambda: availability(attached, "scarce")["counts"]["preemptions"] == 1)

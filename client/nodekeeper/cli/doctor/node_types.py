@@ -15,7 +15,7 @@ def check_node_types(cluster: types.Cluster, availability: types.Availability) -
     if paid_for := [item for item in availability["items"] if item["launchable"] or item["node_type"] in live]:
         if workers:
             yield _markets(workers)
-        yield _prices(paid_for)
+        yield from _prices(paid_for)
     if cluster["mode"] == "observe":
         detail = "The cluster is in observe mode, so nothing is steered or drained."
         yield Finding("choice", "advice", detail, f"To let the service act, set `mode: active` {_WHERE}")
@@ -32,11 +32,21 @@ def _markets(workers: list[NodeType]) -> Finding:
     return Finding("markets", "ok", f"Worker types: {spot:,} spot, {len(workers) - spot:,} on-demand.")
 
 
-def _prices(paid_for: list[NodeType]) -> Finding:
-    if unpriced := [item["node_type"] for item in paid_for if item["hourly_cost"] is None]:
-        detail = f"There is no price for {some_of(unpriced)}, so costs leave out such machines."
-        return Finding("prices", "advice", detail, f"Set `node_types.TYPE.hourly_cost` {_WHERE}")
-    return Finding("prices", "ok", f"There is a price for each of {counted(len(paid_for), 'type')}.")
+def _prices(paid_for: list[NodeType]) -> Iterator[Finding]:
+    unpriced = [item for item in paid_for if item["price"] is None]
+    known = [item for item in unpriced if item["instance_type"] and item["region"]]
+    if unlisted := [f"{item['node_type']} ({item['instance_type']} in {item['region']})" for item in known]:
+        detail = f"No catalog has a price for {some_of(unlisted)}, so costs leave out such machines."
+        remedy = "Name its cloud's catalog under `prices.catalogs`, as docs/how-to/costs.md shows. Or set "
+        yield Finding("prices", "advice", detail, f"{remedy}`node_types.TYPE.hourly_cost` {_WHERE}")
+    if unknown := [item["node_type"] for item in unpriced if item not in known]:
+        detail = f"There is no price for {some_of(unknown)}, so costs leave out such machines."
+        remedy = (
+            "On KubeRay, let the head get Nodes. Or give a catalog the type's `instance_type` and `region`, or set "
+        )
+        yield Finding("prices", "advice", detail, f"{remedy}`node_types.TYPE.hourly_cost` {_WHERE}")
+    if not unpriced:
+        yield Finding("prices", "ok", f"There is a price for each of {counted(len(paid_for), 'type')}.")
 
 
 def _choice(workers: list[NodeType]) -> Iterator[Finding]:
