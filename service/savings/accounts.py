@@ -13,6 +13,7 @@ from service.clusters.state import unseen_since
 from service.costs.entries import entries_after
 from service.costs.records import LedgerCursor, machine_of, machine_rows
 from service.database.change import View
+from service.demand.sums import read_sums
 from service.savings.rules import StartedMove, Suggestion, Work, total_work
 
 
@@ -73,6 +74,7 @@ def follow_started(view: View, moves: list[StartedMove]) -> None:
     machines = Machines(view, names | {move.machine for move in moves if move.machine_ended_at is None})
     _note_overlaps(view, [move for move in moves if move.machine_ended_at is None], machines)
     until, is_heard, shared = known_until(view), unseen_since(view) is None, dict[object, Work]()
+    reserved = bool(read_sums(view).counts)
     for move in moves:
         if move.moved is None:
             continue
@@ -82,7 +84,7 @@ def follow_started(view: View, moves: list[StartedMove]) -> None:
         # The moves of one merge share what has arrived since they began.
         merge = frozenset(live), frozenset(move.joined.actors.items()), move.hops
         found = shared[merge] = shared.get(merge) or machines.work_on(live)
-        if live and is_heard and until < move.last_possible_time() and move.finds_its_work(found):
+        if live and is_heard and until < move.last_possible_time() and move.finds_its_work(found, reserved):
             move.missing_since = None
             move.targets = [name for name in move.targets if not machines.ended_at(name)]
         elif move.missing_since is None:

@@ -32,7 +32,7 @@ def present_on_demand_prices(view: View) -> dict[str, Prices]:
 
 
 def _hardware(kind: NodeTypeLimits) -> frozenset[tuple[str, float]]:
-    """Without custom resources, which often only mark a type as spot."""
+    """Without custom resources, which often only mark a type as spot, unless it has no others."""
     parts = {
         name: amount
         for name, amount in kind.resources.items()
@@ -40,7 +40,7 @@ def _hardware(kind: NodeTypeLimits) -> frozenset[tuple[str, float]]:
     }
     if model := kind.labels.get("ray.io/accelerator-type"):
         parts[f"accelerator_type:{model}"] = 1
-    return frozenset(parts.items())
+    return frozenset((parts or kind.resources).items())
 
 
 def keep_on_demand_prices(change: Change) -> None:

@@ -23,8 +23,8 @@ Figure = Literal[
 ]
 # Work may be out of sight for this long, as while it restarts, and still count as having run throughout.
 RESTART_SECONDS = 600
-# Where the work is not known, neither is its end, so the saving needs another.
-_UNKNOWN_WORK_SECONDS = DAY
+# Nothing tells one reservation on a machine from the next, so the saving of its move needs another end.
+_RESERVATION_SECONDS = DAY
 _MOMENT = 0.001
 
 
@@ -128,13 +128,13 @@ class StartedMove(Account):
         return self.missing_since is not None and now >= max(self.missing_since, self.ended_at) + RESTART_SECONDS
 
     def last_possible_time(self) -> float:
-        unknown = self.moved is not None and not self.moved.jobs and self.ended_at
-        return unknown + _UNKNOWN_WORK_SECONDS if unknown else math.inf
+        no_work = self.moved is not None and not self.moved.jobs
+        return self.ended_at + _RESERVATION_SECONDS if no_work and self.ended_at else math.inf
 
-    def finds_its_work(self, found: Work) -> bool:
+    def finds_its_work(self, found: Work, any_reservation: bool) -> bool:
         """Its actors are taken out of `found`, so that no other move counts the same ones."""
         if self.moved is None or not self.moved.jobs:
-            return True
+            return any_reservation
         # Without the move the targets would have gone by now, so they are no longer free.
         if self.joined.jobs and not self.joined.shares_a_job(found):
             return False

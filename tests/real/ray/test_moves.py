@@ -78,8 +78,11 @@ def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_
             return {nodes_used(ray, name)[-1] for name in ("serve", "train")} <= spot
 
         soon(both_work_on_spot)
+        # Each return saves 2 an hour, once its restarted work is found on its new machine.
+        soon(lambda: client.get_savings()["moves"]["hourly_saving"] == 4)
         for name in jobs:
             stop(ray, name)
         served, trained, *stayed = map(finish_job, jobs.values())
         assert (served["failed"], trained["done"], stayed) == ([], trained["steps"], [True, True])
+        soon(lambda: client.get_savings()["moves"]["hourly_saving"] < 4)
         assert "Steering failed" not in ray.log("autoscaler")

@@ -178,12 +178,15 @@ def test_work_that_never_arrives_saves_nothing_and_a_move_that_is_called_off_onl
     assert service.write(Accounts.load).all == []
 
 
-def test_a_saving_whose_work_is_not_known_lasts_a_day(service):
+@pytest.mark.parametrize("reserved", [True, False])
+def test_the_move_of_a_machine_with_no_work_saves_only_for_a_reservation_and_for_a_day(service, reserved):
     launch(service, "large", idle("a"), busy("t", serve=1))
     service.advance(HOUR)
+    if reserved:
+        service.client.put_resource_request("job", [{"CPU": 4}], ttl_seconds=7 * DAY)
     merge(service, serve=1)
     wait(service, 3 * DAY)
-    assert of_moves(service) == near(4 * 24)
+    assert of_moves(service) == near(4 * 24 * reserved)
 
 
 @pytest.mark.parametrize(
