@@ -22,6 +22,8 @@ class Quote(BaseModel):
     at: float
     # The machine and market that it is for.
     subject: str
+    # For a spot type, what a catalog asks for the same machine on demand.
+    on_demand: float | None = None
 
 
 class Quotes(Fact):
@@ -53,12 +55,14 @@ def fresh_quotes(view: View) -> Quotes:
     if not view.settings.prices.catalogs:
         quotes = {name: quote for name, quote in quotes.items() if quote.source != "catalog"}
     listed = _from_catalogs(view, wanted)
+    on_demand = _from_catalogs(view, {name: one._replace(spot=False) for name, one in wanted.items() if one.spot})
     for name, one in wanted.items():
         last = quotes.pop(name, None)
         if last and last.subject != one.subject:
             last = None
         if quote := _best(_from_cloud(one, view.now), listed.get(name), last):
-            quotes[name] = quote
+            full_price = on_demand[name].hourly if name in on_demand else last and last.on_demand
+            quotes[name] = quote.model_copy(update={"on_demand": full_price})
     return Quotes(types=quotes)
 
 

@@ -7,6 +7,7 @@ from nodekeeper.protocol.shapes import ACCELERATORS
 from schemas.clusters import NodeTypeLimits
 from service.clusters.facts import cluster_limits, market_of
 from service.costs.prices import PriceHistory
+from service.costs.quotes import Quotes
 from service.costs.rules import Prices, day_of, price_at
 from service.database.bulk import upsert_rows
 from service.database.change import Change, View
@@ -17,7 +18,7 @@ _KEPT = select(on_demand_prices).where(among_keys(on_demand_prices.c.cluster))
 
 
 def present_on_demand_prices(view: View) -> dict[str, Prices]:
-    """By spot type: the prices of the cheapest on-demand type with the same hardware. Others are left out."""
+    """By spot type: the prices of the cheapest on-demand type with the same hardware, or else a catalog's."""
     limits, history = cluster_limits(view), PriceHistory.load(view)
     markets = {name: market_of(view.config, limits, name) for name in limits.node_types}
     hardware = {name: _hardware(kind) for name, kind in limits.node_types.items()}
@@ -28,7 +29,9 @@ def present_on_demand_prices(view: View) -> dict[str, Prices]:
     ]
     cheapest = {hardware[name]: name for _, name in sorted(priced, reverse=True) if hardware[name]}
     spot = (name for name, market in markets.items() if market == "spot" and hardware[name] in cheapest)
-    return {name: history.of(view, cheapest[hardware[name]]) for name in spot}
+    quotes = Quotes.load(view).types
+    listed: dict[str, Prices] = {name: [(one.at, one.on_demand)] for name, one in quotes.items() if one.on_demand}
+    return listed | {name: history.of(view, cheapest[hardware[name]]) for name in spot}
 
 
 def _hardware(kind: NodeTypeLimits) -> frozenset[tuple[str, float]]:

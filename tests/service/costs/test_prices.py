@@ -124,6 +124,17 @@ def test_a_spot_price_that_moves_is_charged_as_it_was_and_its_history_is_bounded
     assert len(service.write(lambda change: PriceHistory.load(change).types["gpu"])) == 200
 
 
+def test_a_cluster_with_only_spot_types_has_saved_against_the_catalogs_on_demand_price(serve, catalog):
+    service = serve({}, config=naming(catalog))
+    report(service)
+    eventually(lambda: price(service))
+    report(service, spot_price=0.25)
+    service.send(running("a"))
+    service.advance(4 * HOUR)
+    report(service, spot_price=0.25)
+    assert service.client.get_savings()["spot"]["saved"] == pytest.approx(3, abs=0.1)
+
+
 def test_only_a_new_price_is_news_for_the_agent(service):
     def is_news(**fields):
         def work(change):
