@@ -1,11 +1,15 @@
 """What the machine of each spot type would cost on demand."""
 
+from collections.abc import Hashable, Mapping
+
 import orjson
 from sqlalchemy import Connection, select
 
 from nodekeeper.protocol.shapes import ACCELERATORS
 from schemas.clusters import NodeTypeLimits
+from schemas.machines import Machine
 from service.clusters.facts import cluster_limits, market_of
+from service.clusters.machines import machine_of
 from service.costs.prices import PriceHistory
 from service.costs.quotes import Quotes
 from service.costs.rules import Prices, day_of, price_at
@@ -18,20 +22,31 @@ _KEPT = select(on_demand_prices).where(among_keys(on_demand_prices.c.cluster))
 
 
 def present_on_demand_prices(view: View) -> dict[str, Prices]:
-    """By spot type: the prices of the cheapest on-demand type with the same hardware, or else a catalog's."""
-    limits, history = cluster_limits(view), PriceHistory.load(view)
+    """By spot type, where one is known. The same instance type comes first, and the same hardware last."""
+    limits, history, quotes = cluster_limits(view), PriceHistory.load(view), Quotes.load(view).types
     markets = {name: market_of(view.config, limits, name) for name in limits.node_types}
-    hardware = {name: _hardware(kind) for name, kind in limits.node_types.items()}
-    priced = [
-        (price, name)
-        for name, market in markets.items()
-        if market == "on_demand" and (price := price_at(history.of(view, name), view.now)) is not None
-    ]
-    cheapest = {hardware[name]: name for _, name in sorted(priced, reverse=True) if hardware[name]}
-    spot = (name for name, market in markets.items() if market == "spot" and hardware[name] in cheapest)
-    quotes = Quotes.load(view).types
-    listed: dict[str, Prices] = {name: [(one.at, one.on_demand)] for name, one in quotes.items() if one.on_demand}
-    return listed | {name: history.of(view, cheapest[hardware[name]]) for name in spot}
+
+    def by_cheapest_alike(traits: Mapping[str, Hashable]) -> dict[str, Prices]:
+        priced = [
+            (price, name)
+            for name, market in markets.items()
+            if market == "on_demand" and (price := price_at(history.of(view, name), view.now)) is not None
+        ]
+        cheapest = {traits[name]: name for _, name in sorted(priced, reverse=True) if traits[name]}
+        spot = (name for name, market in markets.items() if market == "spot" and traits[name] in cheapest)
+        return {name: history.of(view, cheapest[traits[name]]) for name in spot}
+
+    return {
+        **by_cheapest_alike({name: _hardware(kind) for name, kind in limits.node_types.items()}),
+        **{name: [(quote.at, quote.on_demand)] for name, quote in quotes.items() if quote.on_demand},
+        **by_cheapest_alike({name: _product(machine_of(view.config, limits, name)) for name in markets}),
+    }
+
+
+def _product(machine: Machine) -> Hashable:
+    """What decides its price, but for the market. None if that is not known."""
+    attached, pod = (machine.accelerator, machine.accelerator_count), frozenset((machine.pod or {}).items())
+    return machine.instance_type and (machine.instance_type, machine.region, attached, pod)
 
 
 def _hardware(kind: NodeTypeLimits) -> frozenset[tuple[str, float]]:

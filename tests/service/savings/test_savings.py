@@ -21,9 +21,11 @@ from service.steering.moves import follow_moves
 from service.updates.heads import greet
 from service.upkeep.retention import prune
 from service.upkeep.review import review
+from tests.rigs.catalogs import AWS
 from tests.rigs.nodes import busy, idle, show_nodes
 from tests.rigs.service import COMMAND, ThreadService, token_entry
 from tests.rigs.updates import restarted, running, update
+from tests.rigs.waiting import eventually
 
 HOUR, DAY = 3_600, 86_400
 _TYPES = {
@@ -33,8 +35,8 @@ _TYPES = {
     "odd-spot": {"market": "spot", "hourly_cost": 1, "resources": {"CPU": 16, "GPU": 1}},
 }
 _CLUSTER = {"node_types": _TYPES, "gcs_address": "127.0.0.1:1"}
-# The tests' clock also runs by itself, so this allows for a minute of that at a few units an hour.
-near = partial(pytest.approx, abs=0.1)
+# The tests' clock also runs by itself, so this allows for over a minute of that.
+near = partial(pytest.approx, abs=0.2)
 
 
 @pytest.fixture
@@ -107,6 +109,28 @@ def test_spot_is_compared_with_the_same_hardware_on_demand_at_the_prices_of_the_
         row["node_type"]: row["spot_saved"] for row in csv.DictReader(io.StringIO(service.client.get_savings_csv()[1:]))
     }
     assert (rows.keys(), rows["odd-spot"]) == ({"spot", "odd-spot"}, "")
+
+
+def test_the_same_instance_type_comes_before_a_catalog_and_that_before_a_lookalike(serve, tmp_path):
+    def kind(market, price, instance_type, cpus):
+        machine = {"instance_type": instance_type, "region": "us-east-1"}
+        return {"market": market, "hourly_cost": price, "resources": {"CPU": cpus}, **machine}
+
+    (catalog := tmp_path / "vms.csv").write_text(AWS)
+    types = {
+        "small": kind("spot", 0.25, "g5.xlarge", 4),
+        "discounted": kind("on_demand", 0.75, "g5.xlarge", 3),
+        "large": kind("spot", 2, "g5.12xlarge", 48),
+        "lookalike": kind("on_demand", 3, "c5.12xlarge", 48),
+    }
+    service = serve({"node_types": types}, config={"prices": {"catalogs": [str(catalog)]}})
+    service.send(running("s", "small"), running("l", "large"))
+    service.advance(HOUR)
+
+    def saved():
+        return {item["key"]: item["spot"]["saved"] for item in service.client.get_savings()["items"]}
+
+    eventually(lambda: saved() == near({"small": 0.75 - 0.25, "large": 6 - 2}))
 
 
 def test_a_merge_onto_a_new_machine_saves_what_the_machines_times_show(service):
