@@ -30,20 +30,23 @@ class TraceError(Exception):
 
 
 class Pool:
-    """When one pool had capacity, in seconds from the start of its trace."""
+    """How many machines one pool had, in seconds from the start of its trace. From `plenty` on there is no limit."""
 
-    def __init__(self, tick_seconds: float, runs: Sequence[tuple[float, int]]) -> None:
-        self._has_capacity: list[bool] = []
+    def __init__(self, tick_seconds: float, runs: Sequence[tuple[float, int]], plenty: float = math.ulp(0)) -> None:
+        self._machines: list[float] = []
         self._ends: list[float] = []
         ticks = 0
-        for has_capacity, alike in itertools.groupby(runs, key=lambda run: run[0] > 0):
+        for machines, alike in itertools.groupby(runs, key=lambda run: run[0] if run[0] < plenty else math.inf):
             ticks += sum(length for _, length in alike)
-            self._has_capacity.append(has_capacity)
+            self._machines.append(machines)
             self._ends.append(ticks * tick_seconds)
         self.duration = self._ends[-1]
 
+    def machines(self, at: float) -> float:
+        return self._machines[bisect.bisect_right(self._ends, at)]
+
     def has_capacity(self, at: float) -> bool:
-        return self._has_capacity[bisect.bisect_right(self._ends, at)]
+        return self.machines(at) > 0
 
     def next_change(self, at: float) -> float:
         return self._ends[bisect.bisect_right(self._ends, at)]

@@ -11,9 +11,9 @@ from service.config.model import SteeringSettings
 Policy = Callable[[Scenario], Autoscaler]
 
 
-def _steered(work_stays_seconds: float = 0, **changes: Any) -> Policy:
-    settings = SteeringSettings(**{"return_to_spot": True, **changes})
-    return lambda scenario: SteeredRay(scenario, settings, work_stays_seconds)
+def _steered(**changes: Any) -> Policy:
+    settings = SteeringSettings(**changes)
+    return lambda scenario: SteeredRay(scenario, settings, movable=True)
 
 
 USUAL = ("ray", "nodekeeper")
@@ -23,7 +23,6 @@ POLICIES: dict[str, Policy] = {
     "nodekeeper": _steered(),
     "no-return": _steered(return_to_spot=False),
     "no-replacement": _steered(replace_on_notice=False),
-    "slow-work": _steered(SteeringSettings().return_grace_seconds),
     "spread": _steered(spread=True),
     **{f"return-after-{seconds}": _steered(return_after_seconds=seconds) for seconds in (0, 300, 900, 1_800)},
     **{f"spare-{gpus}": _steered(spare={"GPU": gpus}, spread=False) for gpus in SPARE_GPUS},

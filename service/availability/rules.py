@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from nodekeeper.base.durations import format_duration
 from schemas.availability import Counts, FailureKind, LaunchFailure, Score, ScoreCause
 from schemas.fields import format_time
 from service.availability.estimator import Estimate
 from service.availability.failures import FailureCause
+from service.availability.lifetimes import Lifetimes
 
 _RECOVERY_FLOOR_SECONDS = 10
 _RECOVERY_WINDOW_SECONDS = 600
@@ -24,7 +25,7 @@ BAD_INSTALLS = 3
 # A type counts as failing for this long after its last failed launch.
 LAUNCH_FAILING_SECONDS = 900
 
-PoolOutcome = Literal["launched", "launch_failed", "preempted", "rebalance"]
+PoolOutcome = Literal["launched", "launch_failed", "preempted", "rebalance", "ended"]
 TypeOutcome = Literal["timed_out", "seen_running", "installed", "install_failed"]
 
 
@@ -41,7 +42,7 @@ class Observation:
 
     @property
     def concerns_pool(self) -> bool:
-        about_capacity = self.kind in ("launched", "launch_failed", "preempted", "rebalance")
+        about_capacity = self.kind in get_args(PoolOutcome)
         return about_capacity and not self.repeat and not (self.cause and self.cause.is_own)
 
 
@@ -67,6 +68,7 @@ class PoolState:
     """What is known of a source of machines. Clusters that name the same pool share it."""
 
     estimate: Estimate = field(default_factory=Estimate)
+    lifetimes: Lifetimes = field(default_factory=Lifetimes)
     successes: int = 0
     failures: int = 0
     preemptions: int = 0
@@ -101,6 +103,9 @@ class PoolState:
             self.preemptions += 1
             self.last_preemption_at = _latest(self.last_preemption_at, seen.at)
             self.estimate.observe_preemption(seen.at)
+            self.lifetimes.observe(seen.at, preemptions=1)
+        elif seen.kind == "ended":
+            self.lifetimes.observe(seen.at, lived=seen.at - (seen.requested_at or seen.at))
         else:
             self.rebalances += 1
             self.last_rebalance_at = _latest(self.last_rebalance_at, seen.at)

@@ -181,6 +181,8 @@ class SteeringSettings(Section):
     max_price_ratio: Annotated[float, Field(ge=1, le=1e6), NOT_BOOLEAN] | None = None
     # Unset, a stand-in returns if its work may be moved.
     return_to_spot: bool | None = None
+    consolidate: bool = True
+    consolidate_after_seconds: Pause = 120
     max_lost_seconds: Pause = 3_600
     return_after_seconds: Pause = 300
     return_grace_seconds: Pause = 600

@@ -135,9 +135,9 @@ def plan_settings(settings: SteeringSettings) -> dict[str, object]:
     # Spreading pays only where spare capacity can take over the part that one pool loses.
     spread = bool(settings.spare) if settings.spread is None else settings.spread
     passed_on = {"enabled", "replace_on_notice", "fallback_after_seconds", "unschedulable_seconds", "spare"}
+    passed_on |= {"consolidate", "consolidate_after_seconds", "max_lost_seconds", "return_grace_seconds"}
     return {
         **settings.model_dump(include=passed_on),
         "spread": spread,
         "restart_at_any_age": settings.return_to_spot is True,
-        "max_lost_seconds": settings.max_lost_seconds,
     }

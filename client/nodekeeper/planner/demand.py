@@ -27,7 +27,7 @@ def place_demand(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Po
     """Our own packing, unless Ray's places more or costs less."""
     ours = _pack(Layout(fleet, work, offers, spread=policy.spread, largest=False), work, policy)
     if (proposal := fleet.rays_proposal) and _may_follow(proposal, ours.layout):
-        rays_cost = sum(ours.layout.prices[name] * count for name, count in proposal.launches.items())
+        rays_cost = sum(ours.layout.rates[name] * count for name, count in proposal.launches.items())
         cheaper = proposal.unplaced <= ours.unplaced and rays_cost < 0.999_999 * _cost(ours.layout, policy)
         if (places_more := not ours.unplaced <= proposal.unplaced) or (cheaper and not policy.spread):
             rays, fractions_fit = _follow(proposal, Layout(fleet, work, offers, spread=False, largest=False), work)
@@ -127,7 +127,7 @@ def _cost(layout: Layout, policy: Policy) -> float:
     """Of what it buys, and of what it keeps from ending. A stand-in is kept anyway, until its successor runs."""
     machines = [place.machine for place in layout.existing if place.bookings]
     kept = [machine.node_type for machine in machines if machine.ending and machine.cloud_id not in policy.stand_ins]
-    return sum(layout.prices.get(name, 0) for name in (*kept, *(place.node_type for place in layout.bought)))
+    return sum(layout.rates.get(name, 0) for name in (*kept, *(place.node_type for place in layout.bought)))
 
 
 def _shortfall(placement: Placement) -> tuple[bool, int, int]:

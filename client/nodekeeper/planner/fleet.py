@@ -60,6 +60,7 @@ class Offer:
     # How far it is past its last failure, and how likely a launch is to work.
     recovery: float = 1
     score: float = 1
+    preemptions_per_hour: float = 0
     tried_at: float = 0
     # Whether its latest outcome was bad, whether it has just given a machine, and whether one is being waited for.
     doubtful: bool = False
@@ -99,11 +100,16 @@ class Policy:
     now: float
     spare: Mapping[str, float] = field(default_factory=dict)
     spread: bool = False
-    # The ids of the draining machines whose work is to get a place now, and of those that drain for a return.
+    # The ids of the draining machines whose work is to get a place now, and of those that drain for a move of ours.
     warned: frozenset[str] = frozenset()
-    returning: frozenset[str] = frozenset()
-    # By cloud id, oldest first: the stand-ins that are due, each with whatever the service holds it back by.
+    leaving: frozenset[str] = frozenset()
+    # By cloud id, each with whatever holds it back besides its work: the stand-ins that are due to return, and the
+    # machines whose work has been unchanged for long enough to be consolidated.
     stand_ins: Mapping[str, str | None] = field(default_factory=dict)
-    return_at_once: int = 0
-    restart_at_any_age: bool = False
+    settled: Mapping[str, str | None] = field(default_factory=dict)
+    # The cloud ids of the machines for whose move others have been bought.
+    under_way: frozenset[str] = frozenset()
+    moves_at_once: int = 0
+    return_at_any_age: bool = False
     max_lost_seconds: float = 3_600
+    grace_seconds: float = 600

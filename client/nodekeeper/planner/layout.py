@@ -1,5 +1,6 @@
 """The cluster as it is being planned: its machines, those to be bought, and the work that is booked on each."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,13 +8,13 @@ from typing import Literal
 
 from nodekeeper.planner.choosing import Option, choose, share_of
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, State
-from nodekeeper.planner.prices import ranking_prices
+from nodekeeper.planner.prices import ranking_prices, with_preemptions
 from nodekeeper.planner.rooms import Room, largest_first, least_of, remove
 from nodekeeper.planner.work import GRAIN, Holding, Need, Work
 
 # Work takes what is free. A reservation counts all that a machine has, so each is booked by itself.
 Side = Literal["work", "reserved"]
-Purpose = Literal["work", "min_workers", "replacement", "spare", "return"]
+Purpose = Literal["work", "min_workers", "replacement", "spare", "move"]
 
 
 @dataclass(eq=False)
@@ -67,6 +68,7 @@ class Booking:
 class Layout:
     def __init__(self, fleet: Fleet, work: Work, offers: Collection[Offer], *, spread: bool, largest: bool) -> None:
         self.offers, self.prices = {offer.name: offer for offer in offers}, ranking_prices(offers)
+        self.rates = {offer.name: with_preemptions(self.prices[offer.name], offer) for offer in offers}
         self._spread, self._largest, self._most = spread, largest, fleet.max_machines
         self.existing = [
             Place(m, work.holdings.get(m.node_id, ())) for m in fleet.machines if m.phase in ("coming", "running")
@@ -157,20 +159,23 @@ class Layout:
             return None
         worth, used = 0.0, dict.fromkeys(offer.resources, 0.0)
         for need, count in taken.items():
-            worth += count * self._worth_of(need)
+            worth += count * self.worth_of(need)
             for name, amount in need.resources:
                 used[name] = used.get(name, 0) + count * amount
         fill = max((used[name] / amount for name, amount in offer.resources.items() if amount), default=0) / offer.hosts
         # Rounded, so that equal ones are equal.
-        cost = float(f"{self.prices[offer.name] * offer.hosts / worth:.6g}")
+        cost = float(f"{self.rates[offer.name] * offer.hosts / worth:.6g}")
         return Option(offer, taken, cost, round(fill, 6), worth)
 
-    def _worth_of(self, need: Need) -> float:
+    def worth_of(self, need: Need) -> float:
         """The least that its share of a machine costs."""
         if need not in self._worth:
-            holders = [offer for offer in self.offers.values() if empty_room(offer).holds(need)]
-            self._worth[need] = min(self.prices[o.name] * max(share_of(need, o.resources), GRAIN) for o in holders)
+            self._worth[need] = self.least_price(need, self.offers.values())
         return self._worth[need]
+
+    def least_price(self, need: Need, offers: Iterable[Offer]) -> float:
+        holders = (offer for offer in offers if empty_room(offer).holds(need))
+        return min((self.prices[o.name] * max(share_of(need, o.resources), GRAIN) for o in holders), default=math.inf)
 
 
 def empty_room(offer: Offer) -> Room:

@@ -1,13 +1,14 @@
-"""One round of planning: the work that waits, then that of draining machines, then spare capacity, then returns."""
+"""One round of planning: the work that waits, then that of draining machines, then spare capacity, then savings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from nodekeeper.planner.consolidation import plan_consolidation
 from nodekeeper.planner.demand import Placement, place_demand
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State, Unplaced
 from nodekeeper.planner.layout import Layout, Place
-from nodekeeper.planner.moving import Move, plan_replacements, plan_returns
+from nodekeeper.planner.moving import Move, plan_replacements
 from nodekeeper.planner.work import Need, Work
 
 _MOST_SPARE_PIECES = 1_024
@@ -43,11 +44,11 @@ def plan(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) ->
         layout.place(_spare_needs(policy.spare, offers), "work", "spare")
     result = _launch(placement, fleet)
     first = len(layout.bought)
-    moves += plan_returns(layout, work, policy)
+    moves += plan_consolidation(layout, work, policy)
     # Work that has no machine comes first.
     if not result.launches:
-        _launch_for_returns(result, layout, layout.bought[first:], _room(fleet, layout))
-    result.moves = [move for move in moves if move.machine.id not in policy.returning]
+        _launch_for_moves(result, layout, layout.bought[first:], _room(fleet, layout))
+    result.moves = [move for move in moves if move.machine.id not in policy.leaving]
     result.needed = {place.machine.id for place in layout.existing if place.bookings}
     result.needed |= _parts_of_replicas(layout, result.needed)
     return result
@@ -114,7 +115,7 @@ def _explain(offer: Offer, places: list[Place]) -> tuple[str, str] | None:
     return ("spare", _REASONS["spare"]) if purposes == {"spare"} else None
 
 
-def _launch_for_returns(result: Plan, layout: Layout, places: list[Place], room: int) -> None:
+def _launch_for_moves(result: Plan, layout: Layout, places: list[Place], room: int) -> None:
     """One replica shows whether a type has capacity. The rest follow once it has come."""
     wanted = Counter(place.node_type for place in places)
     if wanted.total() > room or any(

@@ -12,13 +12,21 @@ _MODELS = {"T4": 0.35, "L4": 0.6, "A10": 0.8, "L40": 1.7, "V100": 2.5, "A100": 3
 _SPOT_SHARE = 0.35
 # A free machine still ranks by how well it is used.
 _LEAST = 1e-6
+import os
+_PREEMPTION_HOURS = float(os.environ.get("P", 0.25))
 
 
 def ranking_prices(offers: Collection[Offer]) -> dict[str, float]:
     """Estimates are scaled to the prices that are known, which may be in any currency."""
+    if all(offer.price is not None for offer in offers):
+        return {offer.name: max(offer.price or 0, _LEAST) for offer in offers}
     estimates = {offer.name: max(_estimate(offer), _LEAST) for offer in offers}
     scale = statistics.median([offer.price / estimates[offer.name] for offer in offers if offer.price] or [1])
     return {o.name: estimates[o.name] * scale if o.price is None else max(o.price, _LEAST) for o in offers}
+
+
+def with_preemptions(price: float, offer: Offer) -> float:
+    return price * (1 + offer.preemptions_per_hour * _PREEMPTION_HOURS)
 
 
 def _estimate(offer: Offer) -> float:

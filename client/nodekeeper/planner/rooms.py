@@ -40,6 +40,10 @@ class Room:
     def copy(self) -> "Room":
         return Room(self.free.copy(), self.labels, self.apart.copy(), self.parts.copy())
 
+    def use(self, total: Mapping[str, float]) -> float:
+        """The share that is taken of its scarcest resource."""
+        return max((1 - self.free.get(name, 0) / amount for name, amount in total.items() if amount), default=0)
+
     def holds(self, need: Need) -> int:
         """How many of these fit."""
         count = 1 if need.apart else _ANY_NUMBER

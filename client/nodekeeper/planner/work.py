@@ -74,6 +74,11 @@ class Holding:
     movable: bool | None = None
     # Whether work on another node would end with it, because it owns that work.
     owns_other_work: bool = False
+    # When it first started, before any restart, and the time between its last two checkpoints.
+    started_at: float | None = None
+    saves_every: float | None = None
+    # The placement group that it is a bundle of, or runs in.
+    gang: str = ""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class TypeAdvice:
     pool: str | None = None
     too_dear: bool = False
     hourly_cost: float | None = None
+    preemptions_per_hour: float = 0
     # Its latest outcome was a failure or a preemption, though its rest may be over.
     doubtful: bool = False
     # Its last launch failed on a quota, a permission or a setting, so frequent retries will not help.
@@ -83,5 +84,5 @@ class AdviceCache:
 def _read(item: types.NodeTypeAvailability) -> TypeAdvice:
     steering, failure = item["steering"], item["last_failure"]
     refused = failure is not None and failure["kind"] not in ("capacity", "unknown") and item["cause"] == "launch"
-    about = item["market"], item["pool"], steering["too_dear"], item["hourly_cost"]
+    about = item["market"], item["pool"], steering["too_dear"], item["hourly_cost"], item["preemptions_per_hour"]
     return TypeAdvice(steering["state"], steering["reason"], *about, doubtful=bool(item["cause"]), refused=refused)

@@ -89,11 +89,12 @@ def within_limits(request: Any, plan: types.SteeringPlan, present: Counter[str],
 
     For the same reason a closed type's `min_workers` is lowered to what it has.
     """
-    node_types, total = {}, request.max_num_nodes
+    node_types, total = dict(request.node_type_configs), request.max_num_nodes
     for name, config in request.node_type_configs.items():
         most = min(config.max_worker_nodes, max(plan["max_workers_by_type"].get(name, 2**31), present[name]))
         least = min(config.min_worker_nodes, present[name] if name in closed else most)
-        node_types[name] = replace(config, min_worker_nodes=least, max_worker_nodes=most)
+        if (least, most) != (config.min_worker_nodes, config.max_worker_nodes):
+            node_types[name] = replace(config, min_worker_nodes=least, max_worker_nodes=most)
     if (workers := plan["max_workers"]) is not None:
         # Ray counts the head too.
         most = max(workers + 1, present.total())

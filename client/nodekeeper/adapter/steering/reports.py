@@ -39,6 +39,8 @@ def describe_moves(moves: list[Move], stored: Collection[str], *, acting: bool) 
             "ready": move.ready,
             "owners": move.owners[:_MOST_NAMES],
             "hourly_saving": move.hourly_saving and round(move.hourly_saving, 6),
+            "lost_work_cost": move.lost_work_cost and round(move.lost_work_cost, 6),
+            "grace_seconds": move.grace_seconds,
             "reason": move.reason[:_REASON_LENGTH],
             "held_by": move.held_by,
         }

@@ -11,6 +11,7 @@ from nodekeeper.adapter.steering import messages
 from nodekeeper.adapter.steering.advice import AdviceCache, Guidance
 from nodekeeper.adapter.steering.launches import GangWaits, Launches
 from nodekeeper.adapter.steering.reports import DecisionLog, describe_moves, target_ids
+from nodekeeper.adapter.steering.settling import Settling
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
 from nodekeeper.planner.plan import Plan, plan
 from nodekeeper.planner.work import Holding, Work
@@ -53,9 +54,12 @@ class Steerer:
         self._decisions = DecisionLog(context.publish)
         self._launches, self._gangs = Launches(context.replica_of), GangWaits()
         self._spot_short_since: float | None = None
-        # Ids of the machines that have been seen to drain, and of those whose return was ready in the last round.
+        self._settling = Settling()
+        # Ids of the machines that have been seen to drain, and of those whose move was ready in the last round.
         self._draining: set[str] = set()
-        self._returned: set[str] = set()
+        self._leaving: set[str] = set()
+        # Cloud ids of those whose move had a machine in the last round.
+        self._under_way: set[str] = set()
         # By cloud id, until when a machine waits for work that is on its way.
         self._kept_until: dict[str, float] = {}
         # For the service. None while it is not known.
@@ -81,8 +85,8 @@ class Steerer:
     def _steer(self, request: Any, guidance: Guidance, now: float) -> Any:
         machines, statuses = messages.machines_of(request)
         machines = self._launches.follow(machines, statuses, self._context.unschedulable(), now)
-        returned = self._returned
-        warned, returning, guidance = self._follow_drains(machines, guidance)
+        was_ready = self._leaving
+        warned, leaving, guidance = self._follow_drains(machines, guidance)
         self._launches.distrust(name for name, advice in guidance.node_types.items() if advice.state == "resting")
         hanging = [machine for machine in machines if machine.phase == "hanging"]
         guidance = guidance.resting_too({machine.node_type for machine in hanging}, "Its last launch has not come.")
@@ -100,8 +104,8 @@ class Steerer:
         gone = ({ending.instance_id for ending in reply.to_terminate} - idle) | {machine.id for machine in barred}
         machines = [replace(m, ending=True) if m.id in idle else m for m in machines if m.id not in gone]
         proposal = None if any(gang.avoids for gang in work.gangs) else messages.proposal_of(reply)
-        policy = _policy(guidance, self._context.unix_time(), warned, returning)
-        result = self._plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy, returned)
+        policy = self._policy(guidance, machines, warned, leaving)
+        result = self._plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy, was_ready)
         result.cancellations = self._launches.whole_replicas(result.cancellations, machines)
 
         self._remember(result, guidance, closed, now)
@@ -122,33 +126,58 @@ class Steerer:
         return reply
 
     def _plan(self, fleet: Fleet, work: Work, offers: list[Offer], policy: Policy, was_ready: set[str]) -> Plan:
-        if not (policy.warned or policy.stand_ins or any(need.has_fraction for need in work.waiting)):
+        if not (policy.warned or policy.stand_ins or policy.settled or any(need.has_fraction for need in work.waiting)):
             return plan(fleet, work, offers, policy)
         result = plan(fleet, replace(work, holdings=self._context.holdings(False)), offers, policy)
         # Ray cannot undo a drain, so the work is looked at again before one is asked for.
-        if _ready_returns(result) - was_ready:
+        if _ready_to_drain(result) - was_ready:
             return plan(fleet, replace(work, holdings=self._context.holdings(True)), offers, policy)
         return result
 
     def _follow_drains(
         self, machines: list[Machine], guidance: Guidance
     ) -> tuple[frozenset[str], frozenset[str], Guidance]:
-        """Returns the ids of the machines whose work needs a place, those of them that return, and the advice."""
+        """Returns the ids of the machines whose work needs a place, those of them that we move, and the advice."""
         draining = [machine for machine in machines if machine.phase == "draining"]
         left = self._context.seconds_left() if draining else {}
-        stored = {
-            m["cloud_instance_id"] for m in guidance.plan["moves"] if (m["kind"], m["state"]) == ("return", "draining")
-        }
-        returning = frozenset(m.id for m in draining if m.id in self._returned or m.cloud_id in stored)
-        warned = [m for m in draining if m.id not in returning and left.get(m.node_id, 0) <= _HORIZON_SECONDS]
+        ours = (m for m in guidance.plan["moves"] if m["kind"] != "replace" and m["state"] == "draining")
+        stored = {move["cloud_instance_id"] for move in ours}
+        leaving = frozenset(m.id for m in draining if m.id in self._leaving or m.cloud_id in stored)
+        warned = [m for m in draining if m.id not in leaving and left.get(m.node_id, 0) <= _HORIZON_SECONDS]
         if fresh := {m.node_type for m in warned if m.id not in self._draining and m.free.items() != m.total.items()}:
             # Only the service can tell a preemption from an operator's drain.
             for name in fresh:
                 self._advice.note_setback(name)
             self._context.catch_up()
-        self._draining, self._returned = {machine.id for machine in warned}, set(returning)
+        self._draining, self._leaving = {machine.id for machine in warned}, set(leaving)
         replaced = self._draining if guidance.plan["replace_on_notice"] else ()
-        return returning.union(replaced), returning, self._advice.current() or guidance
+        return leaving.union(replaced), leaving, self._advice.current() or guidance
+
+    def _policy(
+        self, guidance: Guidance, machines: list[Machine], warned: frozenset[str], leaving: frozenset[str]
+    ) -> Policy:
+        told, now = guidance.plan, self._context.unix_time()
+        under_way = frozenset(self._under_way).union(move["cloud_instance_id"] for move in told["moves"])
+        settled = self._settling.follow(machines, now, told["consolidate_after_seconds"]) | under_way
+        # A machine that waits for the budget keeps its new place. `return_at_once` bounds how many do.
+        no_budget = None if told["return_at_once"] else "budget"
+        holds = dict.fromkeys(settled, no_budget if told["consolidate"] else "consolidate")
+        holds |= {kept["cloud_instance_id"]: kept["held_by"] for kept in told["kept"]}
+        left_alone = {kept["cloud_instance_id"] for kept in told["kept"] if not kept["held_by"]}
+        return Policy(
+            now,
+            told["spare"],
+            told["spread"],
+            warned,
+            leaving,
+            stand_ins={due["cloud_instance_id"]: due["held_by"] for due in told["stand_ins"]},
+            settled={key: holds[key] for key in settled - left_alone},
+            under_way=under_way,
+            moves_at_once=told["return_at_once"],
+            return_at_any_age=told["restart_at_any_age"],
+            max_lost_seconds=told["max_lost_seconds"],
+            grace_seconds=told["return_grace_seconds"],
+        )
 
     def _offer(self, request: Any, name: str, guidance: Guidance, now: float) -> Offer:
         config, advice = request.node_type_configs[name], guidance[name]
@@ -172,6 +201,7 @@ class Steerer:
             priority=getattr(config, "priority", 0),
             recovery=getattr(request, "recoverable_resource_availabilities", {}).get(name, 1),
             score=getattr(request, "cloud_resource_availabilities", {}).get(name, 1),
+            preemptions_per_hour=advice.preemptions_per_hour,
             tried_at=tried_at,
             doubtful=advice.doubtful,
             proven=self._launches.has_just_given(name, now),
@@ -184,7 +214,8 @@ class Steerer:
             self._spot_short_since = now
         elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
-        self._returned |= _ready_returns(result)
+        self._leaving |= _ready_to_drain(result)
+        self._under_way = {move.machine.cloud_id for move in result.moves if result.launches or target_ids(move)}
         moving = [key for move in result.moves if move.ready for key in target_ids(move)]
         self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
         self._kept_until |= dict.fromkeys(moving, now + _MOVING_SECONDS)
@@ -213,15 +244,5 @@ def _without(request: Any, machines: list[Machine], work: Work) -> Any:
     return replace(request, current_instances=instances, gang_resource_requests=gangs)
 
 
-def _ready_returns(result: Plan) -> set[str]:
-    return {move.machine.id for move in result.moves if move.kind == "return" and move.ready}
-
-
-def _policy(guidance: Guidance, now: float, warned: frozenset[str], returning: frozenset[str]) -> Policy:
-    settings = guidance.plan
-    # A machine that waits for the budget keeps its new place. `return_at_once` bounds how many do.
-    stand_ins = {
-        s["cloud_instance_id"]: None if s["held_by"] == "budget" else s["held_by"] for s in settings["stand_ins"]
-    }
-    limits = settings["return_at_once"], settings["restart_at_any_age"], settings["max_lost_seconds"]
-    return Policy(now, settings["spare"], settings["spread"], warned, returning, stand_ins, *limits)
+def _ready_to_drain(result: Plan) -> set[str]:
+    return {move.machine.id for move in result.moves if move.kind != "replace" and move.ready}
