@@ -103,7 +103,9 @@ def _table(rows: list[dict[str, Any]]) -> str:
     lines = [header, "|" + "---|" * 9, *(row.format(**each) + spent.format(**each["spent_on"]) for each in rows)]
     for policy in dict.fromkeys(each["policy"] for each in rows):
         costs, delays = ([each[name] for each in rows if each["policy"] == policy] for name in ("cost", "delay"))
-        lines.append(f"| Geometric mean; mean | {policy} | {geometric_mean(costs):.3f} | {fmean(delays):.2%} |" + " |" * 5)
+        lines.append(
+            f"| Geometric mean; mean | {policy} | {geometric_mean(costs):.3f} | {fmean(delays):.2%} |" + " |" * 5
+        )
     return "\n".join(lines)
 
 

@@ -54,6 +54,7 @@ class NodeTypeAvailability(Score):
     price: Price | None = Field(description="Null if no source has one.")
     instance_type: str | None = Field(description="In lower case. Null if it is not known.")
     region: str | None
+    preemptions_per_hour: float = Field(description="Of one machine in its pool, over about the last day.")
     launchable: bool = Field(description="False if its `max_workers` is 0, or the autoscaler no longer has it.")
 
 

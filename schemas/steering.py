@@ -31,11 +31,14 @@ HeldBy = Literal[
     "no_restart",
     "only_copy",
     "task",
+    "on_demand",
     "max_lost_seconds",
+    "checkpoint",
     "protection",
     "min_workers",
     "budget",
     "return_to_spot",
+    "consolidate",
 ]
 
 
@@ -46,6 +49,9 @@ class PlannedMove(BaseModel):
     cloud_instance_id: Name
     targets: list[Name] = Field([], max_length=100, description="The machines that are to take its work, so far.")
     ready: bool = Field(False, description="Whether running machines have room for all of its work.")
+    grace_seconds: Annotated[float, Field(ge=0, le=1e9)] | None = Field(
+        None, description="What its work needs, if that is less than `return_grace_seconds`."
+    )
     owners: list[Name] = Field([], max_length=64)
     hourly_saving: Annotated[float, Field(ge=-1e12, le=1e12)] | None = None
     lost_work_cost: Annotated[float, Field(ge=0, le=1e12)] | None = None
@@ -53,7 +59,7 @@ class PlannedMove(BaseModel):
     held_by: HeldBy | None = Field(None, description="Why it is only suggested.")
 
 
-class DueStandIn(Reply):
+class MachineHold(Reply):
     cloud_instance_id: str
     held_by: HeldBy | None
 
@@ -82,10 +88,16 @@ class SteeringPlan(Reply):
         description="With `return_to_spot: true`, the ids of the `stand_ins` that nothing holds."
     )
     return_at_once: int
-    stand_ins: list[DueStandIn] = Field([], description="Those that have run long enough to return, oldest first.")
+    stand_ins: list[MachineHold] = Field([], description="Those that have run long enough to return, oldest first.")
+    kept: list[MachineHold] = Field(
+        [], description="Those that are not to be consolidated. With no `held_by`, no move is suggested either."
+    )
     moves: list[OpenMove] = Field([], description="Those that are `launching` or `draining`.")
     restart_at_any_age: bool = Field(False, description="Whether `return_to_spot` is true.")
-    max_lost_seconds: float = 3_600
+    max_lost_seconds: float
+    return_grace_seconds: float
+    consolidate: bool
+    consolidate_after_seconds: float
 
 
 class DecisionInput(Request):

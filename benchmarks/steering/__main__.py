@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,9 @@ _ROW = "| {family} | {fleet} | {policy} | {unserved:.2%} | {cost:.2f} | {failed_
 
 def replay(scenario: scenarios.Scenario, policy: str) -> dict[str, Any]:
     result = World(scenario).run(POLICIES[policy](scenario))
-    return {"family": scenario.family, "fleet": scenario.fleet, "policy": policy, **asdict(result)}
+    figures = {"unserved": result.unserved, "cost": result.cost, "failed_per_hour": result.failed_per_hour}
+    restarts = result.preempted_per_day + result.moved_per_day
+    return {"family": scenario.name, "fleet": scenario.fleet, "policy": policy, **figures, "moves_per_day": restarts}
 
 
 def main() -> None:

@@ -148,29 +148,29 @@ class SteeredRay:
         scores = self._scores.scores(self._names), self._scores.recoveries()
         reply = self._steerer.schedule(self._requests.make(now, nodes, waiting, *scores))
         self._last_loop = now
-        moves = [move for move in self._steerer.moves or () if move["kind"] != "replace" and not move["held_by"]]
+        assert self._steerer.error is None, self._steerer.error
+        moves = [move for move in self._steerer.moves or () if move["kind"] != "replace"]
         self._busy = bool(reply.to_launch or news)
         return _orders(reply, {move["cloud_instance_id"]: move["grace_seconds"] for move in moves if move["ready"]})
 
     def quiet_until(self) -> float:
         """Work grows older and saves, so a quiet cluster is looked at again within a minute."""
-        saves = (self._saved_at(run) + self._save_seconds for node in self._nodes for run in node.runs if self._movable)
+        runs = (run for node in self._nodes for run in node.runs if self._movable and self._save_seconds)
+        saves = (max(self._saved_at(run), run.resumes_at) + self._save_seconds for run in runs)
         return self._now if self._busy else min(self._now + 60, self._service.next_opening, *saves)
 
     def _saved_at(self, run: Run) -> float:
         saves = (self._now - run.resumes_at) // self._save_seconds if self._movable and self._save_seconds else 0
         return run.resumes_at + saves * self._save_seconds if saves > 0 else run.placed_at or 0
 
-    def _holdings(self, _max_age: float) -> dict[str, list[Holding]]:
+    def _holdings(self, _afresh: bool) -> dict[str, list[Holding]]:
         return {node.id: [self._holding(node, run) for run in node.runs] for node in self._nodes}
 
     def _holding(self, node: Node, run: Run) -> Holding:
-        saved_twice = self._movable and run.progress(self._now) >= self._save_seconds > 0
         return Holding(
             *(node.id, run.id, "actor", "", _need(run.job.gpus), "ray", START + self._saved_at(run)),
             movable=self._movable or None,
             started_at=START + (run.first_placed_at or 0),
-            saves_every=self._save_seconds if saved_twice else None,
             gang=run.id if run.job.bundles > 1 else "",
         )
 

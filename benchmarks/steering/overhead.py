@@ -3,6 +3,7 @@
 import argparse
 import gc
 import itertools
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +11,13 @@ from typing import Any
 
 from benchmarks.spot_replay import START, Pool
 from benchmarks.steering.autoscalers import SOLD_OUT, Service
-from benchmarks.steering.requests import Requests, holdings, rays
-from benchmarks.steering.scenarios import DAY, Offer, Scenario
-from benchmarks.steering.world import Node
+from benchmarks.steering.requests import Requests, rays, resources
+from benchmarks.steering.scenarios import DAY, Job, Offer, Scenario
+from benchmarks.steering.world import Node, Run
 from nodekeeper.adapter.steering.advice import AdviceCache
 from nodekeeper.adapter.steering.messages import protos
 from nodekeeper.adapter.steering.steerer import Steerer, SteererContext
+from nodekeeper.planner.work import Holding, Need
 from service.availability.rules import Observation
 from service.config.model import SteeringSettings
 
@@ -31,6 +33,8 @@ class Case:
     warned: int = 0
     stand_ins: int = 0
     gang: int = 1
+    # The share of each machine that is in use.
+    use: float = 1
     # The pending tasks have this many shapes, and only 50 more machines are allowed.
     shapes: int = 0
 
@@ -43,6 +47,7 @@ CASES = (
     Case("all spot rests, 2 gangs of 16 pending", pending=32, sold_out=9, gang=16),
     Case("100 nodes warned", warned=100),
     Case("500 stand-ins due to return", stand_ins=500),
+    Case("half of each machine is free", use=0.5),
     Case("every type open, 5,000 tasks of 200 shapes at max_workers", pending=5_000, shapes=200),
     Case("3 types rest, 5,000 tasks of 200 shapes at max_workers", pending=5_000, shapes=200, sold_out=3),
 )
@@ -51,27 +56,31 @@ CASES = (
 def measure(case: Case, size: int, rounds: int) -> tuple[float, float]:
     """Plain Ray's seconds, and steering's time as a ratio to that."""
     spot = [Offer(f"spot-{index}", gpus, 1 / 3, Pool(DAY, [(1, 1)])) for index, gpus in enumerate(_SIZES)]
-    scenario = Scenario("", "", (*spot, on_demand := Offer("on-demand", 1, 1)), DAY, gang=case.gang)
+    scenario = Scenario("", "", (*spot, on_demand := Offer("on-demand", 1, 1)), DAY)
     offers = itertools.chain([on_demand] * case.stand_ins, itertools.cycle(spot))
-    nodes = [
-        Node(str(index), offer, 0, 0, 1, used=offer.gpus) for index, offer in zip(range(size), offers, strict=False)
-    ]
+    nodes = [Node(str(index), offer, 0, 0, 1) for index, offer in zip(range(size), offers, strict=False)]
+    for node in nodes:
+        node.runs = [Run("job", Job(0, DAY, 1))] * math.ceil(node.offer.gpus * case.use)
     for node in nodes[:: len(spot)][: case.warned]:
         node.ends_at = _NOW + 120
-    service, advice = Service(scenario, SteeringSettings(return_to_spot=True)), AdviceCache(DAY)
+    service, advice = Service(scenario, SteeringSettings(consolidate_after_seconds=0)), AdviceCache(DAY)
     for offer in spot[: case.sold_out]:
         service.observe(Observation("launch_failed", offer.name, START + _NOW, cause=SOLD_OUT))
     availability = service.availability(_NOW, nodes)
     due = nodes[: case.stand_ins]
     availability["steering"]["stand_ins"] = [{"cloud_instance_id": node.id, "held_by": None} for node in due]
     advice.replace(availability, 0)
-    request = Requests(scenario, most_workers=2 * size).make(_NOW, nodes, case.pending, {}, {})
+    waiting = [Run(str(index), Job(0, DAY, 1, case.gang)) for index in range(case.pending // case.gang)]
+    request = Requests(scenario, most_workers=2 * size).make(_NOW, nodes, waiting, {}, {})
     if case.shapes:
         by_count, each = protos("autoscaler").ResourceRequestByCount, case.pending // case.shapes
         shapes = [{"GPU": number % 2, "CPU": 1 + number / 32} for number in range(case.shapes)]
         request.resource_requests = [by_count(request={"resources_bundle": shape}, count=each) for shape in shapes]
         request.max_num_nodes = size + 50
-    held = holdings(nodes)
+    need = Need.of(resources(1))
+    held = {
+        n.id: [Holding(n.id, "job", "actor", "", need, "ray", time.time(), movable=True)] * len(n.runs) for n in nodes
+    }
     scheduler, plain, steered = rays("scheduler").ResourceDemandScheduler, [], []
     for _ in range(rounds):
         steerer = Steerer(scheduler(), advice, SteererContext(lambda _decision: None, holdings=lambda _: held))

@@ -103,25 +103,6 @@ class DemandShape(TypedDict):
     owners: dict[str, int] | None
 
 
-class DueStandIn(TypedDict):
-    cloud_instance_id: str
-    held_by: (
-        Literal[
-            "movable",
-            "unknown_work",
-            "no_restart",
-            "only_copy",
-            "task",
-            "max_lost_seconds",
-            "protection",
-            "min_workers",
-            "budget",
-            "return_to_spot",
-        ]
-        | None
-    )
-
-
 class Event(TypedDict):
     id: str
     type: str
@@ -346,6 +327,28 @@ class LineageEntry(TypedDict):
     instance_id: str
 
 
+class MachineHold(TypedDict):
+    cloud_instance_id: str
+    held_by: (
+        Literal[
+            "movable",
+            "unknown_work",
+            "no_restart",
+            "only_copy",
+            "task",
+            "on_demand",
+            "max_lost_seconds",
+            "checkpoint",
+            "protection",
+            "min_workers",
+            "budget",
+            "return_to_spot",
+            "consolidate",
+        ]
+        | None
+    )
+
+
 class Move(TypedDict):
     id: str
     kind: Literal["replace", "return", "consolidate"]
@@ -365,11 +368,14 @@ class Move(TypedDict):
             "no_restart",
             "only_copy",
             "task",
+            "on_demand",
             "max_lost_seconds",
+            "checkpoint",
             "protection",
             "min_workers",
             "budget",
             "return_to_spot",
+            "consolidate",
         ]
         | None
     )
@@ -568,10 +574,14 @@ class SteeringPlan(TypedDict):
     returning: bool
     returnable: list[str]
     return_at_once: int
-    stand_ins: list[DueStandIn]
+    stand_ins: list[MachineHold]
+    kept: list[MachineHold]
     moves: list[OpenMove]
     restart_at_any_age: bool
     max_lost_seconds: float
+    return_grace_seconds: float
+    consolidate: bool
+    consolidate_after_seconds: float
 
 
 class SuggestedSavings(TypedDict):
@@ -603,11 +613,14 @@ class UnderusedMachine(TypedDict):
             "no_restart",
             "only_copy",
             "task",
+            "on_demand",
             "max_lost_seconds",
+            "checkpoint",
             "protection",
             "min_workers",
             "budget",
             "return_to_spot",
+            "consolidate",
         ]
         | None
     )
@@ -803,6 +816,7 @@ class NodeTypeAvailability(TypedDict):
     price: Price | None
     instance_type: str | None
     region: str | None
+    preemptions_per_hour: float
     launchable: bool
 
 

@@ -20,6 +20,9 @@ _INSTALL_MEMORY_SECONDS = 4 * 3_600
 # A quota, permission or settings error is penalised hard. It fades slowly, as someone may have fixed it.
 _REFUSAL_PENALTY = 0.9
 _REFUSAL_MEMORY_SECONDS = 3_600
+# A cloud that is taking machines back may still grant one, only to take that too. But a large pool loses one every
+# few minutes and must not rest for good, so a rest is at most a quarter of the time since the preemption before.
+_PREEMPTION_REST_SECONDS = 300
 # After this many failed installs in a row, the node type is blamed and not the machine.
 BAD_INSTALLS = 3
 # A type counts as failing for this long after its last failed launch.
@@ -78,6 +81,7 @@ class PoolState:
     last_failure_at: float | None = None
     last_failure_kind: FailureKind = "unknown"
     last_preemption_at: float | None = None
+    resting_until: float = 0
     last_rebalance_at: float | None = None
     # When the newest launch that worked was requested: the last moment known to have had capacity.
     capacity_seen_at: float | None = None
@@ -101,6 +105,8 @@ class PoolState:
                 self.failures_in_a_row += 1
         elif seen.kind == "preempted":
             self.preemptions += 1
+            calm = math.inf if self.last_preemption_at is None else seen.at - self.last_preemption_at
+            self.resting_until = max(self.resting_until, seen.at + min(_PREEMPTION_REST_SECONDS, calm / 4))
             self.last_preemption_at = _latest(self.last_preemption_at, seen.at)
             self.estimate.observe_preemption(seen.at)
             self.lifetimes.observe(seen.at, preemptions=1)

@@ -21,11 +21,14 @@ _HOLDS: dict[HeldBy | None, tuple[str, str]] = {
     "unknown_work": ("work on it cannot be identified", "Drain it when its work can move."),
     "no_restart": ("Ray would not restart work on it", f"Give its actors max_restarts, {_OR_DRAIN}"),
     "only_copy": ("it holds the only copy of what other work needs", "Drain it when that work has finished."),
-    "task": ("a task runs on it", "Wait for the task, or set {key}.steering.return_to_spot: true to restart it."),
+    "task": ("a task runs on it", 'Wait for the task, or give its job the metadata movable: "true".'),
     "max_lost_seconds": (
         "its work would lose more than max_lost_seconds",
         "Have the job save checkpoints, or raise {key}.steering.max_lost_seconds.",
     ),
+    "on_demand": ("its work may not expect a restart", 'Give the job the metadata movable: "true".'),
+    "checkpoint": ("the move waits for its work's next checkpoint", "Have the job save more often."),
+    "consolidate": ("consolidate is false", "Remove {key}.steering.consolidate."),
     "protection": ("it is protected", "End its protection when its work can move."),
     "min_workers": ("min_workers keeps it", "Lower its node type's min_workers."),
     "budget": ("the drain budget holds it", "Raise {key}.drains.budget."),
@@ -52,7 +55,7 @@ def survey_lingering_stand_ins(survey: Survey) -> None:
         # Where such a head suggests no return, none would pay.
         for instance in lingering:
             move = moves.get(instance.cloud_instance_id or "")
-            if move and (move.kind, move.state) == ("return", "suggested"):
+            if move and (move.kind, move.state) == ("return", "suggested") and move.held_by != "checkpoint":
                 _add_held(survey, instance, move)
     elif not settings.return_to_spot:
         _survey_unplanned(survey, lingering)

@@ -1,6 +1,9 @@
 """The rule's advice for a cluster as it is stored, and the events for each change in it."""
 
+from collections import defaultdict
 from functools import cached_property
+
+from sqlalchemy import or_, select
 
 from schemas.availability import NodeTypeAvailability, Score
 from schemas.clusters import NodeTypeLimits
@@ -11,10 +14,19 @@ from service.clusters.facts import Fact, cluster_limits, market_of
 from service.clusters.machines import machine_of
 from service.costs.prices import price_of
 from service.costs.quotes import hourly_cost
+from service.database.batches import PerCluster
 from service.database.change import Change, View
+from service.instances.tables import instances
 from service.steering.rules import Candidate, advise, preferred_to
 
 _UNKNOWN_TYPE = NodeTypeLimits()
+_JOINED = PerCluster(
+    select(instances.c.instance_type, instances.c.created_at).where(
+        or_(instances.c.status == "RAY_RUNNING", instances.c.status == "RAY_STOPPING"),
+        instances.c.superseded_by.is_(None),
+    ),
+    instances.c.cluster,
+)
 
 
 class Advice:
@@ -56,8 +68,20 @@ class Advice:
             price=price_of(self._view, score.node_type),
             instance_type=machine.instance_type,
             region=machine.region,
+            preemptions_per_hour=self._preemptions_per_hour(candidate),
             launchable=candidate.launchable,
         )
+
+    def _preemptions_per_hour(self, candidate: Candidate) -> float:
+        lifetimes = candidate.pool.lifetimes
+        return lifetimes.preemptions and lifetimes.preemptions_per_hour(self._at, self._ages[candidate.name])
+
+    @cached_property
+    def _ages(self) -> dict[str, list[float]]:
+        ages = defaultdict(list)
+        for node_type, created_at in self._view.rows(_JOINED):
+            ages[node_type].append(self._at - created_at)
+        return ages
 
     def item(self, node_type: str) -> NodeTypeAvailability:
         return next(item for item in self.items() if item.node_type == node_type)

@@ -48,8 +48,11 @@ class MoveGate:
 
     def hold(self, kind: MoveKind, instance: InstanceRecord) -> HeldBy | None:
         """What lasts, so that nothing should be launched for the move."""
-        if kind == "return" and self._view.config.steering.return_to_spot is False:
+        settings = self._view.config.steering
+        if instance.stand_in and settings.return_to_spot is False:
             return "return_to_spot"
+        if kind == "consolidate" and not settings.consolidate:
+            return "consolidate"
         if instance.is_protected(self._view.now):
             return "protection"
         if self._surplus[instance.instance_type] <= 0:

@@ -8,10 +8,10 @@ from service.instances.queries import load_instances
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
 from service.operations.deadlines import drain_by
 from service.operations.records import OperationSet, load_operations
-from service.steering.move_gate import MoveGate
+from service.steering.move_gate import MoveGate, leaving_instances
 from service.steering.move_records import MoveRecord, MoveSet, lately_drained, open_moves
 from service.steering.plan import announce_plan
-from service.steering.stand_ins import due_stand_ins
+from service.steering.stand_ins import can_move, due_stand_ins
 
 # An idle agent polls every 40 s.
 _HEARD_SECONDS = 60
@@ -80,14 +80,21 @@ class _Round:
         moves, planned = self._moves, self._planned or {}
         drained = {move.cloud_instance_id for move in list(moves.open.values()) if self._settle(move)}
         # The head may go on planning for a machine whose node has stopped, until its next round.
-        drained |= {machine for machine, state in lately_drained(self._change).items() if state == "done"}
-        due = due_stand_ins(self._change, moves.open)
+        lately = lately_drained(self._change)
+        drained |= {machine for machine, state in lately.items() if state == "done"}
+        due, leaving = due_stand_ins(self._change, moves.open), leaving_instances(self._change)
         # Moves under way come first, so that a new one cannot take their place at the gate.
         for machine in sorted(
             planned, key=lambda name: name not in moves.open or moves.open[name].state == "suggested"
         ):
             if (instance := self._machines.get(machine)) and machine not in drained:
-                self._follow_plan(planned[machine], instance, machine in due)
+                if instance.stand_in or planned[machine].kind == "return":
+                    may_go = machine in due
+                else:
+                    may_go = (
+                        instance.node_kind != "HEAD" and machine not in lately and instance.instance_id not in leaving
+                    )
+                self._follow_plan(planned[machine], instance, may_go and can_move(self._change))
         self._drains.save()
         moves.save()
 
@@ -101,19 +108,20 @@ class _Round:
         move.instance_id = instance.instance_id
         unplanned = self._planned is not None and plan is None
         # Ray cannot undo a drain, so a machine may still need replacing after our operation has ended.
-        if drain and not drain.live and (move.kind == "return" or unplanned):
+        if drain and not drain.live and (move.kind != "replace" or unplanned):
             ending = "failed" if drain.state == "failed" else "was cancelled"
             self._moves.end(move, f"Its drain {ending}. {drain.error_message}", drain.ended_at)
             return True
-        # A head may take a return's own drain for a warning, and call it a replace. That is still the same move.
+        # A head may take a move's own drain for a warning, and call it a replace. That is still the same move.
         own_drain = drain is not None and drain.origin == "steering" and drain.voluntary
-        if unplanned and move.state != "draining":
+        # The head stops planning a replace when the node dies, which is before its machine is known to have gone.
+        if unplanned and move.state != "draining" and (move.kind, move.state) != ("replace", "launching"):
             self._moves.end(move, "The head no longer plans it.")
         elif plan and plan.kind != move.kind and not own_drain and (plan.kind == "replace" or move.state != "draining"):
             self._moves.end(move, f"A {plan.kind} takes its place.")
         return False
 
-    def _follow_plan(self, plan: PlannedMove, instance: InstanceRecord, is_due: bool) -> None:
+    def _follow_plan(self, plan: PlannedMove, instance: InstanceRecord, may_go: bool) -> None:
         moves = self._moves
         move = moves.open.get(plan.cloud_instance_id)
         if move and move.state == "draining":
@@ -121,9 +129,9 @@ class _Round:
             return
         if instance.status in BOOTING:
             return
-        if plan.kind == "return" and not is_due:
+        if plan.kind != "replace" and not may_go:
             if move:
-                moves.end(move, "The machine is no longer due to return.")
+                moves.end(move, "The machine is no longer due to move.")
             return
         move = move or moves.add(plan.kind, plan.cloud_instance_id, instance)
         move.instance_id, move.targets, move.owners = instance.instance_id, plan.targets, plan.owners
@@ -143,14 +151,15 @@ class _Round:
         if plan.ready and plan.kind == "replace":
             moves.enter(move, "draining")
         elif plan.ready:
-            self._drain(move, instance)
+            self._drain(move, instance, plan.grace_seconds)
 
-    def _drain(self, move: MoveRecord, instance: InstanceRecord) -> None:
+    def _drain(self, move: MoveRecord, instance: InstanceRecord, grace: float | None) -> None:
         # The move waits for the budget, and not its drain, which would use up its grace meanwhile.
         # It stays `launching`, so that the head keeps the machines that it has launched.
         move.held_by = self._gate.admit(instance)
         if not move.held_by:
-            deadline = self._change.now + self._change.config.steering.return_grace_seconds
+            longest = self._change.config.steering.return_grace_seconds
+            deadline = self._change.now + (longest if grace is None else min(grace, longest))
             drain = drain_by(self._drains, instance, "steering", move.reason or _ROOM_ON_SPOT, deadline)
             drain.admitted, move.operation_id = True, drain.id
             self._moves.enter(move, "draining")

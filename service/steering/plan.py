@@ -2,17 +2,27 @@
 
 import hashlib
 
-from schemas.steering import DueStandIn, HeldBy, OpenMove, SteeringPlan
+from sqlalchemy import bindparam, select
+
+from schemas.steering import HeldBy, MachineHold, OpenMove, SteeringPlan
 from service.clusters.facts import Fact
+from service.database.batches import PerCluster
 from service.database.change import Change, View
 from service.instances.rules import InstanceRecord
+from service.instances.tables import instances
 from service.operations.budget import Budget
 from service.steering.move_gate import MoveGate, leaving_instances
-from service.steering.move_records import MoveRecord, open_moves
+from service.steering.move_records import MoveRecord, lately_drained, open_moves
 from service.steering.rules import HELD_BY_WORK, MOST_RETURNS_AT_ONCE, plan_settings
-from service.steering.stand_ins import due_stand_ins, returning_stand_ins
+from service.steering.stand_ins import can_move, due_stand_ins, returning_stand_ins, running_stand_ins
 
 _LISTED = 1_000
+_PROTECTED = PerCluster(
+    select(instances.c.cloud_instance_id).where(
+        instances.c.status == "RAY_RUNNING", instances.c.protected_until > bindparam("now")
+    ),
+    instances.c.cluster,
+)
 
 
 class _Told(Fact):
@@ -24,7 +34,7 @@ class _Told(Fact):
 def read_plan(view: View) -> SteeringPlan:
     config, moves = view.config, open_moves(view)
     due = _with_holds(view, moves)
-    allowed = Budget(view).size if due else None
+    allowed = Budget(view).size
     # Those who follow `returnable` know nothing of what may be moved, so the user must have asked for it.
     returnable = [record.instance_id for record, held_by in due if config.steering.return_to_spot and not held_by]
     return SteeringPlan.model_validate(
@@ -35,12 +45,15 @@ def read_plan(view: View) -> SteeringPlan:
                 name: kind.max_workers for name, kind in config.node_types.items() if kind.max_workers is not None
             },
             "acting": config.steering.enabled and config.active,
+            "consolidate": config.steering.consolidate and can_move(view),
             "returning": bool(due or returning_stand_ins(view)),
             "returnable": returnable,
             "return_at_once": MOST_RETURNS_AT_ONCE if allowed is None else min(allowed, MOST_RETURNS_AT_ONCE),
             "stand_ins": [
-                DueStandIn(cloud_instance_id=record.cloud_instance_id or "", held_by=held_by) for record, held_by in due
+                MachineHold(cloud_instance_id=record.cloud_instance_id or "", held_by=held_by)
+                for record, held_by in due
             ],
+            "kept": _kept(view, {record.cloud_instance_id for record, _ in due}),
             "moves": [
                 OpenMove.model_validate(move, from_attributes=True)
                 for move in moves.values()
@@ -65,11 +78,23 @@ def _with_holds(view: View, moves: dict[str, MoveRecord]) -> list[tuple[Instance
     return [(record, holds[machine]) for machine, record in due.items() if machine in holds]
 
 
+def _kept(view: View, due: set[str | None]) -> list[MachineHold]:
+    """A stand-in that is not due, or a machine whose drain has just failed, is left alone altogether."""
+    holds: dict[str | None, HeldBy | None] = {
+        machine: "protection" for (machine,) in view.rows(_PROTECTED, now=view.now)
+    }
+    holds |= {
+        record.cloud_instance_id: None for record in running_stand_ins(view) if record.cloud_instance_id not in due
+    }
+    holds |= dict.fromkeys(lately_drained(view))
+    return [MachineHold(cloud_instance_id=key, held_by=holds[key]) for key in sorted(filter(None, holds))]
+
+
 def announce_plan(change: Change) -> None:
     """Wake the agent if what it is told of stand-ins and moves has changed."""
     digest = ""
-    if returning_stand_ins(change) or open_moves(change):
-        told = read_plan(change).model_dump_json(include={"returning", "stand_ins", "moves"})
+    if returning_stand_ins(change) or open_moves(change) or change.rows(_PROTECTED, now=change.now):
+        told = read_plan(change).model_dump_json(include={"returning", "stand_ins", "kept", "moves"})
         digest = hashlib.sha256(told.encode()).hexdigest()[:16]
     if digest != _Told.load(change).digest:
         _Told(digest=digest).save(change)

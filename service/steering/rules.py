@@ -15,11 +15,12 @@ _SHORTAGE_REST = (60, 300)
 # A quota frees up when other machines end. A permission or a setting waits for a person.
 _QUOTA_REST = (300, 1_800)
 _MISTAKE_REST = (600, 3_600)
-# A cloud that is taking machines back may still grant one, only to take that too.
-_PREEMPTION_REST_SECONDS = 300
 MOST_RETURNS_AT_ONCE = 100
 # The holds that only the head can judge. The others are the service's.
-HELD_BY_WORK: tuple[HeldBy, ...] = ("movable", "unknown_work", "no_restart", "only_copy", "task", "max_lost_seconds")
+HELD_BY_WORK: tuple[HeldBy, ...] = (
+    *("movable", "unknown_work", "no_restart", "only_copy"),
+    *("task", "on_demand", "max_lost_seconds", "checkpoint"),
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _rests(pool: PoolState, own: TypeState) -> Iterator[tuple[float, str]]:
         reason = "It is sold out." if pool.last_failure_kind == "capacity" else "Its last launch failed."
         yield end(pool.last_failure_at, _SHORTAGE_REST, pool.failures_in_a_row), reason
     if pool.last_preemption_at is not None and pool.last_preemption_at >= (pool.capacity_seen_at or 0):
-        yield pool.last_preemption_at + _PREEMPTION_REST_SECONDS, "The cloud is taking such machines back."
+        yield pool.resting_until, "The cloud is taking such machines back."
     if own.refusals_in_a_row:
         lengths = _QUOTA_REST if own.refusal_kind == "quota" else _MISTAKE_REST
         yield end(own.refused_at, lengths, own.refusals_in_a_row), f"The cloud refuses it: a {own.refusal_kind} error."

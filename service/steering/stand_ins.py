@@ -41,18 +41,21 @@ def running_stand_ins(view: View) -> list[InstanceRecord]:
     return sorted(found, key=lambda record: (record.status_since, record.position))
 
 
+def can_move(view: View) -> bool:
+    """In observe mode it is shown what would be done."""
+    return view.config.steering.enabled and (Capabilities(view).acts_on_ray or not view.config.active)
+
+
 def returning_stand_ins(view: View) -> list[InstanceRecord]:
-    """The running ones, if this cluster's can return at all. In observe mode it is shown what would be done."""
-    config = view.config
-    can_drain = Capabilities(view).acts_on_ray or not config.active
-    return running_stand_ins(view) if config.steering.enabled and can_drain else []
+    return running_stand_ins(view) if can_move(view) else []
 
 
 def due_stand_ins(view: View, moves: Mapping[str, MoveRecord]) -> dict[str, InstanceRecord]:
     """Those for which a return may be planned, by cloud instance id, oldest first."""
     # A restarted autoscaler has every machine as ALLOCATED at first, which must not call a return off.
-    returns = [machine for machine, move in moves.items() if move.kind == "return"]
-    found_again = [r for r in load_instances(view, returns, by="cloud_instance_id") if r.live and r.status in BOOTING]
+    ours = [machine for machine, move in moves.items() if move.kind != "replace"]
+    records = load_instances(view, ours, by="cloud_instance_id")
+    found_again = [record for record in records if record.live and record.stand_in and record.status in BOOTING]
     if not (stand_ins := [*found_again, *returning_stand_ins(view)]):
         return {}
     since = view.now - view.config.steering.return_after_seconds

@@ -11,7 +11,7 @@ from service.availability.recording import record_observations
 from service.availability.rules import Observation
 from service.database.change import Change
 from service.database.statements import among_keys, select_in
-from service.instances.rules import BOOTING, InstanceRecord
+from service.instances.rules import BOOTING, JOINED, InstanceRecord
 from service.operations.rules import TAKEN_OVER
 from service.operations.tables import operations
 
@@ -48,6 +48,8 @@ class Evidence:
         node_type, status, at = record.instance_type, record.status, record.status_since
         if node_type is None:
             return
+        if status == "TERMINATED" and previous in (*JOINED, "RAY_STOPPED", "TERMINATING") and record.ray_node_id:
+            self._seen.append(Observation("ended", node_type, at, requested_at=record.created_at))
         if status == "RAY_RUNNING":
             self._note_running(record, node_type, previous, update)
         elif status == "ALLOCATION_FAILED":

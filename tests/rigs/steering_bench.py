@@ -44,11 +44,18 @@ class Bench:
 
     def __init__(self, sizes=SIZES, **changes):
         self.types = {name: NodeTypeConfig(name, 0, 20, resources=size) for name, size in sizes.items()}
-        self.plan = {**plan_settings(SteeringSettings(**changes)), "acting": True, "stand_ins": [], "moves": []}
+        self.plan = {
+            **plan_settings(SteeringSettings(**changes)),
+            "acting": True,
+            "stand_ins": [],
+            "kept": [],
+            "moves": [],
+        }
         self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
         self.prices, self.hosts, self.holdings, self.stale = {}, {}, {}, None
+        self.preemptions = {}
         self.advice = AdviceCache(35, lambda: self.now)
         self.restart()
 
@@ -71,7 +78,7 @@ class Bench:
             market, state = ("on_demand", "fallback") if name.startswith("steady") else ("spot", "open")
             steering = {"state": self.states.get(name, state), "reason": "", "too_dear": name in self.too_dear}
             about = {"node_type": name, "market": market, "pool": self.pools.get(name)}
-            about["hourly_cost"] = self.prices.get(name)
+            about |= {"hourly_cost": self.prices.get(name), "preemptions_per_hour": self.preemptions.get(name, 0)}
             return {**about, "steering": steering, "last_failure": None, "cause": None}
 
         self.advice.replace({"steering": self.plan, "items": [item(name) for name in self.types]}, self.now - 1)
@@ -135,7 +142,7 @@ class Bench:
 
     @property
     def ready(self):
-        return [move["cloud_instance_id"] for move in self.steerer.moves if move["kind"] == "return" and move["ready"]]
+        return [move["cloud_instance_id"] for move in self.steerer.moves if move["kind"] != "replace" and move["ready"]]
 
     @property
     def held_by(self):

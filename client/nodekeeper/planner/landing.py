@@ -1,16 +1,17 @@
-"""Whether moved work finds room when Ray places it. Ray spreads work, and does not pack it as a plan does."""
+"""Where Ray will put moved work. It spreads work over the emptiest machines, and does not pack it as a plan does."""
 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from nodekeeper.planner.layout import Booking, Place
+from nodekeeper.planner.layout import Booking, Layout, Place
+from nodekeeper.planner.moving import Move
 from nodekeeper.planner.rooms import largest_first
 from nodekeeper.planner.work import Need
 
 
 def lands(bookings: Sequence[Booking], places: Sequence[Place]) -> bool:
-    """In the worst order: the smallest piece first, each on the least used machine that has room."""
+    """Whether all of it finds room in the worst order: the smallest piece first, each on the least used machine."""
     bookings = [booking for booking in bookings if booking.side == "work"]
     load = sum((booking.taken for booking in bookings), Counter[Need]())
     if len(load) < 2:
@@ -26,3 +27,22 @@ def lands(bookings: Sequence[Booking], places: Sequence[Place]) -> bool:
             return False
         min(fitting, key=lambda pair: pair[0].use(pair[1]))[0].take({need: 1})
     return True
+
+
+def wait_for_strays(moves: Sequence[Move], layout: Layout) -> None:
+    """A move is not ready while a machine that is meant to go has room for its work, which Ray might put there."""
+    ready = {move.machine.id: move for move in moves if move.ready}
+    waiting = {move.machine.id for move in moves} - ready.keys()
+    running = {place.machine.id: place for place in layout.existing if ready and place.runs}
+    strays = [p for key, p in running.items() if key in waiting or not (key in ready or layout.stays_anyway(p))]
+    # The list grows, as a move that has to wait makes its own machine one of them.
+    for stray in strays:
+        for key, move in ready.items():
+            if move.ready and any(need.resources and _would_get(stray, need) for need in move.load["work"]):
+                move.ready = False
+                strays.append(running[key])
+
+
+def _would_get(place: Place, need: Need) -> bool:
+    """Ray keeps work that needs no GPU off machines that have one, if it can."""
+    return bool(place.room("work").holds(need)) and (need.uses_accelerators or not place.machine.total.get("GPU"))

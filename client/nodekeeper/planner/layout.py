@@ -8,6 +8,7 @@ from typing import Literal
 
 from nodekeeper.planner.choosing import Option, choose, share_of
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, State
+from nodekeeper.planner.movable import in_use
 from nodekeeper.planner.prices import ranking_prices, with_preemptions
 from nodekeeper.planner.rooms import Room, largest_first, least_of, remove
 from nodekeeper.planner.work import GRAIN, Holding, Need, Work
@@ -39,6 +40,8 @@ class Place:
 
     def booked(self, side: Side) -> Counter[Need]:
         """Without work that uses no resources, which any machine may get and none is kept for."""
+        if not self.bookings:
+            return Counter()
         taken = sum((booking.taken for booking in self.bookings if booking.side == side), Counter[Need]())
         return Counter({need: count for need, count in taken.items() if need.resources})
 
@@ -140,6 +143,12 @@ class Layout:
                 options.append(option)
         return choose(options, self.machines, spread=self._spread, largest=self._largest) if options else None
 
+    def stays_anyway(self, place: Place) -> bool:
+        """Ray also calls a node busy for work that only follows the node, such as Serve's proxy. That keeps none."""
+        offer, machine = self.offers.get(place.node_type), place.machine
+        kept = offer is None or machine.is_head or self.machines[offer.name] <= offer.min_workers
+        return kept or in_use(machine) or bool(place.booked("work") or place.booked("reserved"))
+
     def may_buy(self, offer: Offer) -> bool:
         within_total = self._most is None or len(self.existing) + len(self.bought) + offer.hosts <= self._most
         return within_total and self.machines[offer.name] + offer.hosts <= offer.max_workers
@@ -170,7 +179,9 @@ class Layout:
     def worth_of(self, need: Need) -> float:
         """The least that its share of a machine costs."""
         if need not in self._worth:
-            self._worth[need] = self.least_price(need, self.offers.values())
+            # Work may run on a machine that has more than its type declares.
+            price = self.least_price(need, self.offers.values())
+            self._worth[need] = price if price < math.inf else 0
         return self._worth[need]
 
     def least_price(self, need: Need, offers: Iterable[Offer]) -> float:

@@ -11,8 +11,8 @@ from nodekeeper.planner.work import Holding, Need
 _OF_ONE_NODE = re.compile(r"^node:|^object_store_memory$|_group_(?:\d+_)?[0-9a-f]{36}$")
 # Serve's controller keeps one reply of each replica, of about 120 kB. Nothing needs it once the replica has gone.
 _REPLICA_BYTES = 256 * 1024
-import os
-_WARNING_SECONDS, _SAVING_GRACE_SECONDS = float(os.environ.get("G", 120)), float(os.environ.get("G2", 10))
+# The grace of an actor: as long as AWS's spot warning, in which it could save, or less if it saves regularly.
+_WARNING_SECONDS, _SAVER_SECONDS = 120, 10
 _MODEL = "ray.io/accelerator-type"
 
 
@@ -38,7 +38,9 @@ def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need:
     return Need.of(used)
 
 
-def objections(machine: Machine, holdings: Sequence[Holding], offer: Offer, policy: Policy) -> Iterator[tuple[str, str]]:
+def objections(
+    machine: Machine, holdings: Sequence[Holding], offer: Offer, policy: Policy
+) -> Iterator[tuple[str, str]]:
     """Each is a `held_by` with its reason. Those that no setting overrides come first."""
     for holding in holdings:
         if holding.movable is False:
@@ -64,11 +66,11 @@ def objections(machine: Machine, holdings: Sequence[Holding], offer: Offer, poli
             yield "max_lost_seconds", f"{_words(holding)} would lose more than steering.max_lost_seconds allows."
 
 
-def grace_for(holdings: Sequence[Holding], machine: Machine, policy: Policy) -> float:
+def grace_for(machine: Machine, holdings: Sequence[Holding], policy: Policy) -> float:
     """Serve, Train and tasks leave a draining machine by themselves. An actor stays to the end, which is paid for."""
     if policy.return_at_any_age and machine.cloud_id in policy.stand_ins:
         return policy.grace_seconds
-    return min(policy.grace_seconds, max((_grace(holding, policy) for holding in holdings), default=0))
+    return min(policy.grace_seconds, max([_SAVER_SECONDS, *(_grace(holding, policy) for holding in holdings)]))
 
 
 def _grace(holding: Holding, policy: Policy) -> float:
@@ -76,7 +78,7 @@ def _grace(holding: Holding, policy: Policy) -> float:
         return 0
     if holding.restart != "ray" or policy.now - (holding.saved_at or 0) >= policy.max_lost_seconds:
         return policy.grace_seconds
-    return _SAVING_GRACE_SECONDS if holding.saves_every else _WARNING_SECONDS
+    return _SAVER_SECONDS if holding.saves_every else _WARNING_SECONDS
 
 
 def _words(holding: Holding) -> str:

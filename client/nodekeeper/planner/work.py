@@ -74,7 +74,7 @@ class Holding:
     movable: bool | None = None
     # Whether work on another node would end with it, because it owns that work.
     owns_other_work: bool = False
-    # When it first started, before any restart, and the time between its last two checkpoints.
+    # When it first started, before any restart, and the time between its checkpoints.
     started_at: float | None = None
     saves_every: float | None = None
     # The placement group that it is a bundle of, or runs in.

@@ -111,7 +111,7 @@ def test_what_is_bought_really_holds_the_work(fleet, tasks, spread):
 
 
 _HELD = st.builds(
-    lambda need, apart, restart, movable: actor(need._replace(apart=apart), restart, movable=movable),
+    lambda need, apart, restart, movable: actor(need._replace(apart=apart), restart, movable=movable, started_at=-1e5),
     needs(0.3, 0.5, 0.6),
     st.sampled_from(["", "", "_PG_a"]),
     st.sampled_from(["ray"] * 6 + ["train", "never", "maybe"]),
@@ -137,7 +137,7 @@ def test_no_move_strands_work_moves_what_must_stay_or_raises_the_bill_and_moves_
     def movable(held):
         return held.movable is not False and held.restart != "never" and (held.restart != "maybe" or held.movable)
 
-    first_bill, quiet = bill(), 0
+    first_bill, quiet, bench.plan["consolidate_after_seconds"] = bill(), 0, 0
     for _ in range(30):
         bench.due(*(key for key, name in types().items() if name.startswith("steady")))
         launched = bench.loop(after=70)
@@ -145,13 +145,14 @@ def test_no_move_strands_work_moves_what_must_stay_or_raises_the_bill_and_moves_
         work = [held for move in ready for held in bench.holdings[move["cloud_instance_id"]]]
         assert all(map(movable, work))
         targets = {key: types()[key] for move in ready for key in move["targets"]}
+        assert not targets.keys() & set(bench.ready)
         rooms = {key: (bench.types[name], [held.need for held in bench.holdings[key]]) for key, name in targets.items()}
         landed = landings([held.need for held in work], rooms)
         assert landed is not None
         for key in (*bench.ready, *bench.ended):
             del bench.nodes[key]
         for key, (config, held) in landed.items():
-            bench.add(config.name, work=held, idle=999, key=key)
+            bench.add(config.name, work=[actor(need, started_at=-1e5) for need in held], idle=999, key=key)
         for name in Counter(launched).elements():
             bench.add(name, idle=999, key=next(keys))
         if (quiet := 0 if launched or ready or bench.ended else quiet + 1) == 2:

@@ -306,3 +306,52 @@ def test_a_lingering_stand_in_is_a_problem_only_for_what_holds_its_suggested_ret
         report(service, None)
     report(service, [])
     assert lingering(service) == []
+
+
+def merge(name, **fields):
+    return back(name, kind="consolidate", **fields)
+
+
+def kept(service):
+    return {item["cloud_instance_id"]: item["held_by"] for item in plan(service)["kept"]}
+
+
+@pytest.mark.parametrize(("asked", "given"), [(10, 10), (9_999, 600), (None, 600)])
+def test_any_worker_is_consolidated_with_the_grace_that_its_work_needs_up_to_the_longest(start, asked, given):
+    service = start("")
+    service.send(launched("s", "spot"))
+    report(service, [merge("s", ready=True, grace_seconds=asked, hourly_saving=1, lost_work_cost=0.1)])
+    assert moves(service, "kind", "state", "lost_work_cost") == [("consolidate", "draining", 0.1)]
+    (drain,) = service.client.list_operations()
+    seconds = datetime.fromisoformat(drain["deadline"]) - datetime.fromisoformat(drain["created_at"])
+    assert seconds.total_seconds() == pytest.approx(given, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("steering", "machine", "held_by"),
+    [({"consolidate": False}, "s", "consolidate"), ({"return_to_spot": False}, "a", "return_to_spot")],
+)
+def test_the_service_itself_holds_a_consolidation_that_a_setting_forbids(start, steering, machine, held_by):
+    service = start(steering=steering)
+    service.send(launched("s", "spot"))
+    report(service, [merge(machine, ready=True)])
+    assert (moves(service, "state", "held_by"), drained(service)) == ([("suggested", held_by)], [])
+
+
+def test_the_head_is_told_at_once_which_machines_not_to_consolidate(start):
+    service = start("a", steering={"return_after_seconds": 900})
+    service.send(launched("s", "spot"))
+    report(service, [])
+    assert (kept(service), wakes_agent(service)) == ({"vm-a": None}, False)
+    service.client.protect_instance("s", ttl_seconds=60)
+    assert (kept(service), wakes_agent(service)) == ({"vm-a": None, "vm-s": "protection"}, True)
+    report(service, [merge("a", ready=True), merge("s", ready=True)])
+    assert (moves(service, "cloud_instance_id", "held_by"), drained(service)) == ([("vm-s", "protection")], [])
+
+
+def test_a_replace_that_was_never_ready_is_done_when_its_machine_goes(start):
+    report(service := start(), [replace("a")])
+    report(service, [])
+    service.send([update("a", "TERMINATED")])
+    service.write(follow_moves)
+    assert moves(service) == ["done"]

@@ -11,7 +11,7 @@ from nodekeeper.adapter.steering import messages
 from nodekeeper.adapter.steering.advice import AdviceCache, Guidance
 from nodekeeper.adapter.steering.launches import GangWaits, Launches
 from nodekeeper.adapter.steering.reports import DecisionLog, describe_moves, target_ids
-from nodekeeper.adapter.steering.settling import Settling
+from nodekeeper.adapter.steering.rhythms import SaveIntervals, Settling
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
 from nodekeeper.planner.plan import Plan, plan
 from nodekeeper.planner.work import Holding, Work
@@ -54,7 +54,7 @@ class Steerer:
         self._decisions = DecisionLog(context.publish)
         self._launches, self._gangs = Launches(context.replica_of), GangWaits()
         self._spot_short_since: float | None = None
-        self._settling = Settling()
+        self._settling, self._saves = Settling(), SaveIntervals()
         # Ids of the machines that have been seen to drain, and of those whose move was ready in the last round.
         self._draining: set[str] = set()
         self._leaving: set[str] = set()
@@ -128,11 +128,14 @@ class Steerer:
     def _plan(self, fleet: Fleet, work: Work, offers: list[Offer], policy: Policy, was_ready: set[str]) -> Plan:
         if not (policy.warned or policy.stand_ins or policy.settled or any(need.has_fraction for need in work.waiting)):
             return plan(fleet, work, offers, policy)
-        result = plan(fleet, replace(work, holdings=self._context.holdings(False)), offers, policy)
+
+        def plan_by_reading(afresh: bool) -> Plan:
+            holdings = self._saves.follow(self._context.holdings(afresh), policy.now)
+            return plan(fleet, replace(work, holdings=holdings), offers, policy)
+
+        result = plan_by_reading(afresh=False)
         # Ray cannot undo a drain, so the work is looked at again before one is asked for.
-        if _ready_to_drain(result) - was_ready:
-            return plan(fleet, replace(work, holdings=self._context.holdings(True)), offers, policy)
-        return result
+        return plan_by_reading(afresh=True) if _ready_to_drain(result) - was_ready else result
 
     def _follow_drains(
         self, machines: list[Machine], guidance: Guidance
@@ -215,7 +218,8 @@ class Steerer:
         elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
         self._leaving |= _ready_to_drain(result)
-        self._under_way = {move.machine.cloud_id for move in result.moves if result.launches or target_ids(move)}
+        made = (move for move in result.moves if guidance.plan["acting"] and not move.held_by)
+        self._under_way = {move.machine.cloud_id for move in made if result.launches or target_ids(move)}
         moving = [key for move in result.moves if move.ready for key in target_ids(move)]
         self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
         self._kept_until |= dict.fromkeys(moving, now + _MOVING_SECONDS)

@@ -104,7 +104,8 @@ class _Reading:
             restart = "never" if _is_pinned(need, node_id) else restarts.of(actor)
             owns = self._owns_elsewhere(actor.node_id, actor.address.worker_id, actor.actor_id)
             held = partial(Holding, node_id, actor.job_id.hex(), "actor", storable(actor.class_name))
-            yield held(need, restart, restarts.saved_at(actor), owns_other_work=owns), actor.name
+            saved, started, gang = restarts.saved_at(actor), actor.start_time / 1000 or None, _gang(actor)
+            yield held(need, restart, saved, owns_other_work=owns, started_at=started, gang=gang), actor.name
 
     def _tasks(self) -> Iterator[_Named]:
         running = protos().common_pb2.RUNNING
@@ -131,8 +132,8 @@ class _Reading:
                 node_id, need = bundles[0].node_id.hex(), Need.of(resources, (rules,), apart)
                 # A need cannot say that a bundle must stay in the same rack as the others.
                 stuck = _is_pinned(need, node_id) or getattr(group, "topology_strategy", None)
-                job_id = group.creator_job_id.hex()
-                yield Holding(node_id, job_id, "bundle", name, need, "never" if stuck else "no_loss"), group.name
+                held = partial(Holding, node_id, group.creator_job_id.hex(), "bundle", name, need)
+                yield held("never" if stuck else "no_loss", gang=_gang(group)), group.name
 
     def _drivers(self) -> Iterator[_Named]:
         for job_id, job in self._tables.jobs.items():
@@ -190,6 +191,10 @@ def _movable(metadata: Mapping[str, str]) -> bool | None:
     """Whatever is not plainly a yes is a no."""
     said = [metadata[key].strip().lower() for key in metadata if key.strip().lower() == "movable"]
     return all(word in ("true", "yes", "y", "on", "1") for word in said) if said else None
+
+
+def _gang(row: Any) -> str:
+    return str(row.placement_group_id.hex()) if _is_set(row.placement_group_id) else ""
 
 
 def _is_set(ray_id: bytes) -> bool:

@@ -1,0 +1,51 @@
+"""What only shows over time: how long a machine's work has been unchanged, and how often work saves."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from nodekeeper.planner.fleet import Machine
+from nodekeeper.planner.work import Holding
+
+# A job is not in a reading while it restarts, so its interval is forgotten only when many have piled up.
+_SPARE_INTERVALS = 1_000
+
+
+class Settling:
+    def __init__(self) -> None:
+        # By cloud id, what is free on the machine, and since when.
+        self._seen: dict[str, tuple[dict[str, float], float]] = {}
+
+    def follow(self, machines: Iterable[Machine], now: float, seconds: float) -> set[str]:
+        """Returns the cloud ids of the workers that have been unchanged for `seconds`."""
+        before, self._seen = self._seen, {}
+        for machine in machines:
+            if machine.phase == "running" and not machine.is_head:
+                free = {**machine.free, "object_store_memory": 0}
+                known = before.get(machine.cloud_id)
+                self._seen[machine.cloud_id] = known if known and known[0] == free else (free, now)
+        return {key for key, (_, since) in self._seen.items() if now - since >= seconds}
+
+
+class SaveIntervals:
+    def __init__(self) -> None:
+        self._saved_at: dict[tuple[str, str, str, float | None], float] = {}
+        # By job and class, so that it outlasts a restart.
+        self._intervals: dict[tuple[str, str], float] = {}
+
+    def follow(self, by_node: Mapping[str, list[Holding]], now: float) -> dict[str, list[Holding]]:
+        """Returns the holdings, with `saves_every` for those that have saved and have not since missed a turn."""
+        before, self._saved_at, jobs = self._saved_at, {}, set()
+        for one in (one for holdings in by_node.values() for one in holdings if one.kind == "actor"):
+            key, saved_at = (one.job_id, one.name, one.node_id, one.started_at), one.saved_at or 0
+            self._saved_at[key] = max(saved_at, self._saved_at.get(key, 0))
+            jobs.add(one.job_id)
+        for key, saved_at in self._saved_at.items():
+            if saved_at > before.get(key, saved_at):
+                self._intervals[key[:2]] = saved_at - before[key]
+        if len(self._intervals) > 2 * len(jobs) + _SPARE_INTERVALS:
+            self._intervals = {key: seconds for key, seconds in self._intervals.items() if key[0] in jobs}
+        return {node: [self._with_interval(one, now) for one in holdings] for node, holdings in by_node.items()}
+
+    def _with_interval(self, one: Holding, now: float) -> Holding:
+        every = self._intervals.get((one.job_id, one.name))
+        return replace(one, saves_every=every) if every and now < (one.saved_at or 0) + 2 * every else one

@@ -1,0 +1,209 @@
+"""Work moves onto fewer, smaller or cheaper machines, when that pays."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.rigs.steering_bench import CPU, GPU, Bench, actor
+
+_HOUR = 3_600
+
+
+def gpus(count):
+    return {"GPU": count, "CPU": count}
+
+
+def fleet(prices, **changes):
+    """A type's name ends in its number of GPUs."""
+    sizes = {name: gpus(int(name[-1])) for name in prices}
+    bench = Bench(sizes, **{"consolidate_after_seconds": 0, **changes})
+    bench.prices = dict(prices)
+    return bench
+
+
+def job(bench, need=GPU, age=_HOUR, **more):
+    """By default it has run for an hour, and has just saved."""
+    return actor(need, **{"started_at": bench.now - age, "saved_at": bench.now, **more})
+
+
+def planned(bench, *keys):
+    return [tuple(move[key] for key in keys) for move in bench.steerer.moves]
+
+
+def save(bench, *keys):
+    for key in keys:
+        bench.holdings[key] = [replace(held, saved_at=bench.now) for held in bench.holdings[key]]
+
+
+def test_what_a_burst_leaves_is_merged_onto_one_machine_in_one_go():
+    bench = fleet({"g8": 8})
+    keys = [bench.add("g8", work=[job(bench)] * count) for count in (1, 3, 1, 2)]
+    assert (bench.loop(), sorted(bench.ready)) == ({}, [keys[0], *keys[2:]])
+    assert planned(bench, "kind", "targets", "hourly_saving") == [("consolidate", [keys[1]], 8)] * 3
+
+
+@pytest.mark.parametrize("large", [{"GPU": 4, "CPU": 48}, {"CPU": 192}])
+def test_a_little_work_on_a_large_machine_gets_a_small_one_and_waits_until_that_runs(large):
+    bench = Bench({"large": large, "small": {"CPU": 4}}, consolidate_after_seconds=0)
+    key = bench.add("large", work=[job(bench, CPU, owner="vision")] * 3)
+    assert bench.loop() == {"small": 1}
+    small = bench.add("small", "RAY_INSTALLING")
+    assert (bench.loop(), planned(bench, "owners", "targets", "ready")) == ({}, [(["vision"], [small], False)])
+    assert planned(bench, "hourly_saving", "lost_work_cost") == [(None, None)], "an estimate is no figure"
+    bench.add("small", idle=999, key=small)
+    assert (bench.loop(), bench.ready, bench.ended) == ({}, [key], [])
+
+
+def test_a_machine_is_judged_only_once_its_work_has_been_unchanged_for_a_while():
+    bench = fleet({"g8": 8}, consolidate_after_seconds=120)
+    key, _ = bench.add("g8", work=[job(bench)]), bench.add("g8", work=[job(bench, gpus(4), restart="never")])
+    bench.loop()
+    bench.add("g8", work=[job(bench)] * 2, key=key)
+    assert [(bench.loop(after=seconds), bench.ready)[1] for seconds in (100, 100, 20)] == [[], [], [key]]
+
+
+@pytest.mark.parametrize(
+    ("price", "work", "preemptions", "launches"),
+    [
+        (0.5, {}, 0, {"b1": 1}),
+        (0.95, {"age": 99 * _HOUR}, 0, {}),
+        (0.8, {"age": 60}, 0, {}),
+        (0.8, {"age": 3_000, "saved_at": -2_000}, 0, {}),
+        (0.8, {"age": 3_000}, 0, {"b1": 1}),
+        (0.5, {}, 2, {}),
+    ],
+)
+def test_the_saving_must_outweigh_the_lost_work_the_overlap_and_more_preemptions(price, work, preemptions, launches):
+    bench = fleet({"a1": 1, "b1": price})
+    bench.preemptions["b1"] = preemptions
+    bench.add("a1", work=[job(bench, **work)])
+    assert bench.loop() == launches
+
+
+def test_a_dearer_pool_is_bought_if_its_machines_last_much_longer():
+    bench = fleet({"flaky1": 1, "lasting1": 1.2})
+    assert bench.loop(tasks=[GPU]) == {"flaky1": 1}
+    bench.preemptions = {"flaky1": 1, "lasting1": 0.1}
+    assert bench.loop(tasks=[GPU]) == {"lasting1": 1}
+
+
+@pytest.mark.parametrize(
+    ("node_type", "work", "settings", "held_by"),
+    [
+        ("steady8", {}, {}, "on_demand"),
+        ("steady8", {}, {"return_to_spot": True}, "on_demand"),
+        ("steady8", {"movable": True}, {}, None),
+        ("steady8", {"restart": "serve"}, {}, None),
+        ("g8", {"saved_at": -_HOUR, "age": 9 * _HOUR}, {"return_to_spot": True}, "max_lost_seconds"),
+        ("g8", {"restart": "maybe"}, {"return_to_spot": True}, "task"),
+        ("g8", {}, {"consolidate": False}, "consolidate"),
+    ],
+)
+def test_what_may_not_be_consolidated_is_suggested_with_its_saving_and_buys_nothing(node_type, work, settings, held_by):
+    bench = fleet({node_type: 8, "g1": 1}, **settings)
+    bench.add(node_type, work=[job(bench, **work)])
+    assert bench.loop() == ({} if held_by else {"g1": 1})
+    assert planned(bench, "held_by", "hourly_saving") == ([(held_by, 7)] if held_by else [])
+
+
+def test_protection_the_budget_and_min_workers_keep_machines():
+    bench = fleet({"g8": 8})
+    keys = [bench.add("g8", work=[job(bench)]) for _ in range(4)]
+    bench.types["g8"].min_worker_nodes = 2
+    bench.loop()
+    assert len(bench.ready) == 2
+    bench.plan["kept"] = [{"cloud_instance_id": key, "held_by": "protection"} for key in keys[:3]]
+    bench.loop()
+    assert bench.ready == keys[3:]
+    bench.plan |= {"kept": [], "return_at_once": 0}
+    bench.loop()
+    assert (bench.ready, bench.held_by) == ([], ["budget"] * 2)
+
+
+def test_no_move_is_made_if_rays_spreading_would_leave_a_piece_without_room():
+    def ready(sizes):
+        bench = fleet({"g8": 8, "g4": 4, "g1": 1})
+        bench.states = dict.fromkeys(bench.types, "blocked")
+        bench.add("g8", work=[job(bench, gpus(size)) for size in sizes])
+        bench.add("g8", work=[job(bench, gpus(4), restart="never")])
+        bench.add("g8", work=[job(bench, gpus(7), restart="never")])
+        bench.loop()
+        return bool(bench.ready)
+
+    # The small piece may land first, and would go to the machine that the large one needs.
+    assert (ready([4, 1]), ready([3, 1])) == (False, True)
+
+
+def test_a_drain_waits_while_an_idle_machine_would_attract_its_work():
+    bench = fleet({"g8": 8})
+    key, _ = bench.add("g8", work=[job(bench)]), bench.add("g8", work=[job(bench)] * 4)
+    idle = bench.add("g8")
+    assert (bench.loop(), bench.ready) == ({}, [])
+    del bench.nodes[idle]
+    assert (bench.loop(), bench.ready) == ({}, [key])
+
+
+def test_a_placement_groups_machines_are_drained_together():
+    bench = fleet({"dear8": 8, "cheap8": 2})
+    keys = [bench.add("dear8", work=[job(bench, gpus(8), gang="run")]) for _ in range(2)]
+    bench.add("cheap8"), (late := bench.add("cheap8", "RAY_INSTALLING"))
+    assert (bench.loop(), bench.ready, len(bench.steerer.moves)) == ({}, [], 2)
+    bench.add("cheap8", key=late)
+    assert (bench.loop(), bench.ready) == ({}, keys)
+
+
+def test_a_restart_of_the_whole_group_counts_against_moving_one_of_its_machines():
+    def launches(others):
+        bench = fleet({"dear8": 3, "cheap8": 2})
+        for node_type in ("dear8", *["cheap8"] * others):
+            bench.add(node_type, work=[job(bench, gpus(8), gang="run", saved_at=bench.now - 600)])
+        return bench.loop()
+
+    assert (launches(0), launches(9)) == ({"cheap8": 1}, {})
+
+
+def test_work_that_saves_regularly_gets_its_machine_just_in_time_and_moves_just_after_a_save():
+    bench = fleet({"dear1": 2, "cheap1": 1})
+    bench.states["cheap1"] = "resting"
+    key = bench.add("dear1", work=[job(bench)])
+    bench.loop(after=0), bench.loop(after=600), save(bench, key), bench.loop(after=0)
+    bench.states.clear()
+    assert (bench.loop(after=250), bench.held_by) == ({}, ["checkpoint"])
+    assert bench.loop(after=130) == {"cheap1": 1}
+    bench.add("cheap1", idle=999)
+    assert (bench.loop(after=180), bench.ready, bench.ended) == ({}, [], [])
+    assert (bench.loop(after=50), bench.ready) == ({}, []), "the save is late, and is waited for"
+    save(bench, key), bench.loop()
+    assert planned(bench, "ready", "grace_seconds") == [(True, 10)]
+
+
+@pytest.mark.parametrize(
+    ("work", "grace"), [({}, 120), ({"restart": "train"}, 600), ({"saved_at": -_HOUR, "movable": True}, 600)]
+)
+def test_work_is_given_as_long_as_it_can_use(work, grace):
+    bench = fleet({"g8": 8})
+    bench.add("g8", work=[job(bench, **work)]), bench.add("g8", work=[job(bench)] * 4)
+    bench.loop()
+    assert planned(bench, "ready", "grace_seconds") == [(True, grace)]
+
+
+def test_a_machine_that_was_bought_for_a_move_is_not_given_up_when_the_balance_tips():
+    bench = fleet({"a1": 1, "b1": 0.8})
+    key = bench.add("a1", work=[job(bench)])
+    assert bench.loop() == {"b1": 1}
+    bench.add("b1", idle=999)
+    bench.holdings[key] = [job(bench, age=1)]
+    assert (bench.loop(), bench.ready, bench.ended) == ({}, [key], [])
+
+
+def test_in_observe_mode_the_saving_is_said_and_nothing_is_launched():
+    bench = fleet({"g8": 8, "g1": 1})
+    bench.plan["acting"] = False
+    bench.add("g8", work=[job(bench)])
+    assert (bench.loop(), planned(bench, "kind", "hourly_saving")) == ({}, [("consolidate", 7)])
+
+
+def test_an_idle_machine_is_left_to_rays_idle_timeout_also_beside_a_reservation():
+    bench = fleet({"g8": 8})
+    bench.add("g8", work=[job(bench)]), bench.add("g8"), bench.add("g8", work=[actor(None, "no_loss")])
+    assert (bench.loop(reserved=[GPU]), bench.steerer.moves) == ({}, [])
