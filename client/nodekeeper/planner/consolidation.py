@@ -1,7 +1,7 @@
 """Moves that lower the bill: onto machines that have room, or onto fewer, smaller or cheaper ones."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 
@@ -50,10 +50,9 @@ def _candidate(place: Place, layout: Layout, work: Work, policy: Policy) -> Move
     # Work that is about to land on it is not known yet.
     if place.booked("work") or not has_reason:
         return None
-    move = Move("return" if stands_in else "consolidate", machine, load, owners_of(machine, work), "")
     by_service = policy.stand_ins[key] if stands_in else policy.settled[key], ""
-    move.held_by, move.reason = next(objections(machine, place.held, offer, policy), by_service)
-    return move
+    held_by, reason = next(objections(machine, place.held, load["work"], offer, policy), by_service)
+    return Move("return" if stands_in else "consolidate", machine, load, owners_of(machine, work), reason, held_by)
 
 
 class _Search:
@@ -63,63 +62,69 @@ class _Search:
         self._spot = {name for name, offer in layout.offers.items() if offer.market == "spot"}
         self._place_of = {place.machine.id: place for place in layout.existing}
         self._leaving: dict[str, str] = {}
-        # The share of each machine's price that is over the least that its work could cost on an open type.
+        # Many machines have the same load, which is then weighed only once.
+        self._loads = {move: tuple(frozenset(move.load[side].items()) for side in _SIDES) for move in candidates}
         least = cache(lambda need: layout.least_price(need, self._offers))
-        worth = {m: max(sum(least(need) * n for need, n in m.load[s].items()) for s in _SIDES) for m in candidates}
-        self._waste = {move: round(1 - worth[move] / layout.prices[move.machine.node_type], 6) for move in candidates}
+        worth = cache(lambda load: max(sum(least(need) * count for need, count in needs) for needs in load))
+        # The share of each machine's price that is over the least that its work could cost on an open type.
+        self._waste = {m: round(1 - worth(self._loads[m]) / layout.prices[m.machine.node_type], 6) for m in candidates}
         # Most machines are full, and every candidate would ask each of them.
         loads = [(side, {need for move in candidates for need in move.load[side]}) for side in _SIDES]
         kinds = [(side, needs, least_of(needs)) for side, needs in loads if needs]
         self._rooms = [place for place in layout.places if any(place.holds_any(*kind) for kind in kinds)]
         self._rooms.sort(key=lambda p: (p.node_type not in self._spot, -p.room("work").use(p.machine.total)))
+        self._idle = {place for place in self._rooms if not layout.stays_anyway(place)}
 
     def plan(self, candidates: list[Move], most: int) -> list[Move]:
         """Moves under way keep their machines. Of the others, the most wasteful go first."""
-        queue = sorted(candidates, key=lambda m: (m.machine.cloud_id not in self._policy.under_way, -self._waste[m]))
+        under_way = self._policy.under_way
+        queue = deque(sorted(candidates, key=lambda move: (move.machine.cloud_id not in under_way, -self._waste[move])))
         moves: list[Move] = []
         hopeless, vain_tries = set(), 0
         while queue and (room := most - len(moves)) > 0 and vain_tries < _MOST_VAIN_TRIES:
-            first = queue.pop(0)
-            shape = first.kind, first.machine.node_type, *(frozenset(needs.items()) for needs in first.load.values())
-            if shape in hopeless or not self._may_leave(first, []):
+            first = queue.popleft()
+            if (shape := (first.kind, first.machine.node_type, self._loads[first])) in hopeless or not self._may_leave(
+                first, []
+            ):
                 continue
             gang = self._gang_of(first, queue)[:room]
-            wasteful = (move for move in queue if self._is_wasteful(move) and move not in gang)
+            wasteful = (
+                m for m in queue if self._is_wasteful(m) and m not in gang and m.machine.id not in self._leaving
+            )
             followers = list(islice(wasteful, room - len(gang))) if self._is_wasteful(first) else []
             group = self._try(gang, followers, queue, room)
             if followers and not group and first.held_by != "checkpoint":
                 group = self._try(gang, [], queue, room)
-            if group:
-                moves += group
-                queue = [move for move in queue if move.machine.id not in self._leaving]
-            else:
+            moves += group or []
+            if not group:
                 vain_tries += 1
                 hopeless |= {shape} if group is None else set()
         return moves
 
-    def _try(self, gang: list[Move], followers: list[Move], others: list[Move], most: int) -> list[Move] | None:
+    def _try(self, gang: list[Move], followers: list[Move], others: Iterable[Move], most: int) -> list[Move] | None:
         """`gang`, and those of the others that fit on the machines that it needs, if together they pay for those.
 
         None if no work of this shape would lower the bill. Only `most` can drain at once: any that had to wait might be
         held by then, and the bill would have risen.
         """
         layout, mark, group = self._layout, self._layout.mark(), list(gang)
-        going = self._leaving.keys() | {move.machine.id for move in gang}
-        rooms = [place for place in self._rooms if place.machine.id not in going]
-        usable = [place for place in rooms if place.node_type in self._spot or self._may_consolidate(gang[0])]
-        idle = [place for place in usable if not layout.stays_anyway(place)]
-        usable = [place for place in usable if place not in idle] + idle
+        own = {self._place_of[move.machine.id] for move in gang}
+        rooms = [place for place in self._rooms if place not in own]
+        usable = (
+            rooms if self._may_consolidate(gang[0]) else [place for place in rooms if place.node_type in self._spot]
+        )
+        idle = [place for place in usable if place in self._idle and not layout.stays_anyway(place)]
+        usable = [place for place in usable if place not in idle] + idle if idle else usable
         buying_for = [*gang, *followers] if self._is_wasteful(gang[0]) else []
         placed = all(self._book(move, usable + layout.bought[mark[1] :], buying_for) for move in gang)
         extra = [place for place in idle if any(place in move.targets for move in gang)] + layout.bought[mark[1] :]
-        for move in others if placed and extra else ():
-            if len(group) < most and move not in group and self._may_leave(move, group) and self._book(move, extra):
-                group.append(move)
+        group += islice(self._fill(extra, others, group), most - len(group)) if placed and extra else ()
         if not (placed and self._payoff.lowers_the_bill(group, extra)):
             layout.undo(mark)
             return None
         leaving = {move.machine.id: move.machine.node_type for move in group}
-        rooms = [place for place in rooms if place.machine.id not in leaving] + layout.bought[mark[1] :]
+        own = {self._place_of[key] for key in leaving}
+        rooms = [place for place in rooms if place not in own] + layout.bought[mark[1] :]
         verdict = self._payoff.judge(group, extra)
         if verdict == "not_worth_it" or not lands(layout.bookings[mark[0] :], rooms):
             layout.undo(mark)
@@ -129,7 +134,7 @@ class _Search:
             layout.undo(mark)
             return []
         self._leaving |= leaving
-        self._rooms += layout.bought[mark[1] :]
+        self._rooms = rooms
         bought = " and ".join(sorted({place.node_type for place in extra}))
         for move in group:
             if any(place.node_type not in self._spot for place in move.targets):
@@ -138,6 +143,15 @@ class _Search:
                 f"Its work costs less on {bought}." if extra else "Others have room for its work."
             )
         return group
+
+    def _fill(self, places: list[Place], others: Iterable[Move], group: list[Move]) -> Iterator[Move]:
+        too_large = set()
+        for move in others:
+            if move not in group and self._loads[move] not in too_large and self._may_leave(move, group):
+                if self._book(move, places):
+                    yield move
+                else:
+                    too_large.add(self._loads[move])
 
     def _book(self, move: Move, places: list[Place], buying_for: Sequence[Move] = ()) -> bool:
         """All of its load, or none of it."""
@@ -164,7 +178,7 @@ class _Search:
         choice = self._layout.choose(rest + largest_first(following), fitting, {})
         return choice[0].offer if choice and not choice[0].wastes_accelerators else None
 
-    def _gang_of(self, first: Move, others: list[Move]) -> list[Move]:
+    def _gang_of(self, first: Move, others: Iterable[Move]) -> list[Move]:
         """A placement group restarts whole, so all of its wasteful machines go together."""
         nodes, gang = self._payoff.restarted_with(first), [first]
         for move in others if nodes else ():
@@ -174,10 +188,11 @@ class _Search:
 
     def _may_leave(self, move: Move, group: list[Move]) -> bool:
         """Not if other work is moving to it, or `min_workers` keeps it. The service sees to that for a stand-in."""
+        if move.machine.id in self._leaving or self._place_of[move.machine.id].booked("work"):
+            return False
         offer = self._layout.offers[move.machine.node_type]
         going = [*self._leaving.values(), *(other.machine.node_type for other in group)] if offer.min_workers else []
-        surplus = self._layout.machines[offer.name] - going.count(offer.name) > offer.min_workers
-        return (surplus or move.kind == "return") and not self._place_of[move.machine.id].booked("work")
+        return move.kind == "return" or self._layout.machines[offer.name] - going.count(offer.name) > offer.min_workers
 
     def _may_consolidate(self, move: Move) -> bool:
         """A stand-in may go to spot even while its work keeps changing, or consolidation is off."""

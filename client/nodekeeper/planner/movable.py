@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from nodekeeper.planner.fleet import Machine, Offer, Policy
-from nodekeeper.planner.work import Holding, Need
+from nodekeeper.planner.work import GRAIN, Holding, Need
 
 # These belong to one node or one placement group. No other machine could offer them.
 _OF_ONE_NODE = re.compile(r"^node:|^object_store_memory$|_group_(?:\d+_)?[0-9a-f]{36}$")
@@ -18,8 +19,8 @@ _MODEL = "ray.io/accelerator-type"
 
 def load_of(machine: Machine, holdings: Sequence[Holding], offers: Mapping[str, Offer]) -> Counter[Need]:
     """What its work would need elsewhere. Unknown work counts as one piece, which needs the same accelerator."""
-    load = Counter(holding.need for holding in holdings if holding.need is not None)
-    if (unknown := _unknown_work(machine, holdings)).resources:
+    load = Counter([holding.need for holding in holdings if holding.need is not None])
+    if (unknown := _unknown_work(machine, load)).resources:
         model = offers[machine.node_type].labels.get(_MODEL) if machine.node_type in offers else None
         same_model = (((_MODEL, False, (model,)),),) if model and unknown.uses_accelerators else ()
         load[unknown._replace(selectors=same_model)] += 1
@@ -27,19 +28,26 @@ def load_of(machine: Machine, holdings: Sequence[Holding], offers: Mapping[str, 
 
 
 def in_use(machine: Machine) -> bool:
-    return machine.busy and bool(_unknown_work(machine, ()).resources)
+    free = machine.free
+    return machine.busy and any(n - free.get(name, 0) > GRAIN / 2 for name, n in machine.total.items() if _counts(name))
 
 
-def _unknown_work(machine: Machine, holdings: Sequence[Holding]) -> Need:
+@lru_cache(maxsize=1_024)
+def _counts(resource: str) -> bool:
+    return not _OF_ONE_NODE.search(resource)
+
+
+def _unknown_work(machine: Machine, known: Mapping[Need, int]) -> Need:
     """What is in use, and no holding explains."""
-    used = {name: n - machine.free.get(name, 0) for name, n in machine.total.items() if not _OF_ONE_NODE.search(name)}
-    for name, amount in (item for holding in holdings if holding.need for item in holding.need.resources):
-        used[name] = used.get(name, 0) - amount
+    used = {name: n - machine.free.get(name, 0) for name, n in machine.total.items() if _counts(name)}
+    for need, count in known.items():
+        for name, amount in need.resources:
+            used[name] = used.get(name, 0) - amount * count
     return Need.of(used)
 
 
 def objections(
-    machine: Machine, holdings: Sequence[Holding], offer: Offer, policy: Policy
+    machine: Machine, holdings: Sequence[Holding], load: Counter[Need], offer: Offer, policy: Policy
 ) -> Iterator[tuple[str, str]]:
     """Each is a `held_by` with its reason. Those that no setting overrides come first."""
     for holding in holdings:
@@ -52,7 +60,7 @@ def objections(
     object_bytes = machine.total.get("object_store_memory", 0) - machine.free.get("object_store_memory", 0)
     if object_bytes > _REPLICA_BYTES * sum(holding.restart == "serve" for holding in holdings):
         yield "only_copy", "It holds objects that are still in use."
-    if _unknown_work(machine, holdings).resources or (machine.busy and not holdings):
+    if load.total() > sum(holding.need is not None for holding in holdings) or (machine.busy and not holdings):
         yield "unknown_work", "Ray does not say what some of its work is."
     stands_in = machine.cloud_id in policy.stand_ins
     for holding in holdings:

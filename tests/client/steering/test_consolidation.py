@@ -207,3 +207,13 @@ def test_an_idle_machine_is_left_to_rays_idle_timeout_also_beside_a_reservation(
     bench = fleet({"g8": 8})
     bench.add("g8", work=[job(bench)]), bench.add("g8"), bench.add("g8", work=[actor(None, "no_loss")])
     assert (bench.loop(reserved=[GPU]), bench.steerer.moves) == ({}, [])
+
+
+def test_a_large_fleets_machines_are_judged_in_turn_and_a_suggestion_stays():
+    bench = fleet({"g8": 8, "g1": 1}, consolidate=False)
+    bench.types["g1"].max_worker_nodes = 999
+    for _ in range(450):
+        bench.add("g1", work=[job(bench, restart="never")])
+    key = bench.add("g8", work=[job(bench, gpus(2))])
+    found = [(bench.loop(), (key,) in planned(bench, "cloud_instance_id"))[1] for _ in range(5)]
+    assert found == [False, True, True, True, True]

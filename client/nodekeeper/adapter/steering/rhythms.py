@@ -1,11 +1,12 @@
 """What only shows over time: how long a machine's work has been unchanged, and how often work saves."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 
 from nodekeeper.planner.fleet import Machine
 from nodekeeper.planner.work import Holding
 
+_JUDGED_AT_ONCE = 200
 # A job is not in a reading while it restarts, so its interval is forgotten only when many have piled up.
 _SPARE_INTERVALS = 1_000
 
@@ -14,16 +15,22 @@ class Settling:
     def __init__(self) -> None:
         # By cloud id, what is free on the machine, and since when.
         self._seen: dict[str, tuple[dict[str, float], float]] = {}
+        self._turn = 0
 
-    def follow(self, machines: Iterable[Machine], now: float, seconds: float) -> set[str]:
-        """Returns the cloud ids of the workers that have been unchanged for `seconds`."""
+    def follow(self, machines: Iterable[Machine], now: float, seconds: float, planned: Set[str]) -> set[str]:
+        """Of the workers that have been unchanged for `seconds`, the cloud ids of those to judge in this round.
+
+        A large fleet's take turns, but for those that have a move `planned`.
+        """
         before, self._seen = self._seen, {}
         for machine in machines:
             if machine.phase == "running" and not machine.is_head:
                 free = {**machine.free, "object_store_memory": 0}
                 known = before.get(machine.cloud_id)
                 self._seen[machine.cloud_id] = known if known and known[0] == free else (free, now)
-        return {key for key, (_, since) in self._seen.items() if now - since >= seconds}
+        settled = [key for key, (_, since) in self._seen.items() if now - since >= seconds]
+        self._turn = self._turn + 1 if (self._turn + 1) * _JUDGED_AT_ONCE < len(settled) else 0
+        return {*settled[self._turn * _JUDGED_AT_ONCE :][:_JUDGED_AT_ONCE], *(planned & set(settled))}
 
 
 class SaveIntervals:

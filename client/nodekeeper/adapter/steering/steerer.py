@@ -58,7 +58,8 @@ class Steerer:
         # Ids of the machines that have been seen to drain, and of those whose move was ready in the last round.
         self._draining: set[str] = set()
         self._leaving: set[str] = set()
-        # Cloud ids of those whose move had a machine in the last round.
+        # Cloud ids of those that had a move in the last round, and of those whose move had a machine.
+        self._planned: set[str] = set()
         self._under_way: set[str] = set()
         # By cloud id, until when a machine waits for work that is on its way.
         self._kept_until: dict[str, float] = {}
@@ -161,7 +162,7 @@ class Steerer:
     ) -> Policy:
         told, now = guidance.plan, self._context.unix_time()
         under_way = frozenset(self._under_way).union(move["cloud_instance_id"] for move in told["moves"])
-        settled = self._settling.follow(machines, now, told["consolidate_after_seconds"]) | under_way
+        settled = self._settling.follow(machines, now, told["consolidate_after_seconds"], self._planned) | under_way
         # A machine that waits for the budget keeps its new place. `return_at_once` bounds how many do.
         no_budget = None if told["return_at_once"] else "budget"
         holds = dict.fromkeys(settled, no_budget if told["consolidate"] else "consolidate")
@@ -218,6 +219,7 @@ class Steerer:
         elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
         self._leaving |= _ready_to_drain(result)
+        self._planned = {move.machine.cloud_id for move in result.moves}
         made = (move for move in result.moves if guidance.plan["acting"] and not move.held_by)
         self._under_way = {move.machine.cloud_id for move in made if result.launches or target_ids(move)}
         moving = [key for move in result.moves if move.ready for key in target_ids(move)]
