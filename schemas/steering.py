@@ -23,7 +23,7 @@ class Steering(Reply):
     too_dear: bool = Field(False, description="Its price is over `max_price_ratio`, so it stands in for no other type.")
 
 
-MoveKind = Literal["replace", "return", "consolidate"]
+MoveKind = Literal["replace", "return", "consolidate", "expire"]
 MoveState = Literal["suggested", "launching", "draining", "done", "cancelled"]
 HeldBy = Literal[
     "movable",
@@ -34,7 +34,9 @@ HeldBy = Literal[
     "on_demand",
     "max_lost_seconds",
     "checkpoint",
+    "no_room",
     "protection",
+    "quiet_hours",
     "min_workers",
     "budget",
     "return_to_spot",
@@ -92,11 +94,12 @@ class SteeringPlan(Reply):
     kept: list[MachineHold] = Field(
         [], description="Those that are not to be consolidated. With no `held_by`, no move is suggested either."
     )
+    expired: list[MachineHold] = Field([], description="Those that are to be replaced for their age.")
     moves: list[OpenMove] = Field([], description="Those that are `launching` or `draining`.")
     restart_at_any_age: bool = Field(False, description="Whether `return_to_spot` is true.")
     max_lost_seconds: float
     return_grace_seconds: float
-    consolidate: bool
+    consolidation_held_by: HeldBy | None = Field(description="What holds back every `consolidate` for now.")
     consolidate_after_seconds: float
 
 

@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("lost_work_cost", sa.Double(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("held_by", sa.Text(), nullable=True),
+        sa.Column("held_until", sa.Double(), nullable=True),
         sa.Column("operation_id", sa.Text(), nullable=True),
         sa.Column("why_cancelled", sa.Text(), nullable=True),
         sa.Column("started_at", sa.Double(), nullable=True),

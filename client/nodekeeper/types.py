@@ -339,7 +339,9 @@ class MachineHold(TypedDict):
             "on_demand",
             "max_lost_seconds",
             "checkpoint",
+            "no_room",
             "protection",
+            "quiet_hours",
             "min_workers",
             "budget",
             "return_to_spot",
@@ -351,7 +353,7 @@ class MachineHold(TypedDict):
 
 class Move(TypedDict):
     id: str
-    kind: Literal["replace", "return", "consolidate"]
+    kind: Literal["replace", "return", "consolidate", "expire"]
     state: Literal["suggested", "launching", "draining", "done", "cancelled"]
     cloud_instance_id: str
     instance_id: str
@@ -371,7 +373,9 @@ class Move(TypedDict):
             "on_demand",
             "max_lost_seconds",
             "checkpoint",
+            "no_room",
             "protection",
+            "quiet_hours",
             "min_workers",
             "budget",
             "return_to_spot",
@@ -379,6 +383,7 @@ class Move(TypedDict):
         ]
         | None
     )
+    held_until: str | None
     operation_id: str | None
     why_cancelled: str | None
     created_at: str
@@ -424,7 +429,7 @@ class NoticeResult(TypedDict):
 
 
 class OpenMove(TypedDict):
-    kind: Literal["replace", "return", "consolidate"]
+    kind: Literal["replace", "return", "consolidate", "expire"]
     state: Literal["suggested", "launching", "draining", "done", "cancelled"]
     cloud_instance_id: str
     targets: list[str]
@@ -576,11 +581,31 @@ class SteeringPlan(TypedDict):
     return_at_once: int
     stand_ins: list[MachineHold]
     kept: list[MachineHold]
+    expired: list[MachineHold]
     moves: list[OpenMove]
     restart_at_any_age: bool
     max_lost_seconds: float
     return_grace_seconds: float
-    consolidate: bool
+    consolidation_held_by: (
+        Literal[
+            "movable",
+            "unknown_work",
+            "no_restart",
+            "only_copy",
+            "task",
+            "on_demand",
+            "max_lost_seconds",
+            "checkpoint",
+            "no_room",
+            "protection",
+            "quiet_hours",
+            "min_workers",
+            "budget",
+            "return_to_spot",
+            "consolidate",
+        ]
+        | None
+    )
     consolidate_after_seconds: float
 
 
@@ -616,7 +641,9 @@ class UnderusedMachine(TypedDict):
             "on_demand",
             "max_lost_seconds",
             "checkpoint",
+            "no_room",
             "protection",
+            "quiet_hours",
             "min_workers",
             "budget",
             "return_to_spot",

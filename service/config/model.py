@@ -31,6 +31,7 @@ from schemas.fields import NO_NUL, NOT_BOOLEAN, Amount, Name, Seconds
 from schemas.machines import CloudName, HourlyCost
 from schemas.steering import Market
 from service.config.scalars import Blank, read_number
+from service.config.times import DAYS, read_day, read_time_of_day, read_time_zone
 
 
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
@@ -166,7 +167,19 @@ class DemandSettings(Section):
     max_pushed_bundles: Count = 20_000
 
 
+class QuietHours(Section):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    days: Annotated[list[Annotated[str, AfterValidator(read_day)]], _ONE_OR_MANY, Field(min_length=1)] = list(DAYS)
+    start: Annotated[str, BeforeValidator(read_time_of_day)] = Field("00:00", alias="from")
+    to: Annotated[str, BeforeValidator(read_time_of_day)] = "24:00"
+    time_zone: Annotated[str, AfterValidator(read_time_zone)] = "UTC"
+
+
 class Drains(Section):
+    quiet_hours: Annotated[list[QuietHours], _ONE_OR_MANY, Field(max_length=100)] = []
+    # A shorter age would replace machines about as fast as they start.
+    max_node_age_hours: Annotated[float, Field(ge=0.25, le=1e6), NOT_BOOLEAN] | None = None
     budget: Annotated[str, BeforeValidator(_budget)] | None = None
     on_rebalance: bool = False
     rebalance_deadline_seconds: Seconds = 600

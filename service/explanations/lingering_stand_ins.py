@@ -29,6 +29,8 @@ _HOLDS: dict[HeldBy | None, tuple[str, str]] = {
     "on_demand": ("its work may not expect a restart", 'Give the job the metadata movable: "true".'),
     "checkpoint": ("the move waits for its work's next checkpoint", "Have the job save more often."),
     "consolidate": ("consolidate is false", "Remove {key}.steering.consolidate."),
+    "no_room": ("no other machine can be had for its work", "Raise max_workers, or see `nodekeeper scores`."),
+    "quiet_hours": ("it is quiet hours", "Wait, or change {key}.drains.quiet_hours."),
     "protection": ("it is protected", "End its protection when its work can move."),
     "min_workers": ("min_workers keeps it", "Lower its node type's min_workers."),
     "budget": ("the drain budget holds it", "Raise {key}.drains.budget."),
@@ -55,7 +57,11 @@ def survey_lingering_stand_ins(survey: Survey) -> None:
         # Where such a head suggests no return, none would pay.
         for instance in lingering:
             move = moves.get(instance.cloud_instance_id or "")
-            if move and (move.kind, move.state) == ("return", "suggested") and move.held_by != "checkpoint":
+            if (
+                move
+                and (move.kind, move.state) == ("return", "suggested")
+                and move.held_by not in ("checkpoint", "quiet_hours")
+            ):
                 _add_held(survey, instance, move)
     elif not settings.return_to_spot:
         _survey_unplanned(survey, lingering)

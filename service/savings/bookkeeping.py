@@ -34,8 +34,8 @@ def enter_moves(change: Change, moves: list[ChangedMove]) -> None:
     accounts, entries = Accounts.load(change), list[SavingEntry]()
     before = accounts.model_dump()
     for move in moves:
-        # A replace is forced on us, so it neither saves nor costs.
-        if move.kind != "replace":
+        # The other kinds are not made to save.
+        if move.kind in ("return", "consolidate"):
             entries += _follow_suggestion(change, accounts, move)
             entries += _follow_start(change, accounts, move)
         if move.state in ("draining", "done"):

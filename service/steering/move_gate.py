@@ -12,6 +12,7 @@ from service.instances.queries import live_counts, load_instances
 from service.instances.rules import InstanceRecord
 from service.operations.budget import Budget
 from service.operations.tables import operations
+from service.steering.quiet_hours import quiet_until
 
 
 def leaving_instances(view: View) -> set[str]:
@@ -35,6 +36,13 @@ class MoveGate:
         return Budget(self._view)
 
     @cached_property
+    def _quiet_until(self) -> float | None:
+        """Nor does a move start if its grace could run into quiet hours."""
+        config, now = self._view.config, self._view.now
+        times = now, now + config.steering.return_grace_seconds
+        return max(quiet_until(config.drains.quiet_hours, at) or 0 for at in times) or None
+
+    @cached_property
     def _surplus(self) -> Counter[str | None]:
         """By node type, the running machines that may yet go without breaking `min_workers`."""
         view = self._view
@@ -48,16 +56,24 @@ class MoveGate:
 
     def hold(self, kind: MoveKind, instance: InstanceRecord) -> HeldBy | None:
         """What lasts, so that nothing should be launched for the move."""
-        settings = self._view.config.steering
-        if instance.stand_in and settings.return_to_spot is False:
+        if kind != "expire" and instance.stand_in and self._view.config.steering.return_to_spot is False:
             return "return_to_spot"
-        if kind == "consolidate" and not settings.consolidate:
-            return "consolidate"
         if instance.is_protected(self._view.now):
             return "protection"
-        if self._surplus[instance.instance_type] <= 0:
+        # The head launches an old machine's successor first, if it may.
+        if kind != "expire" and self._surplus[instance.instance_type] <= 0:
             return "min_workers"
-        return "budget" if self._budget.size == 0 else None
+        return self.hold_on_all(kind)
+
+    def hold_on_all(self, kind: MoveKind) -> HeldBy | None:
+        if kind == "consolidate" and not self._view.config.steering.consolidate:
+            return "consolidate"
+        if self._budget.size == 0:
+            return "budget"
+        return "quiet_hours" if self._quiet_until else None
+
+    def held_until(self, held_by: HeldBy | None, instance: InstanceRecord) -> float | None:
+        return {"quiet_hours": self._quiet_until, "protection": instance.protected_until}.get(held_by or "")
 
     def reserve(self, instance: InstanceRecord) -> None:
         self._surplus[instance.instance_type] -= 1

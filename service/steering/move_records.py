@@ -54,6 +54,7 @@ class MoveRecord:
     lost_work_cost: float | None = None
     reason: str = ""
     held_by: HeldBy | None = None
+    held_until: float | None = None
     operation_id: str | None = None
     why_cancelled: str | None = None
     started_at: float | None = None

@@ -8,6 +8,7 @@ from service.instances.queries import load_instances
 from service.instances.rules import BOOTING, JOINED, InstanceRecord
 from service.operations.deadlines import drain_by
 from service.operations.records import OperationSet, load_operations
+from service.steering.expiry import due_to_expire
 from service.steering.move_gate import MoveGate, leaving_instances
 from service.steering.move_records import MoveRecord, MoveSet, lately_drained, open_moves
 from service.steering.plan import announce_plan
@@ -83,12 +84,15 @@ class _Round:
         lately = lately_drained(self._change)
         drained |= {machine for machine, state in lately.items() if state == "done"}
         due, leaving = due_stand_ins(self._change, moves.open), leaving_instances(self._change)
+        expired = due_to_expire(self._change, moves.open)
         # Moves under way come first, so that a new one cannot take their place at the gate.
         for machine in sorted(
             planned, key=lambda name: name not in moves.open or moves.open[name].state == "suggested"
         ):
             if (instance := self._machines.get(machine)) and machine not in drained:
-                if instance.stand_in or planned[machine].kind == "return":
+                if planned[machine].kind == "expire":
+                    may_go = machine in expired
+                elif instance.stand_in or planned[machine].kind == "return":
                     may_go = machine in due
                 else:
                     may_go = (
@@ -144,6 +148,7 @@ class _Round:
             move.held_by = plan.held_by or self._gate.hold(plan.kind, instance)
             if not move.held_by:
                 self._gate.reserve(instance)
+        move.held_until = self._gate.held_until(move.held_by, instance)
         if move.held_by or not self._change.config.active:
             moves.enter(move, "suggested")
             return

@@ -11,12 +11,15 @@ from service.database.change import Change, View
 from service.instances.rules import InstanceRecord
 from service.instances.tables import instances
 from service.operations.budget import Budget
+from service.steering.expiry import due_to_expire, next_expiry
 from service.steering.move_gate import MoveGate, leaving_instances
 from service.steering.move_records import MoveRecord, lately_drained, open_moves
+from service.steering.quiet_hours import next_change
 from service.steering.rules import HELD_BY_WORK, MOST_RETURNS_AT_ONCE, plan_settings
 from service.steering.stand_ins import can_move, due_stand_ins, returning_stand_ins, running_stand_ins
 
 _LISTED = 1_000
+_CHANGING = {"returning", "stand_ins", "kept", "expired", "moves", "consolidation_held_by"}
 _PROTECTED = PerCluster(
     select(instances.c.cloud_instance_id).where(
         instances.c.status == "RAY_RUNNING", instances.c.protected_until > bindparam("now")
@@ -34,7 +37,7 @@ class _Told(Fact):
 def read_plan(view: View) -> SteeringPlan:
     config, moves = view.config, open_moves(view)
     due = _with_holds(view, moves)
-    allowed = Budget(view).size
+    allowed, gate = Budget(view).size, MoveGate(view)
     # Those who follow `returnable` know nothing of what may be moved, so the user must have asked for it.
     returnable = [record.instance_id for record, held_by in due if config.steering.return_to_spot and not held_by]
     return SteeringPlan.model_validate(
@@ -45,7 +48,7 @@ def read_plan(view: View) -> SteeringPlan:
                 name: kind.max_workers for name, kind in config.node_types.items() if kind.max_workers is not None
             },
             "acting": config.steering.enabled and config.active,
-            "consolidate": config.steering.consolidate and can_move(view),
+            "consolidation_held_by": gate.hold_on_all("consolidate") if can_move(view) else "consolidate",
             "returning": bool(due or returning_stand_ins(view)),
             "returnable": returnable,
             "return_at_once": MOST_RETURNS_AT_ONCE if allowed is None else min(allowed, MOST_RETURNS_AT_ONCE),
@@ -54,6 +57,10 @@ def read_plan(view: View) -> SteeringPlan:
                 for record, held_by in due
             ],
             "kept": _kept(view, {record.cloud_instance_id for record, _ in due}),
+            "expired": [
+                MachineHold(cloud_instance_id=machine, held_by=gate.hold("expire", record))
+                for machine, record in due_to_expire(view, moves).items()
+            ],
             "moves": [
                 OpenMove.model_validate(move, from_attributes=True)
                 for move in moves.values()
@@ -93,9 +100,16 @@ def _kept(view: View, due: set[str | None]) -> list[MachineHold]:
 def announce_plan(change: Change) -> None:
     """Wake the agent if what it is told of stand-ins and moves has changed."""
     digest = ""
-    if returning_stand_ins(change) or open_moves(change) or change.rows(_PROTECTED, now=change.now):
-        told = read_plan(change).model_dump_json(include={"returning", "stand_ins", "kept", "moves"})
+    drains = change.config.drains
+    by_the_clock = drains.quiet_hours or drains.max_node_age_hours
+    if by_the_clock or returning_stand_ins(change) or open_moves(change) or change.rows(_PROTECTED, now=change.now):
+        told = read_plan(change).model_dump_json(include=_CHANGING)
         digest = hashlib.sha256(told.encode()).hexdigest()[:16]
     if digest != _Told.load(change).digest:
         _Told(digest=digest).save(change)
         change.wake("agent")
+
+
+def next_change_of_plan(view: View) -> float:
+    periods, grace = view.config.drains.quiet_hours, view.config.steering.return_grace_seconds
+    return min(next_expiry(view), next_change(periods, view.now), next_change(periods, view.now + grace) - grace)

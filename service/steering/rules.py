@@ -19,7 +19,7 @@ MOST_RETURNS_AT_ONCE = 100
 # The holds that only the head can judge. The others are the service's.
 HELD_BY_WORK: tuple[HeldBy, ...] = (
     *("movable", "unknown_work", "no_restart", "only_copy"),
-    *("task", "on_demand", "max_lost_seconds", "checkpoint"),
+    *("task", "on_demand", "max_lost_seconds", "checkpoint", "no_room"),
 )
 
 
@@ -136,9 +136,10 @@ def plan_settings(settings: SteeringSettings) -> dict[str, object]:
     # Spreading pays only where spare capacity can take over the part that one pool loses.
     spread = bool(settings.spare) if settings.spread is None else settings.spread
     passed_on = {"enabled", "replace_on_notice", "fallback_after_seconds", "unschedulable_seconds", "spare"}
-    passed_on |= {"consolidate", "consolidate_after_seconds", "max_lost_seconds", "return_grace_seconds"}
+    passed_on |= {"consolidate_after_seconds", "max_lost_seconds", "return_grace_seconds"}
     return {
         **settings.model_dump(include=passed_on),
         "spread": spread,
+        "consolidation_held_by": None if settings.consolidate else "consolidate",
         "restart_at_any_age": settings.return_to_spot is True,
     }

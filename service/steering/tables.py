@@ -27,6 +27,7 @@ class MoveRow(Stored, table=True):
     lost_work_cost: float | None = double()
     reason: str = string()
     held_by: str | None = string()
+    held_until: float | None = double()
     operation_id: str | None = string()
     why_cancelled: str | None = string()
     started_at: float | None = double()

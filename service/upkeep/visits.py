@@ -9,6 +9,7 @@ from service.explanations.history import next_drift, take_sample
 from service.savings.bookkeeping import update_savings
 from service.steering.advice import announce_changes
 from service.steering.moves import follow_moves
+from service.steering.plan import next_change_of_plan
 from service.upkeep.retention import finish_removal, prune, pruning_pause, remove_if_long_ended
 from service.upkeep.review import archive_if_ended
 from service.waiting.shortfall import note_shortfall
@@ -42,6 +43,7 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     reviews = [
         update_savings(change),
         next_overdue(change),
+        next_change_of_plan(change),
         next_drift(change, advice.states.values()),
         *(steering.until for steering in advice.steering.values() if steering.until is not None),
     ]

@@ -49,6 +49,7 @@ class Bench:
             "acting": True,
             "stand_ins": [],
             "kept": [],
+            "expired": [],
             "moves": [],
         }
         self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
@@ -147,3 +148,24 @@ class Bench:
     @property
     def held_by(self):
         return [move["held_by"] for move in self.steerer.moves]
+
+
+def gpus(count):
+    return {"GPU": count, "CPU": count}
+
+
+def fleet(prices, **changes):
+    """A type's name ends in its number of GPUs."""
+    sizes = {name: gpus(int(name[-1])) for name in prices}
+    bench = Bench(sizes, **{"consolidate_after_seconds": 0, **changes})
+    bench.prices = dict(prices)
+    return bench
+
+
+def job(bench, need=GPU, age=3_600, **more):
+    """By default it has run for an hour, and has just saved."""
+    return actor(need, **{"started_at": bench.now - age, "saved_at": bench.now, **more})
+
+
+def planned(bench, *keys):
+    return [tuple(move[key] for key in keys) for move in bench.steerer.moves]

@@ -4,6 +4,7 @@ from itertools import islice
 
 import click
 
+from nodekeeper import types
 from nodekeeper.cli import options
 from nodekeeper.cli.connection import connect
 from nodekeeper.cli.output import first_few, relative, show_json, table
@@ -15,7 +16,7 @@ _COLUMNS = ("ID", "KIND", "STATE", "SINCE", "MACHINE", "TO", "OWNERS", "SAVES/H"
 @click.option(
     "--state", multiple=True, help="Only suggested, launching, draining, done or cancelled; repeat it for several."
 )
-@click.option("--kind", multiple=True, help="Only replace, return or consolidate; repeat it for several.")
+@click.option("--kind", multiple=True, help="Only this kind, such as return or consolidate; repeat it for several.")
 @click.option(
     "--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, help="List at most this many."
 )
@@ -49,9 +50,13 @@ def moves(
             first_few(move["targets"]),
             first_few(move["owners"]),
             None if move["hourly_saving"] is None else f"{move['hourly_saving']:,.2f}",
-            move["held_by"],
+            _hold(move, now),
             move["why_cancelled"] or move["reason"],
         )
         for move in found
     ]
     table(_COLUMNS, rows, "No move matches." if state or kind else "No moves yet.")
+
+
+def _hold(move: types.Move, now: str) -> str | None:
+    return f"{move['held_by']}, ends {relative(until, now)}" if (until := move["held_until"]) else move["held_by"]

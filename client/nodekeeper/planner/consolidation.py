@@ -7,7 +7,7 @@ from itertools import islice
 
 from nodekeeper.planner.choosing import has_accelerators
 from nodekeeper.planner.fleet import Offer, Policy, State
-from nodekeeper.planner.landing import lands, wait_for_strays
+from nodekeeper.planner.landing import lands
 from nodekeeper.planner.layout import Layout, Place, Side, empty_room
 from nodekeeper.planner.movable import load_of, objections
 from nodekeeper.planner.moving import Move, owners_of
@@ -28,7 +28,6 @@ def plan_consolidation(layout: Layout, work: Work, policy: Policy) -> list[Move]
         return []
     search = _Search(layout, work, policy, candidates)
     made = search.plan([move for move in candidates if not move.held_by], policy.moves_at_once)
-    wait_for_strays(made, layout)
     mark = layout.mark()
     held = search.plan([move for move in candidates if move.held_by], _MOST_SUGGESTIONS)
     layout.undo(mark)
@@ -40,6 +39,8 @@ def plan_consolidation(layout: Layout, work: Work, policy: Policy) -> list[Move]
 def _candidate(place: Place, layout: Layout, work: Work, policy: Policy) -> Move | None:
     machine, key = place.machine, place.machine.cloud_id
     stands_in, offer = key in policy.stand_ins, layout.offers.get(machine.node_type)
+    if key in policy.expired:
+        return None
     # KubeRay would end all hosts of a replica with the one that is drained.
     if offer is None or not place.runs or not (stands_in or (key in policy.settled and offer.hosts == 1)):
         return None
@@ -71,7 +72,8 @@ class _Search:
         # Most machines are full, and every candidate would ask each of them.
         loads = [(side, {need for move in candidates for need in move.load[side]}) for side in _SIDES]
         kinds = [(side, needs, least_of(needs)) for side, needs in loads if needs]
-        self._rooms = [place for place in layout.places if any(place.holds_any(*kind) for kind in kinds)]
+        young = (place for place in layout.places if place.machine.cloud_id not in policy.expired)
+        self._rooms = [place for place in young if any(place.holds_any(*kind) for kind in kinds)]
         self._rooms.sort(key=lambda p: (p.node_type not in self._spot, -p.room("work").use(p.machine.total)))
         self._idle = {place for place in self._rooms if not layout.stays_anyway(place)}
 

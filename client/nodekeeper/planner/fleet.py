@@ -107,6 +107,8 @@ class Policy:
     # machines whose work has been unchanged for long enough to be consolidated.
     stand_ins: Mapping[str, str | None] = field(default_factory=dict)
     settled: Mapping[str, str | None] = field(default_factory=dict)
+    # Likewise those that are too old.
+    expired: Mapping[str, str | None] = field(default_factory=dict)
     # The cloud ids of the machines for whose move others have been bought.
     under_way: frozenset[str] = frozenset()
     moves_at_once: int = 0

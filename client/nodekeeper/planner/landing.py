@@ -31,6 +31,7 @@ def lands(bookings: Sequence[Booking], places: Sequence[Place]) -> bool:
 
 def wait_for_strays(moves: Sequence[Move], layout: Layout) -> None:
     """A move is not ready while a machine that is meant to go has room for its work, which Ray might put there."""
+    moves = [move for move in moves if not move.held_by]
     ready = {move.machine.id: move for move in moves if move.ready}
     waiting = {move.machine.id for move in moves} - ready.keys()
     running = {place.machine.id: place for place in layout.existing if ready and place.runs}

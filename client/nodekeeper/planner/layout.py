@@ -113,11 +113,16 @@ class Layout:
                 self.bookings.append(booking)
 
     def place(
-        self, needs: Mapping[Need, int], side: Side, purpose: Purpose, avoids: Collection[str] = ()
+        self,
+        needs: Mapping[Need, int],
+        side: Side,
+        purpose: Purpose,
+        avoids: Collection[str] = (),
+        besides: Collection[Place] = (),
     ) -> tuple[Counter[Need], Counter[Need]]:
         """Book, and buy for the rest. Returns what waits for a closed type, and what has no place at all."""
         rest, waiting, known = largest_first(needs), Counter[Need](), dict[str, Option | None]()
-        self.book(rest, side, self.places)
+        self.book(rest, side, (place for place in self.places if place not in besides))
         offers = [offer for offer in self.offers.values() if offer.name not in avoids]
         while rest and (choice := self.choose(rest, offers, known)):
             option, instead_of = choice

@@ -13,7 +13,7 @@ from nodekeeper.planner.work import Need, Work
 
 @dataclass(eq=False)
 class Move:
-    kind: Literal["replace", "return", "consolidate"]
+    kind: Literal["replace", "return", "consolidate", "expire"]
     machine: Machine
     load: dict[Side, Counter[Need]]
     owners: list[str]

@@ -58,33 +58,43 @@ class Payoff:
         """The ids of the nodes that share a placement group with its machine."""
         return {other.node_id for gang in self._gangs_of(self._work_of([move])) for other in gang}
 
-    def judge(self, moves: Sequence[Move], extra: Sequence[Place]) -> Verdict:
-        """Also fills in the moves' grace, their figures, and whether they are ready."""
-        layout, now, holdings = self._layout, self._policy.now, self._work_of(moves)
-        before, after = _prices(moves, extra, layout.prices)
-        rate_before, rate_after = _prices(moves, extra, layout.rates)
-        # A pool that is preempted less is no reason to restart work, but one that is preempted more is a reason not to.
-        saving = min(before - after, rate_before - rate_after)
+    def schedule(self, moves: Sequence[Move], extra: Sequence[Place]) -> tuple[float, float, float]:
+        """Fill in the moves' grace, and whether they are ready.
+
+        Returns the seconds until they could drain, those that they should wait after that, and the price of the loss.
+        """
+        now, before = self._policy.now, _prices(moves, extra, self._layout.prices)[0]
         grace = max(grace_for(move.machine, self._work_of([move]), self._policy) for move in moves)
         running = all(place.runs for move in moves for place in move.targets)
         earliest = now if running else now + START_SECONDS
-        best, loss = _best_time(self._restarts(holdings), earliest, saving + after * running)
+        hourly_wait = before if running else self._saving(moves, extra)
+        best, loss = _best_time(self._restarts(self._work_of(moves)), earliest, hourly_wait)
         for move in moves:
             move.grace_seconds, move.ready = grace, running and best == earliest
+        return earliest - now, best - earliest, loss
+
+    def judge(self, moves: Sequence[Move], extra: Sequence[Place]) -> Verdict:
+        """Also schedules the moves, and fills in their figures."""
+        start, wait, loss = self.schedule(moves, extra)
         self._add_figures(moves, extra, loss)
         # What was bought is not given up, unless the move no longer lowers the bill.
         if extra and all(move.machine.cloud_id in self._policy.under_way for move in moves):
             return "go"
         if self._policy.return_at_any_age and all(move.kind == "return" for move in moves):
             return "go"
-        overlap = after * (earliest + grace - now) / 3_600
-        if saving * self._hours_of_saving(moves, holdings) <= DELAY_WEIGHT * loss + overlap:
+        overlap = _prices(moves, extra, self._layout.prices)[1] * (start + (moves[0].grace_seconds or 0)) / 3_600
+        if self._saving(moves, extra) * self._hours_of_saving(moves) <= DELAY_WEIGHT * loss + overlap:
             return "not_worth_it"
-        return "go" if best - earliest <= _EARLY_SECONDS else "after_checkpoint"
+        return "go" if wait <= _EARLY_SECONDS else "after_checkpoint"
 
-    def _hours_of_saving(self, moves: Sequence[Move], holdings: Sequence[Holding]) -> float:
+    def _saving(self, moves: Sequence[Move], extra: Sequence[Place]) -> float:
+        """A pool that is preempted less is no reason to restart work, but one that is preempted more is one not to."""
+        pairs = (_prices(moves, extra, prices) for prices in (self._layout.prices, self._layout.rates))
+        return min(before - after for before, after in pairs)
+
+    def _hours_of_saving(self, moves: Sequence[Move]) -> float:
         """Until the work ends, or a preemption would have moved it anyway."""
-        now = self._policy.now
+        now, holdings = self._policy.now, self._work_of(moves)
         age = now - min((holding.started_at or holding.saved_at or now for holding in holdings), default=now)
         ends_per_hour = 3_600 / (_LEAST_REMAINING_SECONDS + _REMAINING_PER_AGE * max(0, age))
         offers = (self._layout.offers[move.machine.node_type] for move in moves)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from nodekeeper.planner.consolidation import plan_consolidation
 from nodekeeper.planner.demand import Placement, place_demand
+from nodekeeper.planner.expiry import plan_expiries
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State, Unplaced
+from nodekeeper.planner.landing import wait_for_strays
 from nodekeeper.planner.layout import Layout, Place
 from nodekeeper.planner.moving import Move, plan_replacements
 from nodekeeper.planner.work import Need, Work
@@ -16,8 +18,8 @@ _REASONS = {
     "retry": "It rests, but nothing else can serve the demand.",
     "replacement": "A draining node's work needs a place.",
     "spare": "It keeps the spare capacity free.",
-    "probe": "It shows whether spot has capacity again.",
-    "return": "Spot has capacity again, and takes over from on-demand.",
+    "probe": "It shows whether the type has capacity, before work is moved to it.",
+    "return": "The type has capacity, and work is moved to it.",
 }
 
 
@@ -44,12 +46,15 @@ def plan(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) ->
         layout.place(_spare_needs(policy.spare, offers), "work", "spare")
     result = _launch(placement, fleet)
     first = len(layout.bought)
-    moves += plan_consolidation(layout, work, policy)
+    ours = plan_expiries(layout, work, policy) + plan_consolidation(layout, work, policy)
+    wait_for_strays(ours, layout)
+    moves += ours
     # Work that has no machine comes first.
     if not result.launches:
         _launch_for_moves(result, layout, layout.bought[first:], _room(fleet, layout))
     result.moves = [move for move in moves if move.machine.id not in policy.leaving]
     result.needed = {place.machine.id for place in layout.existing if place.bookings}
+    result.needed |= {move.machine.id for move in ours if move.targets and not move.ready}
     result.needed |= _parts_of_replicas(layout, result.needed)
     return result
 

@@ -4,30 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rigs.steering_bench import CPU, GPU, Bench, actor
+from tests.rigs.steering_bench import CPU, GPU, Bench, actor, fleet, gpus, job, planned
 
 _HOUR = 3_600
-
-
-def gpus(count):
-    return {"GPU": count, "CPU": count}
-
-
-def fleet(prices, **changes):
-    """A type's name ends in its number of GPUs."""
-    sizes = {name: gpus(int(name[-1])) for name in prices}
-    bench = Bench(sizes, **{"consolidate_after_seconds": 0, **changes})
-    bench.prices = dict(prices)
-    return bench
-
-
-def job(bench, need=GPU, age=_HOUR, **more):
-    """By default it has run for an hour, and has just saved."""
-    return actor(need, **{"started_at": bench.now - age, "saved_at": bench.now, **more})
-
-
-def planned(bench, *keys):
-    return [tuple(move[key] for key in keys) for move in bench.steerer.moves]
 
 
 def save(bench, *keys):
@@ -115,7 +94,7 @@ def test_protection_the_budget_and_min_workers_keep_machines():
     bench.plan["kept"] = [{"cloud_instance_id": key, "held_by": "protection"} for key in keys[:3]]
     bench.loop()
     assert bench.ready == keys[3:]
-    bench.plan |= {"kept": [], "return_at_once": 0}
+    bench.plan |= {"kept": [], "return_at_once": 0, "consolidation_held_by": "budget"}
     bench.loop()
     assert (bench.ready, bench.held_by) == ([], ["budget"] * 2)
 

@@ -174,7 +174,10 @@ def test_every_key_is_in_the_manual():
     manual = (ROOT / "docs/reference/configuration.md").read_text()
     sections = [value for value in vars(model).values() if isinstance(value, type) and issubclass(value, model.Section)]
     assert [
-        key for section in sections for key in section.model_fields if not re.search(rf"[`.]{key}[`.]", manual)
+        key
+        for section in sections
+        for key in (field.alias or name for name, field in section.model_fields.items())
+        if not re.search(rf"[`.]{key}[`.]", manual)
     ] == []
 
 

@@ -13,25 +13,12 @@ from service.updates.heads import greet, record_farewell
 from service.updates.heartbeats import record_poll
 from service.upkeep.retention import prune
 from service.upkeep.review import review
+from tests.rigs.moves import PRICES, back, drained, merge, moves, plan, replace, report, wakes_agent
 from tests.rigs.service import COMMAND
 from tests.rigs.updates import launch_failed, launched, restarted, update
 from tests.rigs.waiting import eventually
 
-_PRICES = {"spot": {"market": "spot", "hourly_cost": 1}, "steady": {"market": "on_demand", "hourly_cost": 4}}
 _SUCCEED = "UPDATE operations SET state = 'succeeded', due_at = NULL, ended_at = created_at"
-
-
-def report(service, moves, min_workers=0, **more):
-    types = {"spot": {"resources": {"GPU": 1}}, "steady": {"resources": {"GPU": 1}, "min_workers": min_workers}}
-    service.client.report_autoscaler({"node_types": types, "moves": moves, **more})
-
-
-def back(name, **fields):
-    return {"kind": "return", "cloud_instance_id": f"vm-{name}", **fields}
-
-
-def replace(name, **fields):
-    return back(name, kind="replace", **fields)
 
 
 @pytest.fixture
@@ -39,7 +26,7 @@ def start(serve):
     """A cluster whose stand-ins are due."""
 
     def started(names="a", workers=False, **cluster):
-        service = serve({"node_types": _PRICES, "gcs_address": "127.0.0.1:1", **cluster}, workers=workers)
+        service = serve({"node_types": PRICES, "gcs_address": "127.0.0.1:1", **cluster}, workers=workers)
         report(service, None)
         service.send(launch_failed("sold-out", "spot"))
         service.send(*(launched(name, "steady") for name in names))
@@ -49,28 +36,12 @@ def start(serve):
     return started
 
 
-def moves(service, *keys):
-    return [tuple(move[key] for key in keys) if keys else move["state"] for move in service.client.list_moves()]
-
-
-def plan(service):
-    return service.client.get_availability()["steering"]
-
-
 def holds(service):
     return {item["cloud_instance_id"]: item["held_by"] for item in plan(service)["stand_ins"]}
 
 
-def drained(service):
-    return [drain["instance_id"] for drain in service.client.list_operations()]
-
-
 def feed(service):
     return [event["type"].removeprefix("move.") for event in service.events("move.")]
-
-
-def wakes_agent(service):
-    return service.write(lambda change: follow_moves(change) or "agent" in change.topics)
 
 
 def lingering(service):
@@ -306,10 +277,6 @@ def test_a_lingering_stand_in_is_a_problem_only_for_what_holds_its_suggested_ret
         report(service, None)
     report(service, [])
     assert lingering(service) == []
-
-
-def merge(name, **fields):
-    return back(name, kind="consolidate", **fields)
 
 
 def kept(service):

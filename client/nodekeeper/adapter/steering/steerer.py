@@ -127,7 +127,13 @@ class Steerer:
         return reply
 
     def _plan(self, fleet: Fleet, work: Work, offers: list[Offer], policy: Policy, was_ready: set[str]) -> Plan:
-        if not (policy.warned or policy.stand_ins or policy.settled or any(need.has_fraction for need in work.waiting)):
+        if not (
+            policy.warned
+            or policy.stand_ins
+            or policy.settled
+            or policy.expired
+            or any(need.has_fraction for need in work.waiting)
+        ):
             return plan(fleet, work, offers, policy)
 
         def plan_by_reading(afresh: bool) -> Plan:
@@ -163,9 +169,7 @@ class Steerer:
         told, now = guidance.plan, self._context.unix_time()
         under_way = frozenset(self._under_way).union(move["cloud_instance_id"] for move in told["moves"])
         settled = self._settling.follow(machines, now, told["consolidate_after_seconds"], self._planned) | under_way
-        # A machine that waits for the budget keeps its new place. `return_at_once` bounds how many do.
-        no_budget = None if told["return_at_once"] else "budget"
-        holds = dict.fromkeys(settled, no_budget if told["consolidate"] else "consolidate")
+        holds = dict.fromkeys(settled, told["consolidation_held_by"])
         holds |= {kept["cloud_instance_id"]: kept["held_by"] for kept in told["kept"]}
         left_alone = {kept["cloud_instance_id"] for kept in told["kept"] if not kept["held_by"]}
         return Policy(
@@ -176,6 +180,7 @@ class Steerer:
             leaving,
             stand_ins={due["cloud_instance_id"]: due["held_by"] for due in told["stand_ins"]},
             settled={key: holds[key] for key in settled - left_alone},
+            expired={due["cloud_instance_id"]: due["held_by"] for due in told["expired"]},
             under_way=under_way,
             moves_at_once=told["return_at_once"],
             return_at_any_age=told["restart_at_any_age"],
