@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from service.clusters.facts import Fact
-from service.clusters.nodes import load_nodes
+from service.clusters.nodes import NodeDetail, all_nodes
 from service.clusters.state import unseen_since
 from service.costs.entries import entries_after
 from service.costs.records import LedgerCursor, machine_of, machine_rows
@@ -37,28 +37,31 @@ class Accounts(Fact):
 
 
 class Machines:
-    """Some of the ledger's machines, and the work on each."""
+    """The work on each of a cluster's machines, and what the ledger has of them and of those that are named."""
 
-    def __init__(self, view: View, names: Collection[str]) -> None:
-        self.billed = {machine.name: machine for machine in map(machine_of, machine_rows(view, names))}
-        nodes = load_nodes(view, [machine.node_id for machine in self.billed.values() if machine.phase])
-        self._seen = {node.detail.cloud_instance_id: node.detail.work for node in nodes}
+    def __init__(self, view: View, names: Collection[str] = ()) -> None:
+        nodes = {node.detail.cloud_instance_id: node.detail for node in all_nodes(view)}
+        self.billed = {machine.name: machine for machine in map(machine_of, machine_rows(view, {*names, *nodes}))}
+        self.work = {name: self._work_on(nodes[name]) for name, it in self.billed.items() if it.phase and name in nodes}
 
-    def work_on(self, names: Collection[str]) -> Work:
-        return total_work(self._work_on(name) for name in names if name in self._seen and name in self.billed)
+    def _work_on(self, node: NodeDetail) -> Work:
+        if node.work is None:
+            return Work([] if node.is_head else list(self.billed[node.cloud_instance_id].owners))
+        # A job's driver stays on the head, whether or not its work runs.
+        jobs = [job for job in node.work.jobs if job.actors or not node.is_head]
+        actors = {f"{job.job_id} {kind}": count for job in jobs for kind, count in job.actors.items()}
+        return Work([job.job_id for job in jobs], Counter(actors))
 
-    def _work_on(self, name: str) -> Work:
-        if (seen := self._seen[name]) is None:
-            return Work(list(self.billed[name].owners))
-        actors = {f"{job.job_id} {kind}": count for job in seen.jobs for kind, count in job.actors.items()}
-        return Work([job.job_id for job in seen.jobs], Counter(actors))
+    def places(self, is_return: bool) -> dict[str, Work]:
+        """Ray may restart moved work on any machine. A merge saves on all of them, and a return only on spot."""
+        return {name: work for name, work in self.work.items() if not is_return or self.billed[name].market == "spot"}
 
     def ended_at(self, name: str) -> float | None:
         machine = self.billed.get(name)
         return machine.since if machine and machine.phase is None and machine.since else None
 
     def unused_since(self, name: str) -> float | None:
-        return self.billed[name].idle_since or self.ended_at(name)
+        return (self.billed[name].idle_since or self.ended_at(name)) if name in self.billed else None
 
 
 def known_until(view: View) -> float:
@@ -70,26 +73,30 @@ def follow_started(view: View, moves: list[StartedMove]) -> None:
     """Bring them up to date, in memory."""
     if not moves:
         return
-    names = {name for move in moves for name in move.targets}
-    machines = Machines(view, names | {move.machine for move in moves if move.machine_ended_at is None})
-    _note_overlaps(view, [move for move in moves if move.machine_ended_at is None], machines)
-    until, is_heard, shared = known_until(view), unseen_since(view) is None, dict[object, Work]()
-    reserved = bool(read_sums(view).counts)
+    paid_for = [move for move in moves if move.machine_ended_at is None]
+    names = [name for move in paid_for for name in (move.machine, *move.targets)]
+    machines = Machines(view, [*names, *(move.seen_on for move in moves)])
+    _note_overlaps(view, paid_for, machines)
+    for move in paid_for:
+        move.machine_ended_at = machines.ended_at(move.machine) if move.moved else None
+    for is_return in {move.is_return for move in moves}:
+        _find_work(view, [move for move in moves if move.is_return == is_return], machines, machines.places(is_return))
+
+
+def _find_work(view: View, moves: list[StartedMove], machines: Machines, places: dict[str, Work]) -> None:
+    until, is_heard, reserved = known_until(view), unseen_since(view) is None, bool(read_sums(view).counts)
+    unclaimed = total_work(places.values()).actors
+    elsewhere = total_work(work for name, work in machines.work.items() if name not in places)
     for move in moves:
         if move.moved is None:
             continue
-        move.machine_ended_at = move.machine_ended_at or machines.ended_at(move.machine)
-        targets = [name for name in move.targets if name in machines.billed]
-        live = [name for name in targets if machines.billed[name].phase]
-        # The moves of one merge share what has arrived since they began.
-        merge = frozenset(live), frozenset(move.joined.actors.items()), move.hops
-        found = shared[merge] = shared.get(merge) or machines.work_on(live)
-        if live and is_heard and until < move.last_possible_time() and move.finds_its_work(found, reserved):
-            move.missing_since = None
-            move.targets = [name for name in move.targets if not machines.ended_at(name)]
-        elif move.missing_since is None:
-            stopped_at = max((machines.unused_since(name) or until for name in targets), default=until)
+        near = {name: work for name, work in places.items() if move.moved.shares_a_job(work)}
+        if is_heard and until < move.last_possible_time() and move.finds_its_work(near.values(), unclaimed, reserved):
+            move.seen_on, move.missing_since = min(near, default=""), None
+        else:
+            stopped_at = move.missing_since or machines.unused_since(move.seen_on) or until
             move.missing_since = min(until, stopped_at, move.last_possible_time())
+            move.fell_back = bool(is_heard and move.seen_on and move.moved.shares_a_job(elsewhere))
 
 
 def _note_overlaps(view: View, moves: list[StartedMove], machines: Machines) -> None:

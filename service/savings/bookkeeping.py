@@ -1,6 +1,7 @@
 """Open and close the accounts of moves as the moves change, and store what they have accrued."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from service.database.change import Change
 from service.savings.accounts import Accounts, Machines, follow_started, known_until
 from service.savings.entries import store_entries
 from service.savings.on_demand import keep_on_demand_prices
-from service.savings.rules import RESTART_SECONDS, SavingEntry, StartedMove, Suggestion
+from service.savings.rules import RESTART_SECONDS, SavingEntry, StartedMove, Suggestion, Work, total_work
 
 
 class ChangedMove(Protocol):
@@ -38,8 +39,6 @@ def enter_moves(change: Change, moves: list[ChangedMove]) -> None:
         if move.kind in ("return", "consolidate"):
             entries += _follow_suggestion(change, accounts, move)
             entries += _follow_start(change, accounts, move)
-        if move.state in ("draining", "done"):
-            _pass_on(change, accounts, move)
     store_entries(change, entries)
     if accounts.model_dump() != before:
         accounts.save(change)
@@ -63,9 +62,11 @@ def _follow_start(change: Change, accounts: Accounts, move: ChangedMove) -> Iter
     own = next((one for one in accounts.started if one.move == move.position and one.ended_at is None), None)
     if move.state in ("launching", "draining"):
         if own is None:
-            own = StartedMove(move.position, move.node_type or "", change.now, machine=move.cloud_instance_id)
+            node_type, machine = move.node_type or "", move.cloud_instance_id
+            own = StartedMove(move.position, node_type, change.now, machine=machine, is_return=move.kind == "return")
             accounts.started.append(own)
-        _take_plan(change, own, move)
+        if own.moved is None:
+            _take_plan(change, accounts, own, move)
     elif own:
         own.ended_at = change.now
         if move.state != "done":
@@ -76,34 +77,23 @@ def _follow_start(change: Change, accounts: Accounts, move: ChangedMove) -> Iter
             yield from own.once("unpriced", None in (move.hourly_saving, move.lost_work_cost), change.now)
 
 
-def _take_plan(change: Change, own: StartedMove, move: ChangedMove) -> None:
-    if own.moved is not None:
-        _add_targets(own, move.targets, Machines(change, move.targets))
-        return
+def _take_plan(change: Change, accounts: Accounts, own: StartedMove, move: ChangedMove) -> None:
     price = price_at(PriceHistory.load(change).of(change, own.node_type), change.now)
     own.targets, own.hourly_saving = list(move.targets), move.hourly_saving
     own.hourly_overlap = 0 if price is None or move.hourly_saving is None else max(0, price - move.hourly_saving)
     if move.state == "draining":
-        machines = Machines(change, [own.machine, *own.targets])
-        own.moved, own.joined = machines.work_on([own.machine]), machines.work_on(own.targets)
+        _note_work(own, Machines(change), accounts.started)
         own.missing_since = change.now
 
 
-def _pass_on(change: Change, accounts: Accounts, move: ChangedMove) -> None:
-    """Earlier moves put work on this machine, and go on saving where that goes next."""
-    if earlier := [one for one in accounts.started if one.moved and move.cloud_instance_id in one.targets]:
-        machines, targets = Machines(change, move.targets), move.targets
-        if move.kind == "replace":
-            # Work that falls back to on-demand has lost its saving. Its next return has one of its own.
-            targets = [name for name, machine in machines.billed.items() if machine.market == "spot"]
-        for one in earlier:
-            one.hops += _add_targets(one, targets, machines)
-
-
-def _add_targets(own: StartedMove, targets: list[str], machines: Machines) -> bool:
-    new = [name for name in targets if name not in own.targets]
-    own.targets, own.joined = own.targets + new, own.joined + machines.work_on(new)
-    return bool(new)
+def _note_work(own: StartedMove, machines: Machines, started: list[StartedMove]) -> None:
+    earlier = {one.machine: one.moved for one in started if one.moved and one.is_return == own.is_return}
+    others = {name: work for name, work in machines.places(own.is_return).items() if name != own.machine}
+    own.moved = machines.work.get(own.machine, Work())
+    unclaimed = total_work(others.values()).actors - total_work(earlier.values()).actors
+    own.stayed = Counter({kind: unclaimed[kind] for kind in own.moved.actors})
+    if any(others[name].jobs for name in own.targets if name in others):
+        own.hosts = total_work(work for name, work in others.items() if name not in earlier).jobs
 
 
 def update_savings(change: Change, closing: bool = False) -> float:
@@ -113,6 +103,9 @@ def update_savings(change: Change, closing: bool = False) -> float:
         return math.inf
     update_ledger(change)
     before, until, entries = accounts.model_dump(), known_until(change), list[SavingEntry]()
+    # An agent that has just started tells of its nodes before it has read their work.
+    for move in (one for one in accounts.started if one.ended_at is None and one.moved == Work()):
+        _note_work(move, Machines(change), accounts.started)
     follow_started(change, accounts.started)
     for move in accounts.started:
         entries += move.entries(until) if move.is_over(until) else ()

@@ -51,9 +51,6 @@ class Work:
     # By job and class.
     actors: Counter[str] = field(default_factory=Counter)
 
-    def __add__(self, other: "Work") -> "Work":
-        return Work(sorted({*self.jobs, *other.jobs}), self.actors + other.actors)
-
     def shares_a_job(self, other: "Work") -> bool:
         return not set(self.jobs).isdisjoint(other.jobs)
 
@@ -94,20 +91,24 @@ class StartedMove(Account):
     """It costs while both its machine and those bought for it are paid for. It saves from its machine's end."""
 
     machine: str
+    is_return: bool
     targets: list[str] = field(default_factory=list)
     # Its share of the price of the machines that were bought or kept for it, and since when those are paid for.
     hourly_overlap: float = 0
     overlap_from: float | None = None
-    # From the start of the drain: the work on the machine, and the work that the targets had already.
+    # From the start of the drain: the work on the machine, and the like actors elsewhere that no move has claimed.
     moved: Work | None = None
-    joined: Work = field(default_factory=Work)
-    # How many later moves have taken the work further.
-    hops: int = 0
+    stayed: Counter[str] = field(default_factory=Counter)
+    # The jobs on the other machines, if it goes to some that are at work. Without those jobs they would have gone.
+    hosts: list[str] = field(default_factory=list)
     # When the move's record ended, and when the ledger has its machine end.
     ended_at: float | None = None
     machine_ended_at: float | None = None
-    # Since when the work has not been seen on the targets.
+    # A machine on which its job was last seen, and since when the work has not been seen.
+    seen_on: str = ""
     missing_since: float | None = None
+    # Work that has left spot again is not waited for: its next return has a saving of its own.
+    fell_back: bool = False
 
     @property
     def is_saving(self) -> bool:
@@ -125,25 +126,28 @@ class StartedMove(Account):
     def is_over(self, now: float) -> bool:
         if self.ended_at is None or self.moved is None:
             return self.ended_at is not None
-        return self.missing_since is not None and now >= max(self.missing_since, self.ended_at) + RESTART_SECONDS
+        patience = 0 if self.fell_back else RESTART_SECONDS
+        return self.missing_since is not None and now >= max(self.missing_since, self.ended_at) + patience
 
     def last_possible_time(self) -> float:
         no_work = self.moved is not None and not self.moved.jobs
         return self.ended_at + _RESERVATION_SECONDS if no_work and self.ended_at else math.inf
 
-    def finds_its_work(self, found: Work, any_reservation: bool) -> bool:
-        """Its actors are taken out of `found`, so that no other move counts the same ones."""
+    def finds_its_work(self, near: Iterable[Work], unclaimed: Counter[str], any_reservation: bool) -> bool:
+        """`near` is on the machines that run its jobs. It takes its actors out of `unclaimed`, so each counts once."""
         if self.moved is None or not self.moved.jobs:
             return any_reservation
-        # Without the move the targets would have gone by now, so they are no longer free.
-        if self.joined.jobs and not self.joined.shares_a_job(found):
+        jobs = {job for work in near for job in work.jobs}
+        if not jobs or (self.hosts and jobs.isdisjoint(self.hosts)):
             return False
-        if not self.moved.actors:
-            return self.moved.shares_a_job(found)
-        arrived = (found.actors - self.joined.actors) & self.moved.actors
-        found.actors -= arrived
-        return bool(arrived)
+        arrived = (unclaimed - self.stayed) & self.moved.actors
+        unclaimed.subtract(arrived)
+        return bool(arrived or not self.moved.actors)
 
 
 def total_work(parts: Iterable[Work]) -> Work:
-    return sum(parts, Work())
+    jobs, actors = set[str](), Counter[str]()
+    for part in parts:
+        jobs.update(part.jobs)
+        actors.update(part.actors)
+    return Work(sorted(jobs), actors)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import subprocess
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -24,7 +25,7 @@ from service.upkeep.review import review
 from tests.rigs.catalogs import AWS
 from tests.rigs.nodes import busy, idle, show_nodes
 from tests.rigs.service import COMMAND, ThreadService, token_entry
-from tests.rigs.updates import restarted, running, update
+from tests.rigs.updates import launch_failed, launched, restarted, running, update
 from tests.rigs.waiting import eventually
 
 HOUR, DAY = 3_600, 86_400
@@ -214,8 +215,7 @@ def test_the_move_of_a_machine_with_no_work_saves_only_for_a_reservation_and_for
 
 
 @pytest.mark.parametrize(
-    ("kind", "node_type", "saving", "hourly"),
-    [("consolidate", "small", 3, 4 + 3), ("replace", "spot", None, 4), ("replace", "large", None, 0)],
+    ("kind", "node_type", "saving", "hourly"), [("consolidate", "small", 3, 4 + 3), ("replace", "spot", None, 4)]
 )
 def test_a_saving_follows_its_work_through_a_later_move(merged, kind, node_type, saving, hourly):
     wait(merged, HOUR)
@@ -228,6 +228,48 @@ def test_a_saving_follows_its_work_through_a_later_move(merged, kind, node_type,
     end(merged, "next")
     wait(merged, HOUR)
     assert of_moves(merged) == near(4 + hourly)
+
+
+@pytest.mark.parametrize("there", [{"serve": 1}, {"train": 2}])
+def test_a_saving_follows_its_work_to_a_machine_that_the_plan_did_not_name(service, there):
+    launch(service, "large", busy("a", train=1), busy("t", data=1), busy("other", **there))
+    service.advance(HOUR)
+    merge(service, data=1)
+    show_nodes(service, busy("other", **there | {"train": there.get("train", 0) + 1}))
+    wait(service, HOUR)
+    end(service, "t")
+    wait(service, HOUR)
+    show_nodes(service, busy("other", **there))
+    wait(service, 5 * HOUR)
+    assert of_moves(service, "saved", "hourly_saving") == near((8, 0))
+
+
+def test_a_move_saves_though_its_work_is_first_read_after_its_drain_has_begun(service):
+    launch(service, "large", replace(busy("a"), work=None), replace(busy("t"), work=None))
+    service.advance(HOUR)
+    plan(service, move("a", "t", 4))
+    show_nodes(service, busy("a", train=1), busy("t", train=1))
+    merge(service, train=2)
+    wait(service, HOUR)
+    assert of_moves(service) == near(4)
+
+
+def test_a_return_saves_only_while_its_work_is_on_spot_and_the_next_one_does_not_count_twice(service):
+    service.client.report_autoscaler({"node_types": {name: {"resources": {"CPU": 16}} for name in ("spot", "large")}})
+    for stand_in, target in ("as", "bt"):
+        service.send(launch_failed(f"not-{stand_in}", "spot"))
+        service.send(launched(stand_in, "large"))
+        show_nodes(service, busy(stand_in, train=1))
+        wait(service, 400)
+        launch(service, "spot", idle(target))
+        plan(service, move(stand_in, target, 25, kind="return"))
+        end(service, stand_in)
+        show_nodes(service, busy(target, train=1))
+        wait(service, HOUR)
+        assert of_moves(service, "hourly_saving") == (25,)
+        end(service, target)
+    wait(service, HOUR)
+    assert of_moves(service, "saved", "count") == near((50, 2), abs=0.5)
 
 
 def test_a_saving_goes_on_through_restarts_of_the_autoscaler_the_service_and_the_actor(merged):
