@@ -82,4 +82,5 @@ def bundles(shape: types.Shape) -> str:
 
 
 def money(value: float | None, currency: str | None = None) -> str:
-    return "-" if value is None else f"{value:,.2f} {currency or ''}".rstrip()
+    # Adding 0 turns -0.00 into 0.00.
+    return "-" if value is None else f"{round(value, 2) + 0:,.2f} {currency or ''}".rstrip()

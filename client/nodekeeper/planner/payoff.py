@@ -102,11 +102,13 @@ class Payoff:
 
     def _add_figures(self, moves: Sequence[Move], extra: Sequence[Place], loss: float) -> None:
         """No figure may rest on an estimated price."""
-        offers = self._layout.offers
-        known = {name: offer.price for name, offer in offers.items() if offer.price is not None}
+        layout, holdings = self._layout, self._work_of(moves)
+        known = {name: offer.price for name, offer in layout.offers.items() if offer.price is not None}
         if known.keys() >= {*(move.machine.node_type for move in moves), *(place.node_type for place in extra)}:
             before, after = _prices(moves, extra, known)
-            all_known = all(name in known for name, offer in offers.items() if offer.max_workers)
+            needs = {one.need for part in (holdings, *self._gangs_of(holdings)) for one in part if one.need}
+            priced = [layout.offers[name] for name in known]
+            all_known = all(layout.least_price(need, priced) == layout.worth_of(need) for need in needs)
             for move in moves:
                 share = known[move.machine.node_type] / (before or 1)
                 move.hourly_saving, move.lost_work_cost = share * (before - after), share * loss if all_known else None

@@ -33,6 +33,27 @@ def test_a_little_work_on_a_large_machine_gets_a_small_one_and_waits_until_that_
     assert (bench.loop(), bench.ready, bench.ended) == ({}, [key], [])
 
 
+@pytest.mark.parametrize(("unpriced", "is_known"), [({"CPU": 2}, True), (GPU, False)])
+def test_lost_work_has_a_price_unless_it_would_rest_on_the_estimate_for_a_type_with_none(unpriced, is_known):
+    bench = Bench({"g8": {"GPU": 8, "CPU": 96}, "other": unpriced}, consolidate_after_seconds=0)
+    bench.prices, bench.states["other"] = {"g8": 80}, "blocked"
+    bench.add("g8", work=[job(bench)]), bench.add("g8", work=[job(bench)] * 2)
+    bench.loop()
+    assert planned(bench, "lost_work_cost") == [(pytest.approx(10 * 65 / _HOUR, abs=1e-5) if is_known else None,)]
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_machine_that_is_kept_for_moved_work_may_go_idle_as_soon_as_that_has_come(arrives):
+    bench = fleet({"dear1": 2, "cheap1": 1})
+    key, target = bench.add("dear1", work=[job(bench)]), bench.add("cheap1", idle=999)
+    assert (bench.loop(), bench.ready) == ({}, [key])
+    del bench.nodes[key]
+    bench.add("cheap1", work=[job(bench)] * arrives, key=target)
+    bench.loop()
+    bench.add("cheap1", idle=999, key=target)
+    assert (bench.loop(), bench.ended) == ({}, [target] * arrives)
+
+
 def test_a_machine_is_judged_only_once_its_work_has_been_unchanged_for_a_while():
     bench = fleet({"g8": 8}, consolidate_after_seconds=120)
     key, _ = bench.add("g8", work=[job(bench)]), bench.add("g8", work=[job(bench, gpus(4), restart="never")])

@@ -13,6 +13,7 @@ from nodekeeper.adapter.steering.launches import GangWaits, Launches
 from nodekeeper.adapter.steering.reports import DecisionLog, describe_moves, target_ids
 from nodekeeper.adapter.steering.rhythms import SaveIntervals, Settling
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
+from nodekeeper.planner.movable import in_use
 from nodekeeper.planner.plan import Plan, plan
 from nodekeeper.planner.work import Holding, Work
 
@@ -110,6 +111,7 @@ class Steerer:
         result.cancellations = self._launches.whole_replicas(result.cancellations, machines)
 
         self._remember(result, guidance, closed, now)
+        self._keep_targets(result, machines, now)
         stored = {move["cloud_instance_id"] for move in guidance.plan["moves"]}
         # A restarted autoscaler takes every machine for a new one at first. That must call off no move.
         if not any(machine.phase == "coming" and machine.cloud_id in stored for machine in machines):
@@ -227,14 +229,18 @@ class Steerer:
         self._planned = {move.machine.cloud_id for move in result.moves}
         made = (move for move in result.moves if guidance.plan["acting"] and not move.held_by)
         self._under_way = {move.machine.cloud_id for move in made if result.launches or target_ids(move)}
-        moving = [key for move in result.moves if move.ready for key in target_ids(move)]
-        self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
-        self._kept_until |= dict.fromkeys(moving, now + _MOVING_SECONDS)
         if guidance.plan["acting"] and (count := self._gangs.note_stalled(result.stalled_gangs, closed, now)):
             why = "A placement group could not get all of its machines, so it gives back those that it holds."
             self._decisions.add(
                 "gave_up", next(filter(result.wanted.get, closed), closed[0]), count, why, applied=True, now=now
             )
+
+    def _keep_targets(self, result: Plan, machines: list[Machine], now: float) -> None:
+        """Until the work has come. From then on, Ray's own idle timeout is enough."""
+        served = {machine.cloud_id for machine in machines if machine.cloud_id in self._kept_until and in_use(machine)}
+        self._kept_until = {key: until for key, until in self._kept_until.items() if until > now and key not in served}
+        moving = [key for move in result.moves if move.ready for key in target_ids(move)]
+        self._kept_until |= dict.fromkeys(moving, now + _MOVING_SECONDS)
 
     def _say(self, result: Plan, guidance: Guidance, rays_launches: Counter[str], now: float) -> None:
         said = [(kind, name, result.launches[name], why) for name, (kind, why) in result.decisions.items()]
