@@ -2,12 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 
 from nodekeeper.planner.choosing import has_accelerators
 from nodekeeper.planner.fleet import Offer, Policy, State
-from nodekeeper.planner.landing import lands
+from nodekeeper.planner.landing import stranded
 from nodekeeper.planner.layout import Layout, Place, Side, empty_room
 from nodekeeper.planner.movable import load_of, objections
 from nodekeeper.planner.moving import Move, owners_of
@@ -121,14 +122,12 @@ class _Search:
         placed = all(self._book(move, usable + layout.bought[mark[1] :], buying_for) for move in gang)
         extra = [place for place in idle if any(place in move.targets for move in gang)] + layout.bought[mark[1] :]
         group += islice(self._fill(extra, others, group), most - len(group)) if placed and extra else ()
-        if not (placed and self._payoff.lowers_the_bill(group, extra)):
+        leaving = {move.machine.id: move.machine.node_type for move in group}
+        rooms = [place for place in rooms if place.machine.id not in leaving]
+        if not (placed and self._make_room_to_land(group, rooms, idle, extra, mark)):
             layout.undo(mark)
             return None
-        leaving = {move.machine.id: move.machine.node_type for move in group}
-        own = {self._place_of[key] for key in leaving}
-        rooms = [place for place in rooms if place not in own] + layout.bought[mark[1] :]
-        verdict = self._payoff.judge(group, extra)
-        if verdict == "not_worth_it" or not lands(layout.bookings[mark[0] :], rooms):
+        if (verdict := self._payoff.judge(group, extra)) == "not_worth_it":
             layout.undo(mark)
             return []
         if verdict == "after_checkpoint" and not gang[0].held_by:
@@ -136,7 +135,7 @@ class _Search:
             layout.undo(mark)
             return []
         self._leaving |= leaving
-        self._rooms = rooms
+        self._rooms = rooms + layout.bought[mark[1] :]
         bought = " and ".join(sorted({place.node_type for place in extra}))
         for move in group:
             if any(place.node_type not in self._spot for place in move.targets):
@@ -145,6 +144,22 @@ class _Search:
                 f"Its work costs less on {bought}." if extra else "Others have room for its work."
             )
         return group
+
+    def _make_room_to_land(
+        self, group: list[Move], rooms: list[Place], idle: list[Place], extra: list[Place], mark: tuple[int, int]
+    ) -> bool:
+        """Add to `extra` until the work fits however Ray spreads it. Returns whether that still lowers the bill."""
+        layout, load = self._layout, sum((move.load["work"] for move in group), Counter[Need]())
+        while self._payoff.lowers_the_bill(group, extra):
+            staying = (place for place in rooms if place not in self._idle or layout.stays_anyway(place))
+            if not (rest := stranded(load, layout.bookings[mark[0] :], chain(staying, layout.bought[mark[1] :]))):
+                return True
+            more = replace(group[0], load={"work": rest})
+            if not self._book(more, [place for place in idle if place not in extra], [more]):
+                break
+            extra += more.targets
+            group[0].targets += more.targets
+        return False
 
     def _fill(self, places: list[Place], others: Iterable[Move], group: list[Move]) -> Iterator[Move]:
         too_large = set()

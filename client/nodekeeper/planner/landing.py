@@ -1,7 +1,7 @@
 """Where Ray will put moved work. It spreads work over the emptiest machines, and does not pack it as a plan does."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from nodekeeper.planner.layout import Booking, Layout, Place
@@ -10,12 +10,15 @@ from nodekeeper.planner.rooms import largest_first
 from nodekeeper.planner.work import Need
 
 
-def lands(bookings: Sequence[Booking], places: Sequence[Place]) -> bool:
-    """Whether all of it finds room in the worst order: the smallest piece first, each on the least used machine."""
-    bookings = [booking for booking in bookings if booking.side == "work"]
-    load = sum((booking.taken for booking in bookings), Counter[Need]())
+def stranded(load: Counter[Need], bookings: Sequence[Booking], places: Iterable[Place]) -> Counter[Need]:
+    """What finds no room in the worst order: the smallest piece first, each on the least used machine.
+
+    The places count as they were before `bookings`.
+    """
+    left: Counter[Need] = Counter()
     if len(load) < 2:
-        return True
+        return left
+    bookings = [booking for booking in bookings if booking.side == "work"]
     before = {booking.place: booking.room_before for booking in reversed(bookings)}
     rooms = [(before.get(place) or place.room("work"), place.machine.total) for place in places]
     rooms.sort(key=lambda pair: pair[0].use(pair[1]))
@@ -23,10 +26,11 @@ def lands(bookings: Sequence[Booking], places: Sequence[Place]) -> bool:
     near = {n for need in load for n in islice((n for n, (r, _) in enumerate(rooms) if r.holds(need)), load.total())}
     rooms = [(rooms[n][0].copy(), rooms[n][1]) for n in sorted(near)]
     for need in reversed(list(largest_first(load).elements())):
-        if not (fitting := [pair for pair in rooms if pair[0].holds(need)]):
-            return False
-        min(fitting, key=lambda pair: pair[0].use(pair[1]))[0].take({need: 1})
-    return True
+        if fitting := [pair for pair in rooms if pair[0].holds(need)]:
+            min(fitting, key=lambda pair: pair[0].use(pair[1]))[0].take({need: 1})
+        else:
+            left[need] += 1
+    return left
 
 
 def wait_for_strays(moves: Sequence[Move], layout: Layout) -> None:

@@ -217,3 +217,12 @@ def test_a_large_fleets_machines_are_judged_in_turn_and_a_suggestion_stays():
     key = bench.add("g8", work=[job(bench, gpus(2))])
     found = [(bench.loop(), (key,) in planned(bench, "cloud_instance_id"))[1] for _ in range(5)]
     assert found == [False, True, True, True, True]
+
+
+def test_more_is_bought_where_spread_fractions_would_take_the_room_of_a_whole_gpu():
+    bench = fleet({"g8": 8, "g1": 1})
+    key = bench.add("g8", work=[job(bench), job(bench, {"GPU": 0.5}), job(bench, {"GPU": 0.5})])
+    launched = 0
+    while count := bench.loop().get("g1"):
+        launched += len([bench.add("g1", idle=999) for _ in range(count)])
+    assert (launched, bench.ready, bench.ended, planned(bench, "hourly_saving")) == (3, [key], [], [(5,)])
