@@ -24,6 +24,7 @@ from api.routes import (
     interruptions,
     operations,
     probes,
+    quotas,
     savings,
     steering,
     worker_groups,
@@ -43,6 +44,7 @@ _FEATURES = (
     explanations,
     costs,
     savings,
+    quotas,
     events,
     clusters,
 )

@@ -32,6 +32,7 @@ TAGS = {
     "explanations": "Why work is waiting, why a node is still up, and what needs a person.",
     "costs": "What machines have cost, and for whom.",
     "savings": "What spot and moves have saved.",
+    "quotas": "Limits across clusters.",
     "events": "The ordered feed of all that happened.",
     "service": "Probes and metrics.",
     "clusters": "Clusters at a glance.",

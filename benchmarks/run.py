@@ -7,7 +7,7 @@ from pathlib import Path
 
 import structlog
 
-from benchmarks import clusters, costs, demand, ended, neighbours, operations, scale, updates
+from benchmarks import clusters, costs, demand, ended, neighbours, operations, quotas, scale, updates
 from benchmarks.agents.fleet import agents
 from benchmarks.measuring import Bench
 from tests.rigs.postgres import Postgres, find_binaries
@@ -34,6 +34,7 @@ ROWS = {
         clusters.watches,
         clusters.fleet,
         ended.ended,
+        quotas.quota,
         agents,
         updates.replicas,
     )

@@ -14,6 +14,7 @@ WaitReason = Literal[
     "no_capacity",
     "launch_error",
     "blocked",
+    "quota",
     "max_workers",
     "fits_no_node_type",
     "autoscaler_silent",

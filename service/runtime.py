@@ -36,6 +36,7 @@ from service.upkeep.duties import Duties, Offer
 from service.upkeep.outages import OutageTracker
 from service.upkeep.probing import probe_unreachable
 from service.upkeep.process_heartbeat import ProcessHeartbeat
+from service.upkeep.quotas import follow_months, take_up_quotas
 from service.upkeep.review import review_clusters
 from service.upkeep.visit_queue import VisitQueue
 from service.upkeep.webhook_delivery import WebhookDelivery
@@ -82,6 +83,7 @@ class Runtime:
                 for loop in (claimer.run(), executor.run(cancelled), deadlines.run(), visits.run(), self._duties.run()):
                     loops.start(loop)
                 loops.start(review_clusters(store, self._outages))
+                loops.start(follow_months(store))
                 loops.start(probe_unreachable(self._context, self._duties.needs_another_try))
             try:
                 yield
@@ -112,6 +114,7 @@ class Runtime:
             repriced = await store.read_each(await store.cluster_names(), _name_if_repriced)
             # The first write to a cluster also creates it.
             await store.write_each(list({*settings.clusters, *filter(None, repriced)}), _meet_config, reach="any")
+            await take_up_quotas(store)
         except BaseException:
             store.settings = before
             raise

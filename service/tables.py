@@ -13,6 +13,7 @@ _FEATURES = (
     "instances",
     "interruptions",
     "operations",
+    "quotas",
     "savings",
     "steering",
     "worker_groups",

@@ -25,7 +25,7 @@ async def get_waiting(call: Call, paging: Ranked) -> Response:
     """
 
     def read(view: View) -> Waiting:
-        waits = Waits(view)
+        waits = Waits(view, call.may_see)
         items, cursor = paging.cut(everything := waits.all())
         return Waiting(items=items, next_cursor=cursor, total=len(everything), caveat=waits.caveat)
 

@@ -19,10 +19,12 @@ from nodekeeper.protocol.claims import Ticket
 from nodekeeper.protocol.exchange import ClusterReport, DesiredState
 from nodekeeper.protocol.wire import BeginRequest, FinishRequest, NoteRequest, Poll, PollReply, RenewRequest
 from schemas.heads import Absence, Farewell, Greeting, Welcome
+from schemas.quotas import RoomRequest
 from service.clusters.head_ids import session_of
 from service.config.loading import token_digest
 from service.dispatch.work_api import ServiceWorkApi
 from service.errors import ServiceError, invalid_field
+from service.quotas.grants import ask_for_room
 from service.updates.heads import detach, greet, note_absence, record_farewell
 
 router = router_for("heads")
@@ -93,6 +95,11 @@ async def detach_head(call: Call) -> Response:
 @router.post("/head/farewell", status_code=204)
 async def say_farewell(call: Call, farewell: Farewell) -> Response:
     return await call.commit(lambda change: record_farewell(change, call.head, farewell), priority="urgent")
+
+
+@router.post("/head/room")
+async def ask_for_quota_room(call: Call, asked: RoomRequest) -> Response:
+    return await call.commit_for_autoscaler(lambda change: ask_for_room(change, asked), for_all=True)
 
 
 @router.post("/agent/poll")

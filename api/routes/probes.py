@@ -6,7 +6,9 @@ from prometheus_client import generate_latest
 
 from api.calls import Call, by_name, router_for, rules
 from api.metrics.clusters import cluster_lines
+from api.metrics.quotas import quota_lines
 from api.metrics.scrape import render
+from api.routes.quotas import read_quotas
 from schemas.clusters import Probe
 from schemas.errors import Code
 
@@ -30,5 +32,6 @@ async def get_readiness(request: Request) -> Probe:
 async def get_metrics(call: Call, request: Request) -> Response:
     """Only for the clusters that this token may see."""
     clusters = await call.read_each(await call.listed_clusters(), cluster_lines)
-    pieces = render(clusters, last=await asyncio.to_thread(generate_latest, request.app.state.metrics.registry))
+    own = await asyncio.to_thread(generate_latest, request.app.state.metrics.registry)
+    pieces = render(clusters, last=quota_lines(await read_quotas(call)) + own)
     return StreamingResponse(pieces, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -398,6 +398,9 @@ class Routes:
 
     # Clusters and the service
 
+    def get_quotas(self) -> types.Quotas:
+        return cast(types.Quotas, self._call("GET", "/v1/quotas"))
+
     def list_clusters(self, *, order: str | None = None, all_ended: bool = True) -> Iterator[types.Cluster]:
         return self._pages("/v1/clusters", order=order, all_ended=None if all_ended else False)
 

@@ -504,6 +504,10 @@ class Problem(TypedDict):
         "demand_withheld",
         "demand_overwritten",
         "webhook_failing",
+        "quota_spent",
+        "quota_nearly_spent",
+        "quota_unpriced",
+        "quota_not_held",
         "catalog_failing",
         "catalog_stale",
         "config_differs",
@@ -528,6 +532,32 @@ class Problems(TypedDict):
     next_cursor: str | None
     counts: dict[str, int]
     total_cost: float
+
+
+class QuotaHolder(TypedDict):
+    cluster: str
+    amounts: dict[str, float]
+
+
+class QuotaLimit(TypedDict):
+    name: str
+    limit: float
+    used: float
+    granted: float
+
+
+class QuotaMonth(TypedDict):
+    limit: float
+    spent: float
+    projected: float
+    state: Literal["ok", "warning", "spent"]
+
+
+class QuotaWaiter(TypedDict):
+    cluster: str
+    amounts: dict[str, float]
+    place: int
+    since: str
 
 
 class Rejection(TypedDict):
@@ -569,6 +599,7 @@ class Steering(TypedDict):
 class SteeringPlan(TypedDict):
     enabled: bool
     acting: bool
+    under_quota: bool
     replace_on_notice: bool
     fallback_after_seconds: float
     unschedulable_seconds: float
@@ -653,6 +684,11 @@ class UnderusedMachine(TypedDict):
     )
 
 
+class UnheldCluster(TypedDict):
+    cluster: str
+    reason: str
+
+
 class Wait(TypedDict):
     resources: dict[str, float]
     count: int
@@ -667,6 +703,7 @@ class Wait(TypedDict):
         "no_capacity",
         "launch_error",
         "blocked",
+        "quota",
         "max_workers",
         "fits_no_node_type",
         "autoscaler_silent",
@@ -875,6 +912,22 @@ class OperationDetail(TypedDict):
     cancel_warning: str | None
     command_ending: bool
     attempts: list[Attempt]
+
+
+class Quota(TypedDict):
+    name: str
+    limits: list[QuotaLimit]
+    month: QuotaMonth | None
+    holders: list[QuotaHolder]
+    waiting: list[QuotaWaiter]
+    waiting_count: int
+    silent: list[str]
+    unheld: list[UnheldCluster]
+
+
+class Quotas(TypedDict):
+    items: list[Quota]
+    currency: str | None
 
 
 class ResourceRequest(TypedDict):

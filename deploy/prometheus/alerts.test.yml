@@ -3,6 +3,24 @@ rule_files: [alerts.yml]
 evaluation_interval: 1m
 
 tests:
+  - name: A quota's month warns from 80%, once for all replicas, and a full resource does not
+    interval: 1m
+    input_series:
+      - {series: 'nodekeeper_quota_limit{quota="vision", resource="monthly_cost", instance="a"}', values: 100x9}
+      - {series: 'nodekeeper_quota_used{quota="vision", resource="monthly_cost", instance="a"}', values: 70+2x9}
+      - {series: 'nodekeeper_quota_used{quota="vision", resource="monthly_cost", instance="b"}', values: 70+2x9}
+      - {series: 'nodekeeper_quota_limit{quota="vision", resource="GPU", instance="a"}', values: 16x9}
+      - {series: 'nodekeeper_quota_used{quota="vision", resource="GPU", instance="a"}', values: 16x9}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: NodekeeperQuotaMonth, exp_alerts: []}
+      - eval_time: 5m
+        alertname: NodekeeperQuotaMonth
+        exp_alerts:
+          - exp_labels: {severity: warning, quota: vision}
+            exp_annotations:
+              summary: The quota vision has spent 80% of its month.
+              action: Read `nodekeeper quotas`. At 100% launches stop, but running machines go on costing.
+
   - name: One replica down is a warning, and both down is one page
     interval: 1m
     input_series:

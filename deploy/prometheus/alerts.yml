@@ -95,6 +95,15 @@ groups:
           summary: "Machines of {{ $labels.cluster }} that may be up and unused: {{ $value }}."
           action: "`nodekeeper status` names them. Look for them in the cloud's console."
 
+      - alert: NodekeeperQuotaMonth
+        expr: |
+          max by (quota) (nodekeeper_quota_used{resource="monthly_cost"})
+            / max by (quota) (nodekeeper_quota_limit{resource="monthly_cost"}) >= 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: The quota {{ $labels.quota }} has spent {{ $value | humanizePercentage }} of its month.
+          action: Read `nodekeeper quotas`. At 100% launches stop, but running machines go on costing.
+
       - alert: NodekeeperProblem
         expr: |
           max by (cluster, kind) (

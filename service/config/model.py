@@ -84,9 +84,11 @@ File = Annotated[Path, AfterValidator(_existing_file)]
 Count = Annotated[int, Field(ge=1, lt=2**31), NOT_BOOLEAN]
 Pause = Annotated[float, Field(ge=0, le=30 * 86_400), NOT_BOOLEAN]
 Days = Annotated[float, Field(gt=0, le=36_500), NOT_BOOLEAN]
+Money = Annotated[float, Field(ge=0, le=1e12), NOT_BOOLEAN]
 Commands = Annotated[list[Annotated[str, Field(pattern=NO_NUL), BeforeValidator(_command)]], _ONE_OR_MANY]
 Names = Annotated[list[Name], _ONE_OR_MANY]
 
+_RAYS_SPELLING = {name.lower(): name for name in ("CPU", "GPU", "TPU", "memory")}
 _PRIVATE_NETWORKS = [
     ipaddress.ip_network(network)
     for network in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "fc00::/7", "::1/128")
@@ -358,6 +360,36 @@ class PriceSettings(Section):
     catalogs: Annotated[list[Annotated[Catalog, BeforeValidator(_catalog)]], _ONE_OR_MANY] = []
 
 
+class QuotaSettings(Section):
+    scopes = ("cluster_patterns",)
+
+    name: Name
+    cluster_patterns: Names | None = None
+    resources: dict[Name, Amount] = {}
+    hourly_cost: Money | None = None
+    monthly_cost: Money | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if misplaced := sorted(self.resources.keys() & {"hourly_cost", "monthly_cost"}):
+            raise ValueError(f"{misplaced[0]} goes beside `resources`, and not under it")
+        if not (self.resources or self.limits_money):
+            raise ValueError("limits nothing; give it resources, an hourly_cost or a monthly_cost")
+        # Ray tells `gpu` from `GPU`, so that limit would hold nothing.
+        self.resources = {
+            _RAYS_SPELLING.get(name.strip().lower(), name.strip()): n for name, n in self.resources.items()
+        }
+        return self
+
+    @property
+    def limits_money(self) -> bool:
+        return self.hourly_cost is not None or self.monthly_cost is not None
+
+    def covers(self, cluster: str) -> bool:
+        patterns = self.cluster_patterns
+        return patterns is None or any(fnmatch.fnmatchcase(cluster, pattern) for pattern in patterns)
+
+
 class Retention(Section):
     days: Days = 14
     idempotency_key_days: Days = 1
@@ -395,6 +427,7 @@ class Config(Section):
     retention: Retention = Retention()
     limits: Limits = Limits()
     webhooks: list[Webhook] = []
+    quotas: list[QuotaSettings] = []
     clusters: dict[Name, ClusterConfig] = {}
     cluster_patterns: dict[Name, ClusterConfig] = {}
     _token_required: bool = PrivateAttr(False)
@@ -418,6 +451,8 @@ class Config(Section):
             raise ValueError("tokens: two entries have the same sha256; give each its own token")
         if len({hook.name for hook in self.webhooks}) < len(self.webhooks):
             raise ValueError("webhooks: two entries have the same name; rename one")
+        if len({quota.name for quota in self.quotas}) < len(self.quotas):
+            raise ValueError("quotas: two entries have the same name; rename one")
         return self
 
     @model_validator(mode="after")
@@ -470,6 +505,10 @@ class Config(Section):
     def _pattern_of(self) -> Callable[[str], str | None]:
         patterns = list(self.cluster_patterns)
         return lru_cache(16_384)(lambda name: next((p for p in patterns if fnmatch.fnmatchcase(name, p)), None))
+
+    @cached_property
+    def quotas_of(self) -> Callable[[str], tuple[QuotaSettings, ...]]:
+        return lru_cache(16_384)(lambda name: tuple(quota for quota in self.quotas if quota.covers(name)))
 
     def serves(self, name: str) -> bool:
         return self.open_clusters or name in self.clusters or self._pattern_of(name) is not None

@@ -1,8 +1,9 @@
 """Warn where an empty key or a stray space makes a config allow more, or less, than it seems to."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
-from service.config.model import Config, Section
+from service.config.model import ClusterConfig, Config, Section
 
 
 def scope_notes(config: Config) -> Iterator[str]:
@@ -13,6 +14,7 @@ def scope_notes(config: Config) -> Iterator[str]:
     yield from _tokens(config)
     yield from _webhooks(config)
     yield from _clusters(config)
+    yield from _quotas(config)
 
 
 def _tokens(config: Config) -> Iterator[str]:
@@ -55,6 +57,42 @@ def _clusters(config: Config) -> Iterator[str]:
         yield from _defaults(key, cluster, mode="it is active", gcs_tls="the GCS is reached without TLS")
         yield from _defaults(f"{key}.ssh", cluster.ssh, allowed_networks="every private address is allowed")
         yield from _defaults(f"{key}.drains", cluster.drains, budget="any number of nodes may leave at once")
+
+
+def _quotas(config: Config) -> Iterator[str]:
+    for quota in config.quotas:
+        place = f"quotas: {quota.name!r}"
+        if quota.cluster_patterns == []:
+            yield f"{place} holds no cluster, as its list is empty; for all clusters, take the key out"
+        yield from _defaults(
+            place,
+            quota,
+            cluster_patterns="it holds every cluster",
+            resources="it limits no resource",
+            hourly_cost="it does not limit that",
+            monthly_cost="it does not limit that",
+        )
+        yield from _stray_spaces(place, quota.cluster_patterns or [])
+        for key, cluster in config.sections():
+            name = key.partition(".")[2]
+            if not (quota.covers(name) or any(fnmatchcase(text, name) for text in quota.cluster_patterns or ())):
+                continue
+            if not cluster.active:
+                yield f"{place} counts {key}, but cannot stop its launches in observe mode"
+            if quota.limits_money and (unpriced := _unpriced(cluster)):
+                unless = "a catalog or the cloud" if config.prices.catalogs else "the cloud"
+                yield (
+                    f"{place} limits money, and {key} has no hourly_cost for {unpriced}; "
+                    f"such a type is not launched unless {unless} gives its price"
+                )
+
+
+def _unpriced(cluster: ClusterConfig) -> str:
+    known = cluster.ray_file.limits.node_types if cluster.ray_file else {}
+    workers = [name for name, kind in (known | cluster.node_types).items() if kind.max_workers != 0]
+    if not workers:
+        return "any node type"
+    return ", ".join(name for name in workers if cluster.node_type(name).hourly_cost is None)
 
 
 def _defaults(place: str, section: Section, **effects: str) -> Iterator[str]:

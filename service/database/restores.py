@@ -46,6 +46,10 @@ class _Mark(NamedTuple):
     written_at: float = math.inf
 
 
+def epoch_began_at(epoch: int) -> float:
+    return _YEAR_2026 + epoch / _NUMBERS_A_SECOND if epoch else -math.inf
+
+
 def _same_place(one: str, other: str) -> bool:
     """Compare only the common prefix, as a replica that cannot read the timeline gives fewer parts."""
     return all(ours == theirs for ours, theirs in zip(one.split(), other.split(), strict=False))

@@ -110,6 +110,7 @@ class AgentPolls:
             install.max_attempts, install.retry_interval_seconds, install.timeout_seconds, install.join_timeout_seconds
         )
         mark = f"{counters.uid}-{counters.nudges}-{self._config_digest(change)}"
+        mark += "-quota" * bool(change.settings.quotas_of(change.cluster))
         return PollReply(change.now, mark, claims, limits if acts else None), counters.polls
 
     def _config_digest(self, change: Change) -> str:

@@ -26,6 +26,7 @@ from service.explanations.idle_leaks import survey_idle_leaks
 from service.explanations.lingering_stand_ins import survey_lingering_stand_ins
 from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import survey_overdue
+from service.explanations.quotas import survey_quotas
 from service.explanations.replicas import survey_replicas
 from service.explanations.survey import Survey
 from service.explanations.underused import survey_underused
@@ -45,8 +46,9 @@ _GROUP_STOP_SECONDS = 120
 
 def survey_problems(view: View, limit: int) -> Survey:
     survey = Survey(view, limit)
-    # While it runs as plain Ray, all other records are stale, so this is its only problem.
+    # While it runs as plain Ray, all other records are stale, so this is its only problem of its own.
     if survey_absence(survey):
+        survey_quotas(survey)
         return survey
     if (since := ended_since(view)) is not None:
         survey_ended(survey, since)
@@ -67,6 +69,7 @@ def _survey_running(survey: Survey) -> None:
     survey_lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)
+    survey_quotas(survey)
     survey_catalogs(survey)
     survey_replicas(survey)
     if Capabilities(view).polls_gcs:

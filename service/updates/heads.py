@@ -20,6 +20,7 @@ from service.errors import ServiceError, cluster_removed
 from service.instances.queries import find_instances
 from service.instances.rules import LIVE
 from service.instances.tables import instances
+from service.quotas.shares import note_use
 from service.savings.bookkeeping import end_savings
 from service.steering.moves import cancel_moves, plan_is_fresh
 from service.updates.steps import Steps
@@ -233,3 +234,4 @@ def _end(change: Change, head: str | None, what: str) -> None:
         change.counters.version += 1
         change.counters.ended_at = change.now
         change.emit("cluster.ended", {"session_name": session_of(head), "detached": what == "detached"})
+    note_use(change)

@@ -7,6 +7,7 @@ from service.clusters.gaps import note_autoscaler_is_heard
 from service.clusters.left_out import note_left_out
 from service.costs.prices import note_quotes
 from service.database.change import Change
+from service.quotas.shares import note_use
 from service.steering.advice import announce_changes
 from service.steering.moves import follow_moves, plan_is_fresh
 
@@ -51,6 +52,7 @@ def record_report(change: Change, report: AutoscalerReport) -> None:
     follow_moves(change)
     if (before.node_types, before.max_workers) != (report.node_types, report.max_workers):
         note_quotes(change)
+        note_use(change)
         announce_changes(change)
         change.wake("demand")
     if is_stale(earlier, change.now):

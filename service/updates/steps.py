@@ -13,6 +13,7 @@ from service.interruptions.notice_drains import follow_notices, hand_over_notice
 from service.interruptions.records import load_notices
 from service.operations.following import follow_status, follow_supersession, provide_operation
 from service.operations.records import OperationSet
+from service.quotas.shares import note_use
 from service.steering.advice import announce_changes
 from service.steering.stand_ins import mark_stand_ins
 from service.updates.evidence import Evidence
@@ -91,6 +92,7 @@ class Steps:
         mark_stand_ins(self._change, self._launches)
         rows = ((self._stored.get(key), values_of(record)) for key, record in self._changed.items())
         save_differences(self._change.db, instances, rows)
+        note_use(self._change)
         return self._operations.created
 
     def _move(self, update: InstanceUpdate, jump: bool) -> None:

@@ -9,6 +9,7 @@ from service.database.change import Change, View
 from service.database.store import Store
 from service.explanations.alerts import has_alerts_due, send_alerts
 from service.explanations.problems import survey_problems
+from service.quotas.shares import note_use
 from service.savings.bookkeeping import close_savings
 from service.steering.moves import cancel_moves
 from service.upkeep.outages import CATCH_UP_SECONDS, OutageTracker
@@ -47,6 +48,7 @@ def archive_if_ended(change: Change) -> None:
     if cluster_state(change) == "ended":
         cancel_moves(change)
         close_savings(change)
+        note_use(change)
         survey = survey_problems(change, limit=0)
         counters.archived_at, counters.concern = ended_since(change), bool(survey.counts) + survey.cost
     else:

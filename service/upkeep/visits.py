@@ -6,6 +6,7 @@ from service.costs.repricing import price_an_unpriced_day
 from service.costs.rules import DAY
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
+from service.quotas.shares import review_share
 from service.savings.bookkeeping import update_savings
 from service.steering.advice import announce_changes
 from service.steering.moves import follow_moves
@@ -42,6 +43,7 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
     note_shortfall(change)
     reviews = [
         update_savings(change),
+        review_share(change, caught_up),
         next_overdue(change),
         next_change_of_plan(change),
         next_drift(change, advice.states.values()),

@@ -1,7 +1,7 @@
 """All that waits, from Ray and from requests, each with its reason."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -43,9 +43,10 @@ class _Asker:
 
 
 class Waits:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, may_see: Callable[[str], bool] = lambda _cluster: False) -> None:
+        """`may_see` says which other clusters may be named."""
         self._view = view
-        self._sources = cache(lambda: read_sources(view))
+        self._sources = cache(lambda: read_sources(view, may_see))
         self._nodes = cache(lambda: all_nodes(view))
 
     def all(self) -> list[Wait]:

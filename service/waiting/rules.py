@@ -13,7 +13,7 @@ from service.demand.capacity import NodeSize
 
 SERVING: tuple[Status, ...] = ("RAY_RUNNING", "RAY_STOP_REQUESTED")
 # If types are held back for different reasons, the earliest here is reported: faults before limits.
-_PRECEDENCE: tuple[WaitReason, ...] = ("launch_error", "no_capacity", "blocked", "max_workers")
+_PRECEDENCE: tuple[WaitReason, ...] = ("launch_error", "no_capacity", "blocked", "quota", "max_workers")
 _TYPES_NAMED = 4
 # Ray gives every node one of each resource with this prefix.
 _ON_EVERY_NODE = "node:__internal_implicit_resource_"
@@ -158,14 +158,18 @@ def _held_back(fitting: list[Supply]) -> WaitCause | None:
     obstacles = [obstacle for source in fitting if (obstacle := _obstacle(source, fitting))]
     free = [source.name for source in fitting if not _obstacle(source, fitting)]
     # Ray may keep trying a type that fails. It does pass over one that is full or blocked.
-    if not obstacles or (free and all(obstacle.reason in ("blocked", "max_workers") for obstacle in obstacles)):
+    if not obstacles or (
+        free and all(obstacle.reason in ("blocked", "quota", "max_workers") for obstacle in obstacles)
+    ):
         return None
     return _joined(obstacles, free)
 
 
 def _joined(obstacles: list[WaitCause], free: Sequence[str] = ()) -> WaitCause:
     obstacles = sorted(obstacles, key=lambda obstacle: _PRECEDENCE.index(obstacle.reason))
-    clauses = [obstacle.words for obstacle in obstacles] + [f"{name} has not been asked for" for name in free]
+    clauses = [*dict.fromkeys(obstacle.words for obstacle in obstacles)] + [
+        f"{name} has not been asked for" for name in free
+    ]
     remedies = dict.fromkeys(obstacle.remedy for obstacle in obstacles[:_TYPES_NAMED])
     return WaitCause(obstacles[0].reason, _listed(clauses), " ".join(remedies))
 

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 from nodekeeper.base.durations import format_duration
 from schemas.clusters import NodeTypeLimits
@@ -14,6 +16,7 @@ from service.instances.queries import find_instances, live_counts
 from service.instances.rules import BOOTING, InstanceRecord
 from service.instances.tables import instances
 from service.steering.advice import Advice
+from service.waiting.quotas import quota_obstacles
 from service.waiting.rules import SERVING, Supply, WaitCause
 
 _COMING = ("QUEUED", "REQUESTED", *BOOTING)
@@ -22,7 +25,7 @@ _CLOUDS_WORDS = 200
 _HOPELESS_SECONDS = 1_800
 
 
-def read_sources(view: View) -> list[Supply]:
+def read_sources(view: View, may_see: Callable[[str], bool]) -> list[Supply]:
     advice, counts = Advice(view), live_counts(view)
     head = advice.limits.head_node_type
     workers: Counter[str] = Counter()
@@ -32,11 +35,13 @@ def read_sources(view: View) -> list[Supply]:
         workers[head] -= 1
     any_coming = any(row.status in _COMING for row in counts)
     coming = find_instances(view, instances.c.status.in_(_COMING)) if any_coming else []
-    return [
+    sources = [
         _source(view, advice, name, workers, [record for record in coming if record.instance_type == name])
         for name, limits in sorted(advice.limits.node_types.items())
         if name != head or limits.max_workers != 0 or len(advice.limits.node_types) == 1
     ]
+    by_quota = quota_obstacles(view, may_see)
+    return [replace(source, obstacle=source.obstacle or by_quota.get(source.name)) for source in sources]
 
 
 def _source(view: View, advice: Advice, name: str, workers: Counter[str], coming: list[InstanceRecord]) -> Supply:

@@ -69,6 +69,7 @@ def weather(site, rounds, choices):
 
 def report(site, rounds):
     print(f"\nfaults: {dict(sorted(Counter(name for names in rounds for name in names).items()))}")
+    print(f"quota: {site.team.cloud.launched:,} machines launched, and at most {site.team.cloud.peak} GPUs at once")
     for name, storm in site.storms.items():
         waits = [site.notices[name].wait_of(notice) for notice in site.notices[name].sent if notice.reached_at]
         if len(waits) < 2:

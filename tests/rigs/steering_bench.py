@@ -56,7 +56,7 @@ class Bench:
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
         self.prices, self.hosts, self.holdings, self.stale = {}, {}, {}, None
-        self.preemptions = {}
+        self.preemptions, self.quota = {}, None
         self.advice = AdviceCache(35, lambda: self.now)
         self.restart()
 
@@ -68,6 +68,7 @@ class Bench:
             lambda name: self.hosts.get(name, 1),
             lambda: self.now,
             replica_of=lambda key: key.partition("/")[0],
+            quota=self.quota,
         )
         self.steerer = Steerer(ResourceDemandScheduler(), self.advice, context)
 

@@ -12,5 +12,8 @@ class HeadClient(Client):
         self._transport.headers[HEAD_HEADER] = head or greeting["session_name"]
         return str(self._call("PUT", self._path("/head"), greeting, key="")["job_token"])
 
+    def ask_for_room(self, request: dict[str, Any]) -> dict[str, Any]:
+        return dict(self._call("POST", self._path("/head/room"), request, key=""))
+
     def say_farewell(self, ended: str, by_ray_stop: bool = False) -> None:
         self._call("POST", self._path("/head/farewell"), {"ended": ended, "by_ray_stop": by_ray_stop}, key="")

@@ -18,6 +18,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nodekeeper import types
@@ -28,6 +29,7 @@ from nodekeeper.adapter.refused_fields import without_refused
 from nodekeeper.adapter.results import Results
 from nodekeeper.adapter.scores import Scores, is_failure
 from nodekeeper.adapter.steering.advice import AdviceCache
+from nodekeeper.adapter.steering.quota_keeper import QuotaKeeper
 from nodekeeper.base.timing import parse_time
 from nodekeeper.errors import ApiError, NodekeeperError
 
@@ -72,6 +74,7 @@ class Link:
         renewal_seconds: float = 0,
         capacity: int = 20_000,
         reconnect: Callable[[], HeadClient] | None = None,
+        quota_file: Path | None = None,
     ) -> None:
         """`greet` says which head this is, and returns the token for its jobs.
 
@@ -82,6 +85,7 @@ class Link:
         # An earlier adapter's lease may still be running.
         self.outbox = Outbox(capacity, time.monotonic() + self._patience_seconds)
         self.advice = AdviceCache(self._patience_seconds)
+        self.quota = QuotaKeeper(lambda request: self._client.ask_for_room(request), self._is_in_touch, quota_file)
         self.scores = Scores(self.advice.setbacks)
         self._decisions: deque[dict[str, Any]] = deque(maxlen=_DECISIONS_KEPT)
         self._advice_wanted, self._advice_fresh = False, threading.Event()
@@ -131,6 +135,9 @@ class Link:
     def _has_poll(self) -> bool:
         """Whether an agent does the work. Never in direct mode, even if the head runs one."""
         return self.cluster is not None and self.cluster["agent"]
+
+    def _is_in_touch(self) -> bool:
+        return self.welcomed and self.outbox.state is not SyncState.DISCONNECTED
 
     def start(self) -> None:
         self._attempt(self._contact)
@@ -282,6 +289,7 @@ class Link:
         if len(self.outbox):
             complete_as_of, self._advice_wanted, self._scores_moved, asked = 0, asked, True, False
         availability = self._client.get_availability()
+        self.quota.applies = availability["steering"]["under_quota"]
         # The scores go first, as the advice then forgets the setbacks that they allow for.
         self.scores.replace(availability if self.active else None)
         self.advice.replace(availability, complete_as_of)

@@ -89,7 +89,13 @@ def _give_up_if_failing(link: Link, failing_since: float | None) -> None:
 
 
 def _start_alone(setup: Setup, ending: ExitStack, _last: ExitStack) -> tuple[Link, Any]:
-    link = Link(setup.client, setup.greet, setup.arguments.fallback_seconds, reconnect=setup.connect)
+    link = Link(
+        setup.client,
+        setup.greet,
+        setup.arguments.fallback_seconds,
+        reconnect=setup.connect,
+        quota_file=setup.quota_file,
+    )
     return link, _start(setup, link, ending)
 
 

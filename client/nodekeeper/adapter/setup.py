@@ -70,6 +70,10 @@ class Setup:
         default = self.session_dir / "logs"
         return Path(self.arguments.logs_dir or default)
 
+    @property
+    def quota_file(self) -> Path:
+        return self.logs_dir / "nodekeeper-quota.json"
+
     @cached_property
     def session_name(self) -> str:
         return ray_internals.session_name(self.address)

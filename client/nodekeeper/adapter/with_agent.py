@@ -20,7 +20,14 @@ from nodekeeper.transport import authorization, connection_options
 
 def make_link(setup: Setup) -> Link:
     seconds = setup.arguments.fallback_seconds
-    return Link(setup.client, setup.greet, seconds, agent_timers(seconds).operation_lease / 4, reconnect=setup.connect)
+    return Link(
+        setup.client,
+        setup.greet,
+        seconds,
+        agent_timers(seconds).operation_lease / 4,
+        reconnect=setup.connect,
+        quota_file=setup.quota_file,
+    )
 
 
 def make_agent(setup: Setup, link: Link, cloud: Any) -> Agent:

@@ -17,6 +17,7 @@ from nodekeeper.cli import (
     instances,
     moves,
     operations,
+    quotas,
     savings,
     scores,
     status,
@@ -29,7 +30,7 @@ from nodekeeper.cli.output import fail
 _CLIENT_COMMANDS = (
     *(status.status, doctor, instances.instances, instances.describe, operations.operations, operations.logs),
     *(scores.scores, moves.moves, demand.demand, events.events, waiting.why),
-    *(costs.costs, savings.savings, costs.correct_price),
+    *(costs.costs, savings.savings, quotas.quotas, costs.correct_price),
     *(acting.request, acting.drain, acting.protect, acting.remove),
     *(worker_groups.groups, worker_groups.group, worker_groups.stop_group),
 )

@@ -10,6 +10,7 @@ from nodekeeper.planner.layout import Layout, Place
 from nodekeeper.planner.movable import in_use
 from nodekeeper.planner.rooms import largest_first
 from nodekeeper.planner.work import Gang, Work
+from nodekeeper.protocol.quotas import fits, total
 from nodekeeper.protocol.shapes import ACCELERATORS
 
 
@@ -21,6 +22,8 @@ class Placement:
     tries: Counter[str] = field(default_factory=Counter)
     # The gangs that hold machines while they wait for a closed type.
     stalled: set[str] = field(default_factory=set)
+    # The gangs that wait for room under a quota.
+    over_quota: set[str] = field(default_factory=set)
 
 
 def place_demand(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) -> Placement:
@@ -44,6 +47,7 @@ def _pack(layout: Layout, work: Work, policy: Policy) -> Placement:
     for offer in layout.offers.values():
         while offer.state is State.OPEN and layout.machines[offer.name] < offer.min_workers and layout.may_buy(offer):
             layout.buy(offer, "min_workers")
+        layout.quota_misses += layout.machines[offer.name] < offer.min_workers and layout.lacks_quota(offer)
         if offer.state is State.DUE and (lacking := offer.min_workers - layout.machines[offer.name]) > 0:
             placement.tries[offer.name] = -(-lacking // offer.hosts) * offer.hosts
     reserved = _place_reserved(layout, work, policy)
@@ -65,8 +69,9 @@ def _place_reserved(layout: Layout, work: Work, policy: Policy) -> bool:
 
     running.sort(key=order)
     layout.book(needs, "reserved", running)
+    misses = layout.quota_misses
     waiting, rest = layout.place(needs, "reserved", "work")
-    if rest:
+    if rest and not (layout.quota.reserves_in_part and layout.quota_misses > misses):
         # Ray drops all of a constraint if a part of it cannot be met.
         layout.undo(mark)
     return not (waiting or rest)
@@ -74,8 +79,10 @@ def _place_reserved(layout: Layout, work: Work, policy: Policy) -> bool:
 
 def _place_gang(placement: Placement, gang: Gang) -> bool:
     """A gang is bought whole or not at all. If it needs a resting type, only that part is tried at first."""
-    layout, mark = placement.layout, placement.layout.mark()
+    layout, mark, misses = placement.layout, placement.layout.mark(), placement.layout.quota_misses
     waiting, rest = layout.place(gang.bundles, "work", "work", gang.avoids)
+    if layout.quota_misses > misses:
+        placement.over_quota.add(gang.key)
     new = layout.bought[mark[1] :]
     tries = Counter(place.node_type for place in new if layout.offers[place.node_type].state is State.DUE)
     held = (booking.place.machine for booking in layout.bookings[mark[0] :])
@@ -91,7 +98,8 @@ def _place_gang(placement: Placement, gang: Gang) -> bool:
 
 def _may_follow(proposal: Proposal, layout: Layout) -> bool:
     launches = ((layout.offers[name], count) for name, count in proposal.launches.items())
-    return all(o.state is State.OPEN and not o.no_stand_in and count % o.hosts == 0 for o, count in launches)
+    usable = all(o.state is State.OPEN and not o.no_stand_in and count % o.hosts == 0 for o, count in launches)
+    return usable and fits(total(proposal.launches, layout.charges), layout.quota.free)
 
 
 def _follow(proposal: Proposal, layout: Layout, work: Work) -> tuple[Placement, bool]:

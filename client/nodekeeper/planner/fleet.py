@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Literal
 
 from nodekeeper.planner.work import Need
+from nodekeeper.protocol.quotas import Amounts
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Offer:
     doubtful: bool = False
     proven: bool = False
     awaited: bool = False
+    # What one machine counts for under the cluster's quotas.
+    charge: Amounts = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,11 +90,21 @@ class Proposal:
 
 
 @dataclass(frozen=True)
+class QuotaRoom:
+    """What more the cluster's quotas allow. It is empty under none."""
+
+    free: Amounts = field(default_factory=dict)
+    # For a reservation that no quota could ever hold. Any other gets all of its room, or none.
+    reserves_in_part: bool = False
+
+
+@dataclass(frozen=True)
 class Fleet:
     machines: list[Machine]
     # With the head. None for no limit.
     max_machines: int | None = None
     rays_proposal: Proposal | None = None
+    quota: QuotaRoom = field(default_factory=QuotaRoom)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nodekeeper.planner.choosing import Option, choose, share_of
@@ -12,6 +12,7 @@ from nodekeeper.planner.movable import in_use
 from nodekeeper.planner.prices import ranking_prices, with_preemptions
 from nodekeeper.planner.rooms import Room, largest_first, least_of, remove
 from nodekeeper.planner.work import GRAIN, Holding, Need, Work
+from nodekeeper.protocol.quotas import fits, plus, total
 
 # Work takes what is free. A reservation counts all that a machine has, so each is booked by itself.
 Side = Literal["work", "reserved"]
@@ -80,10 +81,17 @@ class Layout:
         self.existing.sort(key=lambda place: (not place.runs, place.machine.ending))
         self.bought: list[Place] = []
         self.bookings: list[Booking] = []
-        self.machines = Counter(place.node_type for place in self.existing)
+        self._machines_before = Counter(place.node_type for place in self.existing)
+        self.machines = self._machines_before.copy()
         # The closed types that work waits for, and whether any work has met a limit on the number of machines.
         self.awaited: Counter[str] = Counter()
         self.crowded = False
+        # Room under the quotas, with that of launches which hang, as those are cancelled to make room.
+        hanging = Counter(machine.node_type for machine in fleet.machines if machine.phase == "hanging")
+        self.charges = {offer.name: offer.charge for offer in offers}
+        self.quota = replace(fleet.quota, free=plus(fleet.quota.free, total(hanging, self.charges)))
+        # How often something was not bought for want of that room.
+        self.quota_misses = 0
         self._worth: dict[Need, float] = {}
 
     @property
@@ -133,6 +141,7 @@ class Layout:
                 remove(rest, option.taken)
                 waiting.update(option.taken)
         self.crowded |= any(empty_room(offer).holds(need) for need in rest for offer in offers)
+        self.quota_misses += any(self.lacks_quota(o) and any(map(empty_room(o).holds, rest)) for o in offers if rest)
         return waiting, rest
 
     def choose(
@@ -140,12 +149,16 @@ class Layout:
     ) -> tuple[Option, list[Offer]] | None:
         """`known` keeps each type's option between calls in which `needs` only shrink."""
         options = []
-        for offer in filter(self.may_buy, offers):
+        for offer in filter(self._is_below_max_workers, offers):
             option = known.get(offer.name)
             if offer.name not in known or (option and any(needs[need] < n for need, n in option.taken.items())):
                 option = known[offer.name] = self._option(offer, needs)
             if option:
                 options.append(option)
+        if self.quota.free:
+            # Work that needs no accelerator waits for room, and does not take a machine that has some.
+            useful = [option for option in options if not option.wastes_accelerators] or options
+            options = [option for option in useful if self.may_buy(option.offer)]
         return choose(options, self.machines, spread=self._spread, largest=self._largest) if options else None
 
     def stays_anyway(self, place: Place) -> bool:
@@ -155,6 +168,19 @@ class Layout:
         return kept or in_use(machine) or bool(place.booked("work") or place.booked("reserved"))
 
     def may_buy(self, offer: Offer) -> bool:
+        return self._is_below_max_workers(offer) and self.quota_holds({offer.name: offer.hosts})
+
+    def lacks_quota(self, offer: Offer) -> bool:
+        return self._is_below_max_workers(offer) and not self.may_buy(offer)
+
+    def quota_holds(self, more: Mapping[str, int]) -> bool:
+        """Whether these machines fit, after those that are bought already."""
+        if not self.quota.free:
+            return True
+        bought = total(self.machines - self._machines_before, self.charges)
+        return fits(total(more, self.charges), plus(self.quota.free, bought, -1))
+
+    def _is_below_max_workers(self, offer: Offer) -> bool:
         within_total = self._most is None or len(self.existing) + len(self.bought) + offer.hosts <= self._most
         return within_total and self.machines[offer.name] + offer.hosts <= offer.max_workers
 

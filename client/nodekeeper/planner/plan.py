@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from nodekeeper.planner.consolidation import plan_consolidation
 from nodekeeper.planner.demand import Placement, place_demand
 from nodekeeper.planner.expiry import plan_expiries
-from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State, Unplaced
+from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, QuotaRoom, State, Unplaced
 from nodekeeper.planner.landing import wait_for_strays
 from nodekeeper.planner.layout import Layout, Place
 from nodekeeper.planner.moving import Move, plan_replacements
 from nodekeeper.planner.work import Need, Work
+from nodekeeper.protocol.quotas import fits, plus
 
 _MOST_SPARE_PIECES = 1_024
 _REASONS = {
@@ -36,6 +37,11 @@ class Plan:
     moves: list[Move] = field(default_factory=list)
     # The ids of the machines that must not be ended as idle.
     needed: set[str] = field(default_factory=set)
+    # Whether anything waits for room under a quota, and which gangs do.
+    lacks_quota: bool = False
+    gangs_over_quota: set[str] = field(default_factory=set)
+    # Whether the launches are for moves. They may use the room of the machines that are to leave.
+    for_moves: bool = False
 
 
 def plan(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) -> Plan:
@@ -45,13 +51,15 @@ def plan(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) ->
     if not layout.crowded:
         layout.place(_spare_needs(policy.spare, offers), "work", "spare")
     result = _launch(placement, fleet)
-    first = len(layout.bought)
+    # Moves may also use the room of the machines that they free, which the service judges.
+    first, layout.quota = len(layout.bought), QuotaRoom()
     ours = plan_expiries(layout, work, policy) + plan_consolidation(layout, work, policy)
     wait_for_strays(ours, layout)
     moves += ours
     # Work that has no machine comes first.
-    if not result.launches:
+    if not (result.launches or result.lacks_quota):
         _launch_for_moves(result, layout, layout.bought[first:], _room(fleet, layout))
+        result.for_moves = bool(result.launches)
     result.moves = [move for move in moves if move.machine.id not in policy.leaving]
     result.needed = {place.machine.id for place in layout.existing if place.bookings}
     result.needed |= {move.machine.id for move in ours if move.targets and not move.ready}
@@ -83,11 +91,15 @@ def _launch(placement: Placement, fleet: Fleet) -> Plan:
     allowed = Counter(place.node_type for place in layout.bought) | placement.tries
     result = Plan(placement.unplaced, placement.stalled, allowed + layout.awaited)
     hanging = [machine for machine in fleet.machines if machine.phase == "hanging"]
-    room, crowded_out = _room(fleet, layout), 0
+    result.lacks_quota, result.gangs_over_quota = bool(layout.quota_misses), placement.over_quota
+    room, free, crowded_out = _room(fleet, layout), fleet.quota.free, 0
     for name, count in (allowed - Counter(machine.node_type for machine in hanging)).items():
         offer = layout.offers[name]
-        if fitting := min(count, room) // offer.hosts * offer.hosts:
-            result.launches[name], room = fitting, room - fitting
+        fitting = min(count, room) // offer.hosts * offer.hosts
+        while fitting and not fits(offer.charge, free, fitting):
+            fitting, result.lacks_quota = fitting - offer.hosts, True
+        if fitting:
+            result.launches[name], room, free = fitting, room - fitting, plus(free, offer.charge, -fitting)
             if decision := _explain(offer, [place for place in layout.bought if place.node_type == name]):
                 result.decisions[name] = decision
         crowded_out += (count - fitting) * (offer.state is State.OPEN)

@@ -14,15 +14,15 @@ import pytest
 import yaml
 
 from nodekeeper import Client
-from schemas.fields import format_time
+from schemas.fields import format_time, parse_time
 from tests.real.parity.scenarios import soon
 from tests.rigs import metadata
 from tests.rigs.hosts import bare_python
 from tests.rigs.kuberay import NAMESPACE, KubeRay, worker_group
 from tests.rigs.pages import code_blocks
 from tests.rigs.ports import free_port
-from tests.rigs.ray_cluster import RayCluster
-from tests.rigs.service import ProcessService, token_entry
+from tests.rigs.ray_cluster import RayCluster, finish_job
+from tests.rigs.service import COMMAND, ProcessService, token_entry
 
 _POD = {"spec": {"containers": [{"name": "ray", "image": "ray"}]}}
 _RAY_JOB = {
@@ -188,3 +188,31 @@ def test_a_job_outlives_an_upgrade_and_a_killed_sidecar_and_the_cluster_still_sc
     task = 'ray.remote(num_cpus=0, resources={"work": 1})(lambda: 7).remote()'
     assert cluster.ray.job(f"answer(ray.get({task}, timeout=150))") == 7
     assert len(cluster.operator.pods()) == 2 and cluster.ray.job(busy) == 1
+
+
+def test_two_jobs_share_a_quota_that_fits_one(stack, kubernetes, service, tmp_path):
+    quota = {"name": "team-a", "cluster_patterns": ["team-a-*"], "resources": {"work": 1}}
+    service.write_config(yaml.safe_load(service.config_file.read_text()) | {"quotas": [quota]})
+    service.process.send_signal(signal.SIGHUP)
+    soon(lambda: service.client.get_quotas()["items"])
+    first, second = [start_cluster(stack, kubernetes, service, tmp_path) for _ in range(2)]
+    first.ray.job(_JOB)
+    job = second.ray.start_job('answer(ray.get(ray.remote(num_cpus=0, resources={"work": 1})(lambda: 7).remote()))')
+    stack.callback(job.kill)
+
+    def why():
+        words = [COMMAND, "why", "--url", service.url, "--token", "secret", "--cluster", second.name]
+        return subprocess.check_output(words, text=True)
+
+    soon(lambda: [wait["reason"] for wait in second.client.get_waiting()["items"]] == ["quota"])
+    assert f"1 of 1 work in use or granted, held by {first.name} (1 work). This cluster is number 1 of 1" in why()
+    assert (second.operator.pods(), job.poll()) == ([], None)
+
+    first.operator.delete_cluster()
+    first.autoscaler.terminate()
+    assert finish_job(job) == 7
+    assert [holder["cluster"] for holder in service.client.get_quotas()["items"][0]["holders"]] == [second.name]
+    (ended,) = [event["at"] for event in first.client.stream_events(follow=False) if event["type"] == "cluster.ended"]
+    (launched,) = [item["created_at"] for item in second.client.list_instances(instance_type="work")]
+    print(f"The second launched {parse_time(launched) - parse_time(ended):.1f} s after the first had ended.")
+    assert parse_time(launched) > parse_time(ended)

@@ -21,6 +21,7 @@ from tests.rigs.site.balancer import Balancer
 from tests.rigs.site.network import Network
 from tests.rigs.site.notices import Notices
 from tests.rigs.site.receiver import Receiver
+from tests.rigs.site.team import SITE_QUOTA, Team
 from tests.rigs.storm import Storm, cluster_config
 from tests.rigs.timers import QUICK
 from tests.rigs.waiting import eventually
@@ -101,6 +102,7 @@ class Site:
         whole = {name: self._cluster_config(name) for name in CLUSTERS}
         hook = {"name": "feed", "url": self.receiver.url, "events": ["interruption.received"]}
         self.config = {"clusters": {**whole, "agent": _without_secrets(whole["agent"]), "loud": {}}, "webhooks": [hook]}
+        self.config |= SITE_QUOTA
 
         hosts, server = [network.host() for _ in range(3)], f"{self.database_host.address}:{DATABASE_PORT}"
         servers = [server, server, keep(Pooler(server, hosts[2])).address]
@@ -123,6 +125,7 @@ class Site:
         self.storms = {
             name: keep(Storm(clients[name], self.gcs[name], folder / name, _WRITERS_PAUSE_SECONDS)) for name in CLUSTERS
         }
+        self.team = keep(Team([replica.url for replica in self.replicas], folder))
         self.notices = {name: keep(Notices(self.storms[name], self.gcs[name])) for name in CLUSTERS}
 
     def _cluster_config(self, name):
@@ -144,7 +147,7 @@ class Site:
         for name in CLUSTERS:
             self.storms[name].check()
             self.notices[name].check()
-        for source in (self.receiver, *self.notices.values()):
+        for source in (self.receiver, self.team.cloud, *self.notices.values()):
             if source.violations:
                 raise Violation(source.violations[0])
 
@@ -191,6 +194,8 @@ class Site:
             raise Violation("; ".join(found))
         self.expect(self._all_delivered, 120, "webhook missed events")
         self.check()
+        if not self.team.cloud.launched:
+            raise Violation("no room was ever granted")
         for replica in self.replicas:
             if '"status": 500' in replica.log():
                 raise Violation(f"a 500, in {replica.log_file}")

@@ -14,6 +14,7 @@ from nodekeeper.planner.fleet import Machine, Proposal, Unplaced
 from nodekeeper.planner.work import Gang, Need, Work
 
 WAITING = ("QUEUED", "REQUESTED", "ALLOCATED")
+_FINISHED = ("TERMINATED", "ALLOCATION_FAILED")
 # Ray's scheduler takes a node that it has asked to stop for an empty one, too.
 _COMING = (*WAITING, "RAY_INSTALLING", "RAY_STOP_REQUESTED")
 
@@ -48,6 +49,16 @@ def machines_of(request: Any) -> tuple[list[Machine], dict[str, str]]:
             cloud_id, can_cancel = item.cloud_instance_id or "", status != "REQUESTED"
             machines.append(Machine(*ids, "coming", size, size, labels, cloud_id, can_cancel=can_cancel))
     return machines, statuses
+
+
+def live_workers(request: Any) -> dict[str, str]:
+    """The type of each worker that has a machine or may get one, by its cloud id if it has that."""
+    names, head = _status_names(), protos("instance_manager").HEAD
+    return {
+        item.cloud_instance_id or own.instance_id: own.instance_type
+        for item in request.current_instances
+        if (own := item.im_instance) is not None and own.node_kind != head and names.get(own.status) not in _FINISHED
+    }
 
 
 def work_of(request: Any) -> Work:

@@ -44,6 +44,7 @@ def hook_scheduler(autoscaler: Any, link: Link, provider: VmProvider | PodProvid
         holdings=reader.read,
         hosts=provider.hosts,
         replica_of=provider.replica_of,
+        quota=link.quota,
     )
     steerer = Steerer(scheduler, link.advice, context)
     # An older reply lacks the cluster's size, so there the scheduler must go on announcing its own proposals.

@@ -10,9 +10,10 @@ from typing import Any
 from nodekeeper.adapter.steering import messages
 from nodekeeper.adapter.steering.advice import AdviceCache, Guidance
 from nodekeeper.adapter.steering.launches import GangWaits, Launches
+from nodekeeper.adapter.steering.quota_keeper import QuotaKeeper
 from nodekeeper.adapter.steering.reports import DecisionLog, describe_moves, target_ids
 from nodekeeper.adapter.steering.rhythms import SaveIntervals, Settling
-from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, State
+from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, QuotaRoom, State, Unplaced
 from nodekeeper.planner.movable import in_use
 from nodekeeper.planner.plan import Plan, plan
 from nodekeeper.planner.work import Holding, Work
@@ -47,6 +48,7 @@ class SteererContext:
     unix_time: Callable[[], float] = time.time
     # By cloud id, a name that the machines of one replica share.
     replica_of: Callable[[str], str] = lambda cloud_id: cloud_id
+    quota: QuotaKeeper | None = None
 
 
 class Steerer:
@@ -67,6 +69,8 @@ class Steerer:
         # For the service. None while it is not known.
         self.moves: list[dict[str, Any]] | None = None
         self._failure = "", float("-inf")
+        # Ray is not shown these gangs, or it would keep idle machines for them, whose room others wait for.
+        self._gangs_over_quota: set[str] = set()
 
     @property
     def error(self) -> str | None:
@@ -82,7 +86,33 @@ class Steerer:
         except Exception as error:
             log.exception("Steering failed, so this round is plain Ray's.")
             self._failure = repr(error)[:500], self._context.clock()
-        return self._scheduler.schedule(request)
+        quota = self._context.quota
+        return self._hold_to_quota(request, quota) if quota and quota.applies else self._scheduler.schedule(request)
+
+    def _hold_to_quota(self, request: Any, quota: QuotaKeeper) -> Any:
+        """A round without steering. Ray's launches stand if they fit. Otherwise the planner picks what does."""
+        hidden, self._gangs_over_quota = self._gangs_over_quota, set()
+        shown = _without(request, [], messages.work_of(request), hidden) if hidden else request
+        reply = self._scheduler.schedule(shown)
+        proposed, launches = messages.launches_of(reply), Counter[str]()
+        try:
+            machines, _ = messages.machines_of(request)
+            ending = {item.instance_id for item in reply.to_terminate}
+
+            def plan_within(room: QuotaRoom) -> Plan:
+                if not hidden and quota.holds(proposed, room):
+                    return Plan(Unplaced(), set(), proposed, proposed)
+                fleet = Fleet([m for m in machines if m.id not in ending], request.max_num_nodes, None, room)
+                offers = [self._plain_offer(request, name) for name in request.node_type_configs]
+                return plan(fleet, messages.work_of(request), quota.charged(offers), Policy(self._context.unix_time()))
+
+            result = quota.settle(messages.live_workers(request), machines, plan_within, self._context.clock())
+            launches, self._gangs_over_quota = result.launches, result.gangs_over_quota
+        except Exception as error:
+            log.exception("The quota could not be applied, so this round launches nothing.")
+            self._failure = repr(error)[:500], self._context.clock()
+        messages.set_launches(reply, launches, request.node_type_configs)
+        return reply
 
     def _steer(self, request: Any, guidance: Guidance, now: float) -> Any:
         machines, statuses = messages.machines_of(request)
@@ -100,14 +130,26 @@ class Steerer:
         offers = [self._offer(limited, name, guidance, now) for name in request.node_type_configs]
 
         acting, closed = guidance.plan["acting"], [offer.name for offer in offers if offer.state is not State.OPEN]
-        shown = _without(messages.within_limits(request, guidance.plan, present, closed), [*hanging, *barred], work)
+        hidden = self._gangs_over_quota | {gang.key for gang in work.gangs if gang.avoids}
+        shown = _without(
+            messages.within_limits(request, guidance.plan, present, closed), [*hanging, *barred], work, hidden
+        )
         reply = self._scheduler.schedule(shown if acting else request)
         idle = {ending.instance_id for ending in reply.to_terminate if messages.is_for_idleness(ending)}
         gone = ({ending.instance_id for ending in reply.to_terminate} - idle) | {machine.id for machine in barred}
         machines = [replace(m, ending=True) if m.id in idle else m for m in machines if m.id not in gone]
-        proposal = None if any(gang.avoids for gang in work.gangs) else messages.proposal_of(reply)
+        proposal = None if hidden else messages.proposal_of(reply)
         policy = self._policy(guidance, machines, warned, leaving)
-        result = self._plan(Fleet(machines, limited.max_num_nodes, proposal), work, offers, policy, was_ready)
+        fleet = Fleet(machines, limited.max_num_nodes, proposal)
+        if (quota := self._context.quota) and quota.applies:
+
+            def plan_within(room: QuotaRoom) -> Plan:
+                return self._plan(replace(fleet, quota=room), work, quota.charged(offers), policy, was_ready)
+
+            result = quota.settle(messages.live_workers(request), machines, plan_within, now)
+        else:
+            result = self._plan(fleet, work, offers, policy, was_ready)
+        self._gangs_over_quota = result.gangs_over_quota
         result.cancellations = self._launches.whole_replicas(result.cancellations, machines)
 
         self._remember(result, guidance, closed, now)
@@ -190,28 +232,34 @@ class Steerer:
             grace_seconds=told["return_grace_seconds"],
         )
 
-    def _offer(self, request: Any, name: str, guidance: Guidance, now: float) -> Offer:
-        config, advice = request.node_type_configs[name], guidance[name]
-        tried_at = self._launches.tried_at.get(name, float("-inf"))
-        due = now >= tried_at + (_RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS)
-        states = {"blocked": State.BLOCKED, "resting": State.DUE if due else State.RESTING}
-        waited = 0 if self._spot_short_since is None else now - self._spot_short_since
-        too_soon = advice.state == "fallback" and waited < guidance.plan["fallback_after_seconds"]
+    def _plain_offer(self, request: Any, name: str) -> Offer:
+        config = request.node_type_configs[name]
         return Offer(
             name,
             config.resources,
             config.labels,
             config.min_worker_nodes,
             config.max_worker_nodes,
+            hosts=self._context.hosts(name),
+            priority=getattr(config, "priority", 0),
+            recovery=getattr(request, "recoverable_resource_availabilities", {}).get(name, 1),
+            score=getattr(request, "cloud_resource_availabilities", {}).get(name, 1),
+        )
+
+    def _offer(self, request: Any, name: str, guidance: Guidance, now: float) -> Offer:
+        advice = guidance[name]
+        tried_at = self._launches.tried_at.get(name, float("-inf"))
+        due = now >= tried_at + (_RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS)
+        states = {"blocked": State.BLOCKED, "resting": State.DUE if due else State.RESTING}
+        waited = 0 if self._spot_short_since is None else now - self._spot_short_since
+        too_soon = advice.state == "fallback" and waited < guidance.plan["fallback_after_seconds"]
+        return replace(
+            self._plain_offer(request, name),
             price=advice.hourly_cost,
             market=advice.market,
             state=states.get(advice.state, State.OPEN),
             reason=advice.reason,
             no_stand_in=advice.too_dear or too_soon,
-            hosts=self._context.hosts(name),
-            priority=getattr(config, "priority", 0),
-            recovery=getattr(request, "recoverable_resource_availabilities", {}).get(name, 1),
-            score=getattr(request, "cloud_resource_availabilities", {}).get(name, 1),
             preemptions_per_hour=advice.preemptions_per_hour,
             tried_at=tried_at,
             doubtful=advice.doubtful,
@@ -253,11 +301,15 @@ class Steerer:
             self._decisions.add(*decision, applied=guidance.plan["acting"], now=now)
 
 
-def _without(request: Any, machines: list[Machine], work: Work) -> Any:
+def _without(request: Any, machines: list[Machine], work: Work, gang_keys: set[str]) -> Any:
     """Ray would count on launches that we have given up, and keep idle machines for a gang that gives them back."""
     hidden = {machine.id for machine in machines}
     instances = [i for i in request.current_instances if not (i.im_instance and i.im_instance.instance_id in hidden)]
-    gangs = [asked for asked, gang in zip(request.gang_resource_requests, work.gangs, strict=True) if not gang.avoids]
+    gangs = [
+        asked
+        for asked, gang in zip(request.gang_resource_requests, work.gangs, strict=True)
+        if gang.key not in gang_keys
+    ]
     return replace(request, current_instances=instances, gang_resource_requests=gangs)
 
 

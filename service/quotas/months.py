@@ -1,0 +1,69 @@
+"""What each quota's clusters have cost this month. It is added up by the clock, so that no grant reads the ledger."""
+
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from nodekeeper.protocol.quotas import COST
+from schemas.quotas import MonthState
+from service.clusters.facts import Fact
+from service.config.model import Config
+from service.costs.reports import CostQuery, report
+from service.costs.rules import HOUR
+from service.database.change import View
+from service.quotas.rules import Standings
+from service.quotas.shares import all_shares
+
+_WARNING_SHARE = 0.8
+
+
+class Month(BaseModel):
+    limit: float
+    spent: float
+    projected: float
+    state: MonthState
+    since: float
+
+
+class Months(Fact):
+    key = "quota_months"
+
+    ends_at: float = 0
+    by_quota: dict[str, Month] = {}
+
+
+def read_months(view: View) -> dict[str, Month]:
+    return current_months(view.db, view.settings, view.now)
+
+
+def current_months(db: Connection, settings: Config, now: float) -> dict[str, Month]:
+    if not (limited := [quota.name for quota in settings.quotas if quota.monthly_cost is not None]):
+        return {}
+    months = Months.load_shared(db)
+    return {name: month for name, month in months.by_quota.items() if name in limited and now < months.ends_at}
+
+
+def read_standings(db: Connection, settings: Config, now: float) -> Standings:
+    spent = [name for name, month in current_months(db, settings, now).items() if month.state == "spent"]
+    return Standings(settings, all_shares(db), spent, now)
+
+
+def add_up_months(db: Connection, settings: Config, now: float) -> Months:
+    """Clusters that have ended, or were removed, count too."""
+    first = datetime.fromtimestamp(now, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    months, before = (
+        Months(ends_at=(first + timedelta(days=31)).replace(day=1).timestamp()),
+        current_months(db, settings, now),
+    )
+    standings, query = read_standings(db, settings, now), CostQuery("cluster", first.timestamp())
+    for quota in settings.quotas:
+        if (limit := quota.monthly_cost) is None:
+            continue
+        spent = report(db, settings, now, standings.members[quota.name], query, quota.covers).total
+        projected = spent + standings.sum_of(quota.name, standings.held, COST) * (months.ends_at - now) / HOUR
+        near = spent >= _WARNING_SHARE * limit or projected > limit
+        state: MonthState = "spent" if spent >= limit else "warning" if near else "ok"
+        since = last.since if (last := before.get(quota.name)) and last.state == state else now
+        months.by_quota[quota.name] = Month(limit=limit, spent=spent, projected=projected, state=state, since=since)
+    return months
