@@ -10,7 +10,7 @@ from nodekeeper.planner.choosing import has_accelerators
 from nodekeeper.planner.fleet import Offer, Policy, State
 from nodekeeper.planner.landing import stranded
 from nodekeeper.planner.layout import Layout, Place, Side, empty_room
-from nodekeeper.planner.movable import load_of, objections
+from nodekeeper.planner.movable import load_of, objections, with_a_cpu
 from nodekeeper.planner.moving import Move, owners_of
 from nodekeeper.planner.payoff import LEAST_SAVING, Payoff
 from nodekeeper.planner.rooms import largest_first, least_of
@@ -45,7 +45,7 @@ def _candidate(place: Place, layout: Layout, work: Work, policy: Policy) -> Move
     # KubeRay would end all hosts of a replica with the one that is drained.
     if offer is None or not place.runs or not (stands_in or (key in policy.settled and offer.hosts == 1)):
         return None
-    load: dict[Side, Counter[Need]] = {"work": load_of(machine, place.held, layout.offers)}
+    load: dict[Side, Counter[Need]] = {"work": with_a_cpu(load_of(machine, place.held, layout.offers))}
     load["reserved"] = place.booked("reserved")
     # An idle machine is Ray's to end. But a reservation may keep a stand-in that it is not booked on.
     has_reason = any(load.values()) or (stands_in and work.reserved and not machine.ending)
@@ -57,6 +57,11 @@ def _candidate(place: Place, layout: Layout, work: Work, policy: Policy) -> Move
     return Move("return" if stands_in else "consolidate", machine, load, owners_of(machine, work), reason, held_by)
 
 
+def _runs_only_tasks(place: Place) -> bool:
+    """Or holds only what they returned."""
+    return place.machine.busy and not place.machine.is_head and all(held.kind == "task" for held in place.held)
+
+
 class _Search:
     def __init__(self, layout: Layout, work: Work, policy: Policy, candidates: list[Move]) -> None:
         self._layout, self._policy, self._payoff = layout, policy, Payoff(layout, work, policy)
@@ -64,6 +69,8 @@ class _Search:
         self._spot = {name for name, offer in layout.offers.items() if offer.market == "spot"}
         self._place_of = {place.machine.id: place for place in layout.existing}
         self._leaving: dict[str, str] = {}
+        # As in the service's gate, a machine that has yet to come does not count for `min_workers`.
+        self._running = Counter(place.node_type for place in layout.existing if place.runs and not place.machine.ending)
         # Many machines have the same load, which is then weighed only once.
         self._loads = {move: tuple(frozenset(move.load[side].items()) for side in _SIDES) for move in candidates}
         least = cache(lambda need: layout.least_price(need, self._offers))
@@ -113,9 +120,7 @@ class _Search:
         layout, mark, group = self._layout, self._layout.mark(), list(gang)
         own = {self._place_of[move.machine.id] for move in gang}
         rooms = [place for place in self._rooms if place not in own]
-        usable = (
-            rooms if self._may_consolidate(gang[0]) else [place for place in rooms if place.node_type in self._spot]
-        )
+        usable = self._usable(rooms, gang[0])
         idle = [place for place in usable if place in self._idle and not layout.stays_anyway(place)]
         usable = [place for place in usable if place not in idle] + idle if idle else usable
         buying_for = [*gang, *followers] if self._is_wasteful(gang[0]) else []
@@ -144,6 +149,15 @@ class _Search:
                 f"Its work costs less on {bought}." if extra else "Others have room for its work."
             )
         return group
+
+    def _usable(self, rooms: list[Place], move: Move) -> list[Place]:
+        if not self._may_consolidate(move):
+            return [place for place in rooms if place.node_type in self._spot]
+        if move.kind == "return" or self._is_wasteful(move):
+            return rooms
+        # Its machine suits its work, and would be bought again once the tasks on a dearer one have ended.
+        prices, own = self._layout.prices, self._layout.prices[move.machine.node_type]
+        return [place for place in rooms if not (_runs_only_tasks(place) and prices.get(place.node_type, 0) > own)]
 
     def _make_room_to_land(
         self, group: list[Move], rooms: list[Place], idle: list[Place], extra: list[Place], mark: tuple[int, int]
@@ -209,7 +223,7 @@ class _Search:
             return False
         offer = self._layout.offers[move.machine.node_type]
         going = [*self._leaving.values(), *(other.machine.node_type for other in group)] if offer.min_workers else []
-        return move.kind == "return" or self._layout.machines[offer.name] - going.count(offer.name) > offer.min_workers
+        return move.kind == "return" or self._running[offer.name] - going.count(offer.name) > offer.min_workers
 
     def _may_consolidate(self, move: Move) -> bool:
         """A stand-in may go to spot even while its work keeps changing, or consolidation is off."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from nodekeeper.planner.choosing import Option, choose, share_of
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, State
-from nodekeeper.planner.movable import in_use
+from nodekeeper.planner.movable import is_occupied
 from nodekeeper.planner.prices import ranking_prices, with_preemptions
 from nodekeeper.planner.rooms import Room, largest_first, least_of, remove
 from nodekeeper.planner.work import GRAIN, Holding, Need, Work
@@ -162,10 +162,9 @@ class Layout:
         return choose(options, self.machines, spread=self._spread, largest=self._largest) if options else None
 
     def stays_anyway(self, place: Place) -> bool:
-        """Ray also calls a node busy for work that only follows the node, such as Serve's proxy. That keeps none."""
         offer, machine = self.offers.get(place.node_type), place.machine
         kept = offer is None or machine.is_head or self.machines[offer.name] <= offer.min_workers
-        return kept or in_use(machine) or bool(place.booked("work") or place.booked("reserved"))
+        return kept or is_occupied(machine, place.held) or bool(place.booked("work") or place.booked("reserved"))
 
     def may_buy(self, offer: Offer) -> bool:
         return self._is_below_max_workers(offer) and self.quota_holds({offer.name: offer.hosts})

@@ -9,7 +9,8 @@ from nodekeeper.planner.fleet import Machine, Offer, Policy
 from nodekeeper.planner.work import GRAIN, Holding, Need
 
 # These belong to one node or one placement group. No other machine could offer them.
-_OF_ONE_NODE = re.compile(r"^node:|^object_store_memory$|_group_(?:\d+_)?[0-9a-f]{36}$")
+_OF_A_BUNDLE = re.compile(r"_group_(?:\d+_)?[0-9a-f]{36}$")
+_OF_ONE_NODE = re.compile(rf"^node:|^object_store_memory$|{_OF_A_BUNDLE.pattern}")
 # Serve's controller keeps one reply of each replica, of about 120 kB. Nothing needs it once the replica has gone.
 _REPLICA_BYTES = 256 * 1024
 # The grace of an actor: as long as AWS's spot warning, in which it could save, or less if it saves regularly.
@@ -32,6 +33,22 @@ def in_use(machine: Machine) -> bool:
     return machine.busy and any(n - free.get(name, 0) > GRAIN / 2 for name, n in machine.total.items() if _counts(name))
 
 
+def is_occupied(machine: Machine, holdings: Sequence[Holding]) -> bool:
+    """Also by objects, or an actor that uses no resources. Not by what only follows the node, as Serve's proxy does."""
+    only_followers = bool(holdings) and all(holding.restart == "no_loss" for holding in holdings)
+    return in_use(machine) if only_followers else machine.busy
+
+
+def with_a_cpu(load: Counter[Need]) -> Counter[Need]:
+    """An actor that asks for nothing but memory holds no CPU, yet Ray starts it only on a machine that has one."""
+    return Counter(
+        need._replace(resources=(("CPU", GRAIN), *need.resources))
+        if dict(need.resources).keys() <= {"memory"}
+        else need
+        for need in load.elements()
+    )
+
+
 @lru_cache(maxsize=1_024)
 def _counts(resource: str) -> bool:
     return not _OF_ONE_NODE.search(resource)
@@ -44,6 +61,15 @@ def _unknown_work(machine: Machine, known: Mapping[Need, int]) -> Need:
         for name, amount in need.resources:
             used[name] = used.get(name, 0) - amount * count
     return Need.of(used)
+
+
+def _has_unknown_work_in_a_bundle(machine: Machine, holdings: Sequence[Holding]) -> bool:
+    """The GCS hears late of a short task, and never of one whose events are turned off."""
+    if not any(holding.kind == "bundle" for holding in holdings):
+        return False
+    known = any(holding.need is None and holding.restart != "no_loss" for holding in holdings)
+    used = (name for name, amount in machine.total.items() if amount - machine.free.get(name, 0) > GRAIN / 2)
+    return not known and any(map(_OF_A_BUNDLE.search, used))
 
 
 def objections(
@@ -60,7 +86,8 @@ def objections(
     object_bytes = machine.total.get("object_store_memory", 0) - machine.free.get("object_store_memory", 0)
     if object_bytes > _REPLICA_BYTES * sum(holding.restart == "serve" for holding in holdings):
         yield "only_copy", "It holds objects that are still in use."
-    if load.total() > sum(holding.need is not None for holding in holdings) or (machine.busy and not holdings):
+    unexplained = load.total() > sum(holding.need is not None for holding in holdings)
+    if unexplained or (machine.busy and not holdings) or _has_unknown_work_in_a_bundle(machine, holdings):
         yield "unknown_work", "Ray does not say what some of its work is."
     stands_in = machine.cloud_id in policy.stand_ins
     for holding in holdings:

@@ -226,3 +226,67 @@ def test_more_is_bought_where_spread_fractions_would_take_the_room_of_a_whole_gp
     while count := bench.loop().get("g1"):
         launched += len([bench.add("g1", idle=999) for _ in range(count)])
     assert (launched, bench.ready, bench.ended, planned(bench, "hourly_saving")) == (3, [key], [], [(5,)])
+
+
+@pytest.mark.parametrize("need", [{}, {"memory": 1}])
+@pytest.mark.parametrize("cpus", [0, 2])
+def test_an_actor_that_holds_no_cpu_is_moved_only_to_where_there_is_one(need, cpus):
+    bench = Bench({"head": {"CPU": cpus, "memory": 8}, "small": {"CPU": 4, "memory": 8}}, consolidate_after_seconds=0)
+    bench.types["head"].max_worker_nodes = 0
+    _, key = bench.add("head"), bench.add("small", work=[job(bench, need)])
+    assert (bench.loop(), bench.ready) == ({}, [key] if cpus else [])
+
+
+@pytest.mark.parametrize(("held", "waits"), [(actor({}, "never"), False), (actor(None, "no_loss"), True)])
+def test_a_drain_does_not_wait_for_a_machine_that_work_without_resources_keeps_for_good(held, waits):
+    bench = fleet({"g8": 8})
+    key, _ = bench.add("g8", work=[job(bench)]), bench.add("g8", work=[job(bench, gpus(4), restart="never")])
+    bench.add("g8", work=[held])
+    assert (bench.loop(), bench.ready) == ({}, [] if waits else [key])
+
+
+@pytest.mark.parametrize(
+    ("free", "inside", "held_by"), [(1, [], None), (0, [], "unknown_work"), (0, [actor(None, "serve")], None)]
+)
+def test_a_bundle_stays_while_something_unknown_runs_in_it(free, inside, held_by):
+    bench, name = fleet({"steady8": 8, "g1": 1}), f"GPU_group_{'a' * 36}"
+    key = bench.add("steady8", work=[replace(actor(GPU, "no_loss"), kind="bundle"), *inside])
+    node = bench.nodes[key].ray_node
+    node.total_resources[name], node.available_resources[name] = 1, free
+    bench.add("g1", idle=999)
+    assert (bench.loop(), bench.held_by) == ({}, [held_by])
+
+
+def test_nothing_is_bought_for_a_move_that_min_workers_allows_only_once_another_machine_has_come():
+    bench = fleet({"g8": 8, "g1": 1})
+    bench.types["g8"].min_worker_nodes = 1
+    bench.add("g8", work=[job(bench)]), bench.add("g8", "RAY_INSTALLING")
+    assert (bench.loop(tasks=[gpus(8)]), bench.steerer.moves) == ({}, [])
+
+
+def test_machines_are_not_bought_again_and_again_for_a_move_that_a_periodic_task_calls_off():
+    bench = fleet({"g8": 8, "g1": 1}, consolidate_after_seconds=120)
+    key, bought_at = bench.add("g8"), []
+    for second in range(0, _HOUR, 20):
+        bench.add("g8", key=key, work=[job(bench, restart="serve"), *[actor(CPU, "maybe")] * (second % 200 == 180)])
+        if bench.loop(after=20):
+            bought_at.append(second)
+            bench.add("g1", "RAY_INSTALLING", key="target")
+        elif "target" in bench.ended:
+            del bench.nodes["target"]
+        elif "target" in bench.nodes and (up := second - bought_at[-1] - 180) >= 0:
+            bench.add("g1", key="target", idle=up)
+        assert not bench.ready
+    assert len(bought_at) == 1
+    bench.add("g8", key=key, work=[job(bench)])
+    assert [bench.loop(after=seconds) for seconds in (5, 230, 10)] == [{}, {}, {"g1": 1}]
+
+
+@pytest.mark.parametrize(
+    ("node_type", "beside", "moves"), [("g1", "task", False), ("g1", "actor", True), ("g4", "task", True)]
+)
+def test_a_machine_is_not_ended_for_room_beside_tasks_if_it_would_be_bought_again_after_them(node_type, beside, moves):
+    bench = fleet({"g8": 8, "g4": 4, "g1": 1})
+    key = bench.add(node_type, work=[job(bench)])
+    bench.add("g8", work=[replace(job(bench, gpus(7), restart="never"), kind=beside)])
+    assert (bench.loop(), bench.ready) == ({}, [key] * moves)

@@ -1,12 +1,15 @@
 """What only shows over time: how long a machine's work has been unchanged, and how often work saves."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import replace
 
 from nodekeeper.planner.fleet import Machine
+from nodekeeper.planner.moving import Move
 from nodekeeper.planner.work import Holding
 
 _JUDGED_AT_ONCE = 200
+_MOST_DOUBLINGS = 6
 # A job is not in a reading while it restarts, so its interval is forgotten only when many have piled up.
 _SPARE_INTERVALS = 1_000
 
@@ -16,6 +19,19 @@ class Settling:
         # By cloud id, what is free on the machine, and since when.
         self._seen: dict[str, tuple[dict[str, float], float]] = {}
         self._turn = 0
+        # The cloud ids of those for whose move an idle machine has been paid, and how often that was in vain.
+        self._paid_for: set[str] = set()
+        self._in_vain: Counter[str] = Counter()
+
+    def note_moves(self, made: Collection[Move]) -> None:
+        """Whatever called a move off is likely to come again, so each time its machine must settle twice as long."""
+        going_on = {move.machine.cloud_id for move in made}
+        self._in_vain = Counter({key: count for key, count in self._in_vain.items() if key in self._seen})
+        for key in (self._paid_for - going_on) & self._seen.keys():
+            self._in_vain[key] = min(self._in_vain[key] + 1, _MOST_DOUBLINGS)
+            del self._seen[key]
+        paid = (move for move in made if any(to.machine.cloud_id and not to.machine.busy for to in move.targets))
+        self._paid_for = (self._paid_for & going_on) | {move.machine.cloud_id for move in paid}
 
     def follow(self, machines: Iterable[Machine], now: float, seconds: float, planned: Set[str]) -> set[str]:
         """Of the workers that have been unchanged for `seconds`, the cloud ids of those to judge in this round.
@@ -28,7 +44,7 @@ class Settling:
                 free = {**machine.free, "object_store_memory": 0}
                 known = before.get(machine.cloud_id)
                 self._seen[machine.cloud_id] = known if known and known[0] == free else (free, now)
-        settled = [key for key, (_, since) in self._seen.items() if now - since >= seconds]
+        settled = [key for key, (_, since) in self._seen.items() if now - since >= seconds * 2 ** self._in_vain[key]]
         self._turn = self._turn + 1 if (self._turn + 1) * _JUDGED_AT_ONCE < len(settled) else 0
         return {*settled[self._turn * _JUDGED_AT_ONCE :][:_JUDGED_AT_ONCE], *(planned & set(settled))}
 

@@ -275,7 +275,8 @@ class Steerer:
             self._spot_short_since = None
         self._leaving |= _ready_to_drain(result)
         self._planned = {move.machine.cloud_id for move in result.moves}
-        made = (move for move in result.moves if guidance.plan["acting"] and not move.held_by)
+        made = [move for move in result.moves if guidance.plan["acting"] and not move.held_by]
+        self._settling.note_moves(made)
         self._under_way = {move.machine.cloud_id for move in made if result.launches or target_ids(move)}
         if guidance.plan["acting"] and (count := self._gangs.note_stalled(result.stalled_gangs, closed, now)):
             why = "A placement group could not get all of its machines, so it gives back those that it holds."
