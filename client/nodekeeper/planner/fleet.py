@@ -124,6 +124,9 @@ class Policy:
     expired: Mapping[str, str | None] = field(default_factory=dict)
     # The cloud ids of the machines for whose move others have been bought.
     under_way: frozenset[str] = frozenset()
+    # The cloud ids of the protected machines, and the placement groups of the Train runs that have a worker on one.
+    protected: frozenset[str] = frozenset()
+    protected_runs: frozenset[str] = frozenset()
     moves_at_once: int = 0
     return_at_any_age: bool = False
     max_lost_seconds: float = 3_600

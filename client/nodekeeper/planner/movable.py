@@ -99,6 +99,8 @@ def objections(
             yield "on_demand", f"{_words(holding)} is on a machine where its user may not expect a restart."
         elif holding.saved_at is None or policy.now - holding.saved_at >= policy.max_lost_seconds:
             yield "max_lost_seconds", f"{_words(holding)} would lose more than steering.max_lost_seconds allows."
+    if any(holding.gang in policy.protected_runs for holding in holdings):
+        yield "protection", "Its Train run would restart whole, and has a worker on a protected machine."
 
 
 def grace_for(machine: Machine, holdings: Sequence[Holding], policy: Policy) -> float:

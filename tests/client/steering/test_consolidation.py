@@ -290,3 +290,12 @@ def test_a_machine_is_not_ended_for_room_beside_tasks_if_it_would_be_bought_agai
     key = bench.add(node_type, work=[job(bench)])
     bench.add("g8", work=[replace(job(bench, gpus(7), restart="never"), kind=beside)])
     assert (bench.loop(), bench.ready) == ({}, [key] * moves)
+
+
+@pytest.mark.parametrize(("restart", "held_by"), [("train", "protection"), ("ray", None)])
+def test_a_train_run_is_not_restarted_while_any_of_its_machines_is_protected(restart, held_by):
+    bench = fleet({"dear8": 8, "cheap8": 2})
+    _, protected = (bench.add(name, work=[job(bench, gpus(8), gang="run", restart=restart)]) for name in bench.types)
+    bench.plan["kept"] = [{"cloud_instance_id": protected, "held_by": "protection"}]
+    bench.add("cheap8")
+    assert (bench.loop(), bench.held_by) == ({}, [held_by])

@@ -182,7 +182,11 @@ class Steerer:
 
         def plan_by_reading(afresh: bool) -> Plan:
             holdings = self._saves.follow(self._context.holdings(afresh), policy.now)
-            return plan(fleet, replace(work, holdings=holdings), offers, policy)
+            protected = (
+                one for m in fleet.machines if m.cloud_id in policy.protected for one in holdings.get(m.node_id, ())
+            )
+            runs = frozenset(one.gang for one in protected if one.restart == "train" and one.gang)
+            return plan(fleet, replace(work, holdings=holdings), offers, replace(policy, protected_runs=runs))
 
         result = plan_by_reading(afresh=False)
         # Ray cannot undo a drain, so the work is looked at again before one is asked for.
@@ -226,6 +230,7 @@ class Steerer:
             settled={key: holds[key] for key in settled - left_alone},
             expired={due["cloud_instance_id"]: due["held_by"] for due in told["expired"]},
             under_way=under_way,
+            protected=frozenset(key for key, held_by in holds.items() if held_by == "protection"),
             moves_at_once=told["return_at_once"],
             return_at_any_age=told["restart_at_any_age"],
             max_lost_seconds=told["max_lost_seconds"],
