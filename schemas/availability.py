@@ -8,7 +8,7 @@ from schemas.fields import Number, Page, Period, Reply, Time, example
 from schemas.machines import Price
 from schemas.steering import Market, Steering, SteeringPlan
 
-ScoreCause = Literal["blocked", "install", "launch", "preemption", "rebalance"]
+ScoreCause = Literal["blocked", "install", "health", "launch", "preemption", "rebalance"]
 FailureKind = Literal["capacity", "throttled", "quota", "permission", "configuration", "unknown"]
 
 

@@ -11,6 +11,8 @@ EventType = Literal[
     "instance.superseded",
     "instance.protected",
     "instance.unprotected",
+    "instance.sick",
+    "instance.recovered",
     "operation.created",
     "operation.started",
     "operation.retrying",

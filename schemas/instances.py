@@ -18,6 +18,7 @@ from pydantic.alias_generators import to_camel
 
 from schemas import limits
 from schemas.fields import NO_NUL, NOT_BOOLEAN, Name, OccurredAt, Page, Reply, Time, example
+from schemas.health import Health
 
 # Each is in the order of Ray's enum numbers.
 Status = Literal[
@@ -191,6 +192,7 @@ class Instance(Reply):
     protection_reason: str | None
     interruption_deadline: Time | None = Field(description="When the cloud takes the machine away.")
     stand_in: bool = Field(description="It is on-demand, and was launched for want of spot.")
+    health: Health
 
 
 class HistoryEntry(Reply):

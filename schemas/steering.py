@@ -23,7 +23,7 @@ class Steering(Reply):
     too_dear: bool = Field(False, description="Its price is over `max_price_ratio`, so it stands in for no other type.")
 
 
-MoveKind = Literal["replace", "return", "consolidate", "expire"]
+MoveKind = Literal["replace", "return", "consolidate", "expire", "repair"]
 MoveState = Literal["suggested", "launching", "draining", "done", "cancelled"]
 HeldBy = Literal[
     "movable",
@@ -35,6 +35,8 @@ HeldBy = Literal[
     "max_lost_seconds",
     "checkpoint",
     "no_room",
+    "replica",
+    "max_share",
     "protection",
     "quiet_hours",
     "min_workers",
@@ -64,6 +66,11 @@ class PlannedMove(BaseModel):
 class MachineHold(Reply):
     cloud_instance_id: str
     held_by: HeldBy | None
+
+
+class Repair(Reply):
+    cloud_instance_id: str
+    certain: bool = Field(description="False for a suspicion, on which no work that may not be moved is ended.")
 
 
 class OpenMove(Reply):
@@ -96,6 +103,7 @@ class SteeringPlan(Reply):
         [], description="Those that are not to be consolidated. With no `held_by`, no move is suggested either."
     )
     expired: list[MachineHold] = Field([], description="Those that are to be replaced for their age.")
+    repairs: list[Repair] = Field([], description="The sick machines that have an open `repair`.")
     moves: list[OpenMove] = Field([], description="Those that are `launching` or `draining`.")
     restart_at_any_age: bool = Field(False, description="Whether `return_to_spot` is true.")
     max_lost_seconds: float

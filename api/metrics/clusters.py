@@ -9,6 +9,7 @@ from typing import Any, get_args
 from api.metrics.scrape import ClusterLines, Grid
 from schemas.costs import MachineState
 from schemas.explanations import ProblemKind
+from schemas.health import FaultKind
 from schemas.interruptions import NoticeKind
 from schemas.operations import Kind
 from schemas.steering import DecisionKind, MoveKind, SteeringState
@@ -40,6 +41,7 @@ _KINDS, _STATES, _NOTICES = get_args(Kind), get_args(SteeringState), get_args(No
 
 
 _DECISIONS = Grid("steering_decisions", get_args(DecisionKind), ("true", "false"))
+_FAULTS = Grid("faults", get_args(FaultKind))
 _MOVES = Grid("moves", get_args(MoveKind), OPEN_STATES)
 _MOVES_ENDED = Grid("moves_ended", get_args(MoveKind), ENDED_STATES)
 _OPERATIONS = Grid("operations", _KINDS, ("pending", "running"))
@@ -91,6 +93,7 @@ def cluster_lines(view: View) -> ClusterLines:
     _add_operations(lines, view)
     lines.add_grid(_DECISIONS, read_tally(view, "steering"))
     lines.add("stand_ins", {(): float(len(running_stand_ins(view)))})
+    lines.add_grid(_FAULTS, {(kind,): count for (kind, _), count in read_tally(view, "faults").items()})
     moves = Counter((move.kind, move.state) for move in open_moves(view).values())
     lines.add_grid(_MOVES, {cell: float(count) for cell, count in moves.items()})
     lines.add_grid(_MOVES_ENDED, read_tally(view, "moves"))

@@ -24,6 +24,7 @@ FAMILIES = {
         "counter", "What steering did, or with applied=false would have done.", ("kind", "applied")
     ),
     "stand_ins": Family("gauge", "Running on-demand machines that were launched for want of spot."),
+    "faults": Family("counter", "Faults that were found on nodes, or reported.", ("kind",)),
     "moves": Family("gauge", "Open moves.", ("kind", "state")),
     "moves_ended": Family(
         "counter", "Moves that have ended, without those that were only suggested.", ("kind", "state")

@@ -6,14 +6,17 @@ from api.calls import Call, router_for, rules
 from api.parameters import CURSOR, AnyOf, InstanceId, Paged, Search
 from schemas.errors import Code
 from schemas.fields import Name
+from schemas.health import HealthInput
 from schemas.instances import (
     BatchResult,
+    Instance,
     InstanceDetail,
     InstancePage,
     Snapshot,
     StatusInput,
     UpdateBatch,
 )
+from service.controls import health
 from service.explanations import instances
 from service.instances.queries import InstanceFilter
 from service.updates.instances import apply_snapshot, apply_updates
@@ -78,3 +81,16 @@ async def get_instance(
 ) -> Response:
     cursor = int(history_cursor) if history_cursor else None
     return await call.reply(lambda view: instances.describe_instance(view, instance_id, cursor))
+
+
+@router.put(
+    "/instances/{instance_id}/health",
+    response_model=Instance,
+    summary="Report a node's health",
+    openapi_extra=rules(Code.WRONG_STATE, also="job"),
+)
+async def report_health(call: Call, instance_id: InstanceId, report: HealthInput) -> Response:
+    """A sick node is drained and replaced. A report stands until its token takes it back, and repeating it changes
+    nothing. `healthy: true` does not overrule Nodekeeper's own checks, and Ray cannot undo a drain that has begun.
+    """
+    return await call.commit(lambda change: health.report_health(change, instance_id, report, call.caller))

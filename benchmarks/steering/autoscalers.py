@@ -116,7 +116,7 @@ class Service:
         due = [{"cloud_instance_id": n.id, "held_by": held_by} for n in stand_ins if (n.running_since or 0) <= since]
         kept = [{"cloud_instance_id": n.id, "held_by": None} for n in stand_ins if (n.running_since or 0) > since]
         plan = {"acting": True, "stand_ins": due, "kept": kept, "moves": [], "return_at_once": MOST_RETURNS_AT_ONCE}
-        plan |= {"expired": [], "max_workers": None, "max_workers_by_type": {}}
+        plan |= {"expired": [], "repairs": [], "max_workers": None, "max_workers_by_type": {}}
         reply = {"prior": PRIOR, "items": self._items, "steering": plan_settings(self._settings) | plan}
         return cast(types.Availability, reply)
 

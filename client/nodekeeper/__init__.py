@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from nodekeeper.client import Client
     from nodekeeper.errors import ApiError, NodekeeperError, Unreachable, WorkerGroupError
+    from nodekeeper.health import report_broken_node
     from nodekeeper.leases import Reservation
     from nodekeeper.protection import protect_node
     from nodekeeper.worker import GroupWarning, NodeWarning, WorkerContext, checkpointed, current_worker, node_warning
@@ -17,7 +18,7 @@ else:
 
     def __getattr__(name: str) -> object:
         for module in (
-            ("errors", "worker", "leases", "worker_groups", "client", "protection") if name in __all__ else ()
+            ("errors", "worker", "leases", "worker_groups", "client", "protection", "health") if name in __all__ else ()
         ):
             if found := getattr(import_module(f"nodekeeper.{module}"), name, None):
                 return found
@@ -39,4 +40,5 @@ __all__ = [
     "current_worker",
     "node_warning",
     "protect_node",
+    "report_broken_node",
 ]

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from nodekeeper.client import Client
 from nodekeeper.errors import NodekeeperError
 from nodekeeper.leases import renewing
+from nodekeeper.own_node import TIMEOUT_SECONDS, own_instance, own_node_id
 
 log = logging.getLogger("nodekeeper")
 
-# The job waits for the first call and the last, so a service that is away must not hold it up for long.
-_TIMEOUT_SECONDS = 5
 _LONGEST_SECONDS = 3_600
 
 
@@ -24,20 +23,15 @@ def protect_node(reason: str = "", *, ttl_seconds: float = 300) -> Iterator[None
     """
     import ray
 
-    if not ray.is_initialized():
-        raise RuntimeError("protect_node() works only in a Ray task or actor, or after ray.init()")
+    node_id, holder = own_node_id("protect_node"), uuid.uuid4().hex
     if not 1 <= ttl_seconds <= _LONGEST_SECONDS:
         raise ValueError(f"ttl_seconds must be from 1 to {_LONGEST_SECONDS}; the block may run for longer")
-    context = ray.get_runtime_context()
-    node_id, holder = context.get_node_id(), uuid.uuid4().hex
-    reason = reason or f"The job {context.get_job_id()} asked for it."
+    reason = reason or f"The job {ray.get_runtime_context().get_job_id()} asked for it."
 
     def send(protect: bool = True) -> None:
         # Both are found anew each time: the head may not have reached the service yet, and instance ids can change.
-        with Client(timeout=_TIMEOUT_SECONDS, retries=0) as client:
-            instance = next(client.list_instances(live=True, search=node_id), None)
-            if instance is None:
-                raise NodekeeperError("unknown_node", "The autoscaler has not reported this node yet.")
+        with Client(timeout=TIMEOUT_SECONDS, retries=0) as client:
+            instance = own_instance(client, node_id)
             if instance["node_kind"] == "HEAD":
                 return
             if protect:

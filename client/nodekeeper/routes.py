@@ -140,6 +140,12 @@ class Routes:
         body = {"ttl_seconds": ttl_seconds, "until": until, "reason": reason, "holder": holder}
         return cast(types.Instance, self._call("PUT", self._path("/instances/{}/protection", instance_id), body))
 
+    def report_health(
+        self, instance_id: str, *, healthy: bool, reason: str = "", certain: bool = True
+    ) -> types.Instance:
+        body = {"healthy": healthy, "reason": reason, "certain": certain}
+        return cast(types.Instance, self._call("PUT", self._path("/instances/{}/health", instance_id), body))
+
     def unprotect_instance(self, instance_id: str, *, holder: str | None = None) -> types.Instance:
         path = self._path("/instances/{}/protection", instance_id)
         return cast(types.Instance, self._call("DELETE", path, query={"holder": holder}))

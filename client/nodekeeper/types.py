@@ -124,6 +124,24 @@ class Failure(TypedDict):
     message: str
 
 
+class Fault(TypedDict):
+    kind: Literal[
+        "gpu_lost",
+        "gpu_xid",
+        "gpu_memory",
+        "gpu_missing",
+        "disk_full",
+        "check_hangs",
+        "missing_resources",
+        "failing_work",
+        "reported",
+    ]
+    reason: str
+    certain: bool
+    source: str
+    since: str
+
+
 class Gap(TypedDict):
     start: str
     end: str
@@ -179,6 +197,13 @@ class HeadVersions(TypedDict):
     ray_version: str | None
     client_version: str | None
     features: list[str]
+
+
+class Health(TypedDict):
+    healthy: bool
+    reason: str
+    faults: list[Fault]
+    cost: float | None
 
 
 class HistoryEntry(TypedDict):
@@ -263,6 +288,7 @@ class Instance(TypedDict):
     protection_reason: str | None
     interruption_deadline: str | None
     stand_in: bool
+    health: Health
 
 
 class InstanceCount(TypedDict):
@@ -340,6 +366,8 @@ class MachineHold(TypedDict):
             "max_lost_seconds",
             "checkpoint",
             "no_room",
+            "replica",
+            "max_share",
             "protection",
             "quiet_hours",
             "min_workers",
@@ -353,7 +381,7 @@ class MachineHold(TypedDict):
 
 class Move(TypedDict):
     id: str
-    kind: Literal["replace", "return", "consolidate", "expire"]
+    kind: Literal["replace", "return", "consolidate", "expire", "repair"]
     state: Literal["suggested", "launching", "draining", "done", "cancelled"]
     cloud_instance_id: str
     instance_id: str
@@ -374,6 +402,8 @@ class Move(TypedDict):
             "max_lost_seconds",
             "checkpoint",
             "no_room",
+            "replica",
+            "max_share",
             "protection",
             "quiet_hours",
             "min_workers",
@@ -429,7 +459,7 @@ class NoticeResult(TypedDict):
 
 
 class OpenMove(TypedDict):
-    kind: Literal["replace", "return", "consolidate", "expire"]
+    kind: Literal["replace", "return", "consolidate", "expire", "repair"]
     state: Literal["suggested", "launching", "draining", "done", "cancelled"]
     cloud_instance_id: str
     targets: list[str]
@@ -495,6 +525,10 @@ class Problem(TypedDict):
         "steering_failing",
         "values_left_out",
         "watch_blind",
+        "repairs_paused",
+        "node_sick",
+        "host_sick",
+        "arrivals_sick",
         "launches_failing",
         "install_failing",
         "ray_config_differs",
@@ -567,6 +601,11 @@ class Rejection(TypedDict):
     detail: str
 
 
+class Repair(TypedDict):
+    cloud_instance_id: str
+    certain: bool
+
+
 class Sample(TypedDict):
     at: str
     instances: list[InstanceCount]
@@ -613,6 +652,7 @@ class SteeringPlan(TypedDict):
     stand_ins: list[MachineHold]
     kept: list[MachineHold]
     expired: list[MachineHold]
+    repairs: list[Repair]
     moves: list[OpenMove]
     restart_at_any_age: bool
     max_lost_seconds: float
@@ -628,6 +668,8 @@ class SteeringPlan(TypedDict):
             "max_lost_seconds",
             "checkpoint",
             "no_room",
+            "replica",
+            "max_share",
             "protection",
             "quiet_hours",
             "min_workers",
@@ -673,6 +715,8 @@ class UnderusedMachine(TypedDict):
             "max_lost_seconds",
             "checkpoint",
             "no_room",
+            "replica",
+            "max_share",
             "protection",
             "quiet_hours",
             "min_workers",
@@ -864,7 +908,7 @@ class NodeTypeAvailability(TypedDict):
     recovery: float
     recency: float
     reason: str
-    cause: Literal["blocked", "install", "launch", "preemption", "rebalance"] | None
+    cause: Literal["blocked", "install", "health", "launch", "preemption", "rebalance"] | None
     counts: Counts
     last_success_at: str | None
     last_failure_at: str | None
@@ -1011,6 +1055,7 @@ class InstanceDetail(TypedDict):
     protection_reason: str | None
     interruption_deadline: str | None
     stand_in: bool
+    health: Health
     work: NodeWork | None
     history: list[HistoryEntry]
     history_cursor: "NotRequired[str | None]"

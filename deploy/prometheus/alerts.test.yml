@@ -222,6 +222,24 @@ tests:
               action: Save the cluster's work, and move the head.
       - {eval_time: 15m, alertname: NodekeeperProblem, exp_alerts: []}
 
+  - name: A sick node alerts once, even if it has gone before the next scrape
+    interval: 1m
+    input_series:
+      - series: nodekeeper_faults_total{instance="a", cluster="prod", kind="gpu_xid"}
+        values: 0x2 1x30
+      - series: nodekeeper_faults_total{instance="b", cluster="prod", kind="gpu_xid"}
+        values: 0x2 1x30
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NodekeeperNodeSick, exp_alerts: []}
+      - eval_time: 4m
+        alertname: NodekeeperNodeSick
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: prod, kind: gpu_xid}
+            exp_annotations:
+              summary: A node of prod was found sick, with a fault of the kind gpu_xid.
+              action: "The instance.sick events have the evidence, and `nodekeeper moves` has the repair."
+      - {eval_time: 25m, alertname: NodekeeperNodeSick, exp_alerts: []}
+
   - name: Leaks are counted once, and the alert outlives a change of replicas
     interval: 1m
     input_series:

@@ -95,6 +95,14 @@ groups:
           summary: "Machines of {{ $labels.cluster }} that may be up and unused: {{ $value }}."
           action: "`nodekeeper status` names them. Look for them in the cloud's console."
 
+      # By the counter, as a sick node may have come and gone between two scrapes.
+      - alert: NodekeeperNodeSick
+        expr: max by (cluster, kind) (increase(nodekeeper_faults_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node of {{ $labels.cluster }} was found sick, with a fault of the kind {{ $labels.kind }}.
+          action: "The instance.sick events have the evidence, and `nodekeeper moves` has the repair."
+
       - alert: NodekeeperQuotaMonth
         expr: |
           max by (quota) (nodekeeper_quota_used{resource="monthly_cost"})

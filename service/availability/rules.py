@@ -23,8 +23,9 @@ _REFUSAL_MEMORY_SECONDS = 3_600
 # A cloud that is taking machines back may still grant one, only to take that too. But a large pool loses one every
 # few minutes and must not rest for good, so a rest is at most a quarter of the time since the preemption before.
 _PREEMPTION_REST_SECONDS = 300
-# After this many failed installs in a row, the node type is blamed and not the machine.
+# After this many failed installs or sick arrivals in a row, the node type is blamed and not the machine.
 BAD_INSTALLS = 3
+SICK_ARRIVALS = 3
 # A type counts as failing for this long after its last failed launch.
 LAUNCH_FAILING_SECONDS = 900
 
@@ -64,6 +65,13 @@ def _recovery(failures_in_a_row: int, failed_at: float | None, at: float) -> flo
     if at - failed_at < _RECOVERY_FLOOR_SECONDS:
         return 0.0
     return float(min(1.0, (at - failed_at) / min(window, _LONGEST_RECOVERY_WINDOW_SECONDS)))
+
+
+def _image_factor(failures_in_a_row: int, failed_at: float | None, at: float) -> float:
+    if not failures_in_a_row or failed_at is None:
+        return 1.0
+    loss = 1 - (1 - _INSTALL_PENALTY) ** failures_in_a_row
+    return 1 - loss * math.exp(-max(0, at - failed_at) / _INSTALL_MEMORY_SECONDS)
 
 
 @dataclass(slots=True)
@@ -132,6 +140,8 @@ class TypeState:
     install_failing_since: float | None = None
     last_install_failure_at: float | None = None
     last_install_at: float | None = None
+    sick_in_a_row: int = 0
+    sick_arrival_at: float = 0
     blocked_until: float | None = None
     block_reason: str = ""
     # The cloud's message is stored per cluster, not in the shared pool, as it may name an account.
@@ -197,19 +207,20 @@ class TypeState:
         return 1 - loss * math.exp(-max(0, at - self.refused_at) / _REFUSAL_MEMORY_SECONDS)
 
     def install_factor(self, at: float) -> float:
-        if not self.install_failures_in_a_row or self.last_install_failure_at is None:
-            return 1.0
-        loss = 1 - (1 - _INSTALL_PENALTY) ** self.install_failures_in_a_row
-        return 1 - loss * math.exp(-max(0, at - self.last_install_failure_at) / _INSTALL_MEMORY_SECONDS)
+        return _image_factor(self.install_failures_in_a_row, self.last_install_failure_at, at)
+
+    def health_factor(self, at: float) -> float:
+        # One or two are the machines' own bad luck.
+        return _image_factor(self.sick_in_a_row * (self.sick_in_a_row >= SICK_ARRIVALS), self.sick_arrival_at, at)
 
     def is_blocked(self, at: float) -> bool:
         return self.blocked_until is not None and at < self.blocked_until
 
 
 def score_at(pool: PoolState, own: TypeState, at: float) -> float:
-    return (
-        0.0 if own.is_blocked(at) else pool.estimate.probability(at) * own.install_factor(at) * own.refusal_factor(at)
-    )
+    if own.is_blocked(at):
+        return 0.0
+    return pool.estimate.probability(at) * own.install_factor(at) * own.health_factor(at) * own.refusal_factor(at)
 
 
 def recovery_at(pool: PoolState, own: TypeState, at: float) -> float:
@@ -273,6 +284,8 @@ def _explain(pool: PoolState, own: TypeState, at: float) -> tuple[ScoreCause | N
     if own.refusal_factor(at) < 0.95:
         text = in_a_row(own.refusals_in_a_row, "A launch", "launches", own.refused_at)
         return "launch", f"{text}, for a cause of this cluster's own."
+    if own.health_factor(at) < 0.95:
+        return "health", f"{own.sick_in_a_row} nodes in a row arrived sick, the last {ago(own.sick_arrival_at)}."
     if own.install_factor(at) < 0.95:
         return "install", in_a_row(
             own.install_failures_in_a_row, "An install", "installs", own.last_install_failure_at

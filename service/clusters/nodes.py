@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
 from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode, SeenWork
+from nodekeeper.protocol.faults import Fault
 from nodekeeper.protocol.watches import WatchReport
 from service.clusters.tables import ray_nodes
 from service.clusters.use import is_underused
@@ -42,6 +43,7 @@ class NodeDetail(BaseModel):
     # When its watch last changed between watching, blind and silent. None if it has never reported.
     watch_since: float | None = None
     work: SeenWork | None = None
+    faults: list[Fault] = []
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ def _updated(old: KnownNode | None, seen: SeenNode, now: float) -> KnownNode:
         watch=watch,
         watch_since=before.watch_since if _sees(watch) == _sees(before.watch) else now,
         work=seen.work,
+        faults=seen.faults,
     )
     underused = seen.status == "RUNNING" and not seen.is_head and is_underused(seen.total, seen.used)
     underused_since = ((old and old.underused_since) or now) if underused else None

@@ -189,6 +189,11 @@ class Drains(Section):
     backstop_seconds: Pause = 120
 
 
+class RepairSettings(Section):
+    enabled: bool = True
+    max_share: Annotated[str, BeforeValidator(_budget)] = "20%"
+
+
 class SteeringSettings(Section):
     enabled: bool = True
     replace_on_notice: bool = True
@@ -268,6 +273,7 @@ class ClusterConfig(Section):
     demand: DemandSettings = DemandSettings()
     drains: Drains = Drains()
     steering: SteeringSettings = SteeringSettings()
+    repair: RepairSettings = RepairSettings()
     node_types: dict[Name, NodeType] = {}
     _ray_file: RayFile | None = PrivateAttr(None)
 

@@ -21,8 +21,11 @@ from service.demand.delivery import changed_constraint
 from service.demand.pusher import Pusher
 from service.demand.sums import follow_idle_workers
 from service.errors import ServiceError, Unavailable
+from service.health.findings import follow_nodes
 from service.interruptions.watch_rules import watch_rules
 from service.savings.bookkeeping import update_savings
+from service.steering.advice import announce_changes
+from service.steering.moves import follow_moves
 from service.updates.gcs_notices import take_gcs_notices
 from service.updates.heads import require_head
 from service.waiting.records import changed_backlog
@@ -102,6 +105,9 @@ def _store_report(change: Change, report: ClusterReport) -> None:
     if nodes := report.nodes:
         enter_nodes(change, nodes.changed, gone=record_nodes(change, nodes), whole=nodes.gone is None)
         follow_idle_workers(change)
+        if follow_nodes(change, nodes.changed):
+            announce_changes(change)
+            follow_moves(change)
         change.visit_by(update_savings(change))
     if report.past_uses:
         enter_past_uses(change, report.past_uses)

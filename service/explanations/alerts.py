@@ -15,7 +15,7 @@ from service.explanations.subjects import head_machine, owners_of
 
 # Delay both, so that a brief problem sends no alert, and a flapping one sends only one.
 _OPEN_AFTER_SECONDS, _RESOLVE_AFTER_SECONDS = 30, 300
-_AT_ONCE = ("head_interrupted",)
+_AT_ONCE = ("head_interrupted", "node_sick")
 # The most alerts of one kind that are open at once, so that a leaking fleet cannot send a thousand.
 _OPEN_OF_A_KIND = 5
 _SURVEYED = 1_000

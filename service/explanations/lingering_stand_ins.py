@@ -31,6 +31,8 @@ _HOLDS: dict[HeldBy | None, tuple[str, str]] = {
     "consolidate": ("consolidate is false", "Remove {key}.steering.consolidate."),
     "no_room": ("no other machine can be had for its work", "Raise max_workers, or see `nodekeeper scores`."),
     "quiet_hours": ("it is quiet hours", "Wait, or change {key}.drains.quiet_hours."),
+    "replica": ("it is one host of a replica, whose others would end with it", "Drain it when all of them can stop."),
+    "max_share": ("too many nodes are sick", "Find their common cause, or raise {key}.repair.max_share."),
     "protection": ("it is protected", "End its protection when its work can move."),
     "min_workers": ("min_workers keeps it", "Lower its node type's min_workers."),
     "budget": ("the drain budget holds it", "Raise {key}.drains.budget."),

@@ -28,6 +28,7 @@ from service.explanations.long_waits import survey_long_waits
 from service.explanations.overdue import survey_overdue
 from service.explanations.quotas import survey_quotas
 from service.explanations.replicas import survey_replicas
+from service.explanations.sick_nodes import survey_sick_nodes
 from service.explanations.survey import Survey
 from service.explanations.underused import survey_underused
 from service.instances.queries import find_instances, load_instances
@@ -66,6 +67,7 @@ def _survey_running(survey: Survey) -> None:
     _stale_config(survey)
     survey_long_waits(survey)
     _failing_types(survey)
+    survey_sick_nodes(survey)
     survey_lingering_stand_ins(survey)
     _stuck_groups(survey)
     _failing_webhooks(survey)

@@ -85,6 +85,8 @@ class InstanceRecord:
     # When a launch that had neither worked nor failed was counted as failed.
     overdue_at: float | None = None
     stand_in: bool = False
+    # As JSON, which `health/records.py` reads.
+    faults: str | None = None
 
     @property
     def live(self) -> bool:
@@ -110,6 +112,7 @@ class InstanceRecord:
     def inherit(self, older: "InstanceRecord") -> None:
         """Keep what is true of the machine when a new record takes it over."""
         self.stand_in = self.stand_in or older.stand_in
+        self.faults = self.faults or older.faults
         self.address = self.address or older.address
         self.host_id = self.host_id or older.host_id
         self.host_instance_id = self.host_instance_id or older.host_instance_id

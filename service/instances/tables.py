@@ -21,6 +21,7 @@ class InstanceRow(Stored, table=True):
             "instances_by_host_instance", "host_instance_id", "cluster", where="host_instance_id IS NOT NULL"
         ),
         partial_index("instances_standing_in", "cluster", "status", where="stand_in"),
+        partial_index("instances_with_faults", "cluster", where="faults IS NOT NULL"),
         partial_index("instances_superseded", "cluster", "status_since", where="superseded_by IS NOT NULL"),
     )
 
@@ -48,6 +49,7 @@ class InstanceRow(Stored, table=True):
     host_instance_id: str | None = string()
     overdue_at: float | None = double()
     stand_in: bool = Field(sa_column_kwargs={"server_default": false()})
+    faults: str | None = string()
 
 
 class HostKeyRow(Stored, table=True):

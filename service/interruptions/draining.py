@@ -9,10 +9,11 @@ from service.clusters.capabilities import Capabilities
 from service.clusters.nodes import node_statuses
 from service.database.change import View
 from service.database.statements import among_keys, select_in
+from service.health.records import present_health
 from service.instances.rules import JOINED, InstanceRecord
 from service.operations.tables import operations
 
-_STORED = [name for name in Instance.model_fields if name != "draining"]
+_STORED = [name for name in Instance.model_fields if name not in ("draining", "health")]
 _ACCEPTED_BY_RAY = select(operations.c.ray_node_id, operations.c.started_at).where(
     operations.c.cluster == bindparam("cluster"),
     among_keys(operations.c.instance_id),
@@ -52,7 +53,7 @@ def present_instances(view: View, records: Sequence[InstanceRecord]) -> list[Ins
         values = {name: getattr(record, name) for name in _STORED}
         if leaving := record.instance_id in draining:
             values.update(protected_until=None, protection_reason=None)
-        shown.append(Instance(**values, draining=leaving))
+        shown.append(Instance(**values, draining=leaving, health=present_health(view, record)))
     return shown
 
 

@@ -56,12 +56,13 @@ class MoveGate:
 
     def hold(self, kind: MoveKind, instance: InstanceRecord) -> HeldBy | None:
         """What lasts, so that nothing should be launched for the move."""
-        if kind != "expire" and instance.stand_in and self._view.config.steering.return_to_spot is False:
+        to_save = kind in ("return", "consolidate")
+        if to_save and instance.stand_in and self._view.config.steering.return_to_spot is False:
             return "return_to_spot"
         if instance.is_protected(self._view.now):
             return "protection"
-        # The head launches an old machine's successor first, if it may.
-        if kind != "expire" and self._surplus[instance.instance_type] <= 0:
+        # The head launches an old machine's successor first, if it may. Ray replaces a sick one.
+        if to_save and self._surplus[instance.instance_type] <= 0:
             return "min_workers"
         return self.hold_on_all(kind)
 
@@ -70,7 +71,7 @@ class MoveGate:
             return "consolidate"
         if self._budget.size == 0:
             return "budget"
-        return "quiet_hours" if self._quiet_until else None
+        return "quiet_hours" if self._quiet_until and kind != "repair" else None
 
     def held_until(self, held_by: HeldBy | None, instance: InstanceRecord) -> float | None:
         return {"quiet_hours": self._quiet_until, "protection": instance.protected_until}.get(held_by or "")

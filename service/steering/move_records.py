@@ -93,6 +93,12 @@ def lately_drained(view: View) -> dict[str, MoveState]:
     return {move.cloud_instance_id: move.state for move in ended}
 
 
+def repaired_since(view: View, since: float) -> set[str]:
+    """The machines whose repair is done, or has begun its drain."""
+    found = *map(_record, view.rows(_DRAINED, since=since)), *open_moves(view).values()
+    return {move.cloud_instance_id for move in found if move.kind == "repair" and move.state in ("draining", "done")}
+
+
 def list_moves(view: View, states: Collection[MoveState], kinds: Collection[MoveKind], paging: Paging) -> MovePage:
     query = select(moves).where(moves.c.cluster == view.cluster)
     if kinds:

@@ -12,6 +12,7 @@ from service.steering.expiry import due_to_expire
 from service.steering.move_gate import MoveGate, leaving_instances
 from service.steering.move_records import MoveRecord, MoveSet, lately_drained, open_moves
 from service.steering.plan import announce_plan
+from service.steering.repairs import Repairs, to_repair
 from service.steering.stand_ins import can_move, due_stand_ins
 
 # An idle agent polls every 40 s.
@@ -25,8 +26,9 @@ def follow_moves(change: Change) -> None:
         cancel_moves(change)
         return
     planned = _planned(change)
-    if planned or open_moves(change):
-        _Round(change, planned).run()
+    sick = {record.cloud_instance_id or "" for record in to_repair(change)}
+    if planned or sick or open_moves(change):
+        _Round(change, planned, sick).run()
     announce_plan(change)
 
 
@@ -63,10 +65,10 @@ def _planned(view: View) -> dict[str, PlannedMove] | None:
 
 
 class _Round:
-    def __init__(self, change: Change, planned: dict[str, PlannedMove] | None) -> None:
+    def __init__(self, change: Change, planned: dict[str, PlannedMove] | None, sick: set[str]) -> None:
         self._change, self._planned = change, planned
         self._moves, self._gate, self._drains = MoveSet(change), MoveGate(change), OperationSet(change)
-        records = load_instances(change, {*self._moves.open, *(planned or ())}, by="cloud_instance_id")
+        records = load_instances(change, {*self._moves.open, *(planned or ()), *sick}, by="cloud_instance_id")
         # After a restart the autoscaler has every machine as ALLOCATED at first.
         self._machines = {
             record.cloud_instance_id: record
@@ -83,13 +85,17 @@ class _Round:
         # The head may go on planning for a machine whose node has stopped, until its next round.
         lately = lately_drained(self._change)
         drained |= {machine for machine, state in lately.items() if state == "done"}
+        # First, as they have the first call on the budget. Without steering, no head plans moves.
+        by_head = self._planned if self._change.config.steering.enabled else None
+        Repairs(moves, self._gate, self._drains, by_head).follow(self._machines, {*drained, *lately})
+        repairs = {name for found in (moves.open, planned) for name in found if found[name].kind == "repair"}
         due, leaving = due_stand_ins(self._change, moves.open), leaving_instances(self._change)
         expired = due_to_expire(self._change, moves.open)
         # Moves under way come first, so that a new one cannot take their place at the gate.
         for machine in sorted(
             planned, key=lambda name: name not in moves.open or moves.open[name].state == "suggested"
         ):
-            if (instance := self._machines.get(machine)) and machine not in drained:
+            if (instance := self._machines.get(machine)) and machine not in drained and machine not in repairs:
                 if planned[machine].kind == "expire":
                     may_go = machine in expired
                 elif instance.stand_in or planned[machine].kind == "return":
@@ -116,6 +122,8 @@ class _Round:
             ending = "failed" if drain.state == "failed" else "was cancelled"
             self._moves.end(move, f"Its drain {ending}. {drain.error_message}", drain.ended_at)
             return True
+        if move.kind == "repair":
+            return False
         # A head may take a move's own drain for a warning, and call it a replace. That is still the same move.
         own_drain = drain is not None and drain.origin == "steering" and drain.voluntary
         # The head stops planning a replace when the node dies, which is before its machine is known to have gone.

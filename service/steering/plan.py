@@ -15,11 +15,12 @@ from service.steering.expiry import due_to_expire, next_expiry
 from service.steering.move_gate import MoveGate, leaving_instances
 from service.steering.move_records import MoveRecord, lately_drained, open_moves
 from service.steering.quiet_hours import next_change
+from service.steering.repairs import told_repairs
 from service.steering.rules import HELD_BY_WORK, MOST_RETURNS_AT_ONCE, plan_settings
 from service.steering.stand_ins import can_move, due_stand_ins, returning_stand_ins, running_stand_ins
 
 _LISTED = 1_000
-_CHANGING = {"returning", "stand_ins", "kept", "expired", "moves", "consolidation_held_by"}
+_CHANGING = {"returning", "stand_ins", "kept", "expired", "repairs", "moves", "consolidation_held_by"}
 _PROTECTED = PerCluster(
     select(instances.c.cloud_instance_id).where(
         instances.c.status == "RAY_RUNNING", instances.c.protected_until > bindparam("now")
@@ -62,6 +63,7 @@ def read_plan(view: View) -> SteeringPlan:
                 MachineHold(cloud_instance_id=machine, held_by=gate.hold("expire", record))
                 for machine, record in due_to_expire(view, moves).items()
             ],
+            "repairs": told_repairs(view, moves),
             "moves": [
                 OpenMove.model_validate(move, from_attributes=True)
                 for move in moves.values()

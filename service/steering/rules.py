@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nodekeeper.base.timing import backoff
 from schemas.fields import format_time
 from schemas.steering import HeldBy, Market, Steering
-from service.availability.rules import BAD_INSTALLS, PoolState, TypeState
+from service.availability.rules import BAD_INSTALLS, SICK_ARRIVALS, PoolState, TypeState
 from service.config.model import SteeringSettings
 
 # The first rest and the longest. Each failure in a row doubles it.
@@ -102,6 +102,8 @@ def _rests(pool: PoolState, own: TypeState) -> Iterator[tuple[float, str]]:
         yield end(own.refused_at, lengths, own.refusals_in_a_row), f"The cloud refuses it: a {own.refusal_kind} error."
     if (excess := own.install_failures_in_a_row - BAD_INSTALLS) >= 0:
         yield end(own.last_install_failure_at, _MISTAKE_REST, excess + 1), "Its installs keep failing."
+    if (excess := own.sick_in_a_row - SICK_ARRIVALS) >= 0:
+        yield end(own.sick_arrival_at, _MISTAKE_REST, excess + 1), "Its nodes keep arriving sick."
 
 
 def _price_objection(candidate: Candidate, others: list[Candidate], most: float, whole_machines: bool) -> str | None:

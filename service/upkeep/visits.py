@@ -6,6 +6,7 @@ from service.costs.repricing import price_an_unpriced_day
 from service.costs.rules import DAY
 from service.database.change import Change
 from service.explanations.history import next_drift, take_sample
+from service.health.findings import review_health
 from service.quotas.shares import review_share
 from service.savings.bookkeeping import update_savings
 from service.steering.advice import announce_changes
@@ -37,12 +38,14 @@ def visit(change: Change, review_seconds: float, caught_up: bool) -> None:
         return
     if caught_up:
         count_overdue(change)
+    health_due_at = review_health(change)
     advice = announce_changes(change)
     follow_moves(change)
     take_sample(change)
     note_shortfall(change)
     reviews = [
         update_savings(change),
+        health_due_at,
         review_share(change, caught_up),
         next_overdue(change),
         next_change_of_plan(change),

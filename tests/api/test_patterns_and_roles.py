@@ -105,6 +105,7 @@ def test_the_narrow_roles_reach_their_own_routes_and_no_others(service):
         route.name for route in service.app.routes if route.name in readable and route.methods == {"GET"}
     }
     assert let_in(service, job_token) == readable | {
+        "report_health",
         *("put_resource_request", "delete_resource_request"),
         *("protect_instance", "unprotect_instance"),
         *("put_worker_group", "renew_worker_group", "delete_worker_group"),

@@ -50,13 +50,14 @@ class Bench:
             "stand_ins": [],
             "kept": [],
             "expired": [],
+            "repairs": [],
             "moves": [],
         }
         self.plan |= {"return_at_once": 100, "max_workers": None, "max_workers_by_type": {}}
         self.now, self.nodes, self.decisions, self.left, self.stuck, self.most = 1_000.0, {}, [], {}, set(), None
         self.states, self.pools, self.scores, self.too_dear, self._ids = {}, {}, {}, set(), count()
         self.prices, self.hosts, self.holdings, self.stale = {}, {}, {}, None
-        self.preemptions, self.quota = {}, None
+        self.preemptions, self.causes, self.quota = {}, {}, None
         self.advice = AdviceCache(35, lambda: self.now)
         self.restart()
 
@@ -81,7 +82,7 @@ class Bench:
             steering = {"state": self.states.get(name, state), "reason": "", "too_dear": name in self.too_dear}
             about = {"node_type": name, "market": market, "pool": self.pools.get(name)}
             about |= {"hourly_cost": self.prices.get(name), "preemptions_per_hour": self.preemptions.get(name, 0)}
-            return {**about, "steering": steering, "last_failure": None, "cause": None}
+            return {**about, "steering": steering, "last_failure": None, "cause": self.causes.get(name)}
 
         self.advice.replace({"steering": self.plan, "items": [item(name) for name in self.types]}, self.now - 1)
 

@@ -33,6 +33,8 @@ class Timers:
     backlog: float = 5
     usage: float = 2
     longest_query_pause: float = 30
+    # The least pause between queries for failed tasks.
+    failures: float = 5
     # How often a booting machine is looked at, and a draining node.
     node_poll: float = 2
     drain_poll: float = 2

@@ -151,6 +151,28 @@ def protect(client: Client, instance: str, ttl: float, reason: str, as_json: boo
     show_json(result) if as_json else say(f"{instance_id} is " + (f"protected until {until}." if until else without))
 
 
+@click.command(epilog=options.INSTANCE_HELP)
+@options.instance
+@click.option("--reason", default="")
+@click.option("--suspected", is_flag=True, help="End no work that may not be moved.")
+@click.option("--clear", is_flag=True, help="Take the report back.")
+@options.client
+@options.as_json
+def sick(client: Client, instance: str, reason: str, suspected: bool, clear: bool, as_json: bool) -> None:
+    """Report that a node is broken, so that it is drained and replaced."""
+    instance_id = find_instance(client, instance, to_act=True)
+    result = client.report_health(instance_id, healthy=clear, reason=reason, certain=not suspected)
+    if as_json:
+        return show_json(result)
+    if not result["health"]["healthy"]:
+        return say(
+            f"{instance_id} is sick, and `nodekeeper status` says what becomes of it: {result['health']['reason']}"
+        )
+    return say(
+        f"{instance_id} has no known fault" + (", but Ray cannot undo its drain." if result["draining"] else ".")
+    )
+
+
 @click.command(epilog="CLUSTER: Its name.")
 @click.argument("cluster")
 @click.option("--force", is_flag=True, help="Even if it has live instances.")

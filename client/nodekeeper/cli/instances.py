@@ -62,6 +62,8 @@ def instances(
 def _note(instance: types.Instance, now: str) -> str:
     if instance["superseded_by"]:
         return f"by {instance['superseded_by']}"
+    if not instance["health"]["healthy"]:
+        return "sick, draining" if instance["draining"] else "sick"
     if instance["draining"]:
         return "draining"
     until = instance["protected_until"]
@@ -73,7 +75,7 @@ def _note(instance: types.Instance, now: str) -> str:
 @options.client
 @options.as_json
 def describe(client: Client, instance: str, as_json: bool) -> None:
-    """One instance: its work, what holds it, and its machine's timeline and operations."""
+    """One instance: its health and work, what holds it, and its machine's timeline and operations."""
     instance_id = find_instance(client, instance)
     detail, holds = client.get_instance(instance_id, whole_history=as_json), client.get_holds(instance_id)
     ids = detail["lineage"]["instance_ids"] if detail["lineage"] else [instance_id]
@@ -82,8 +84,9 @@ def describe(client: Client, instance: str, as_json: bool) -> None:
         return show_json({**detail, "holds": holds["items"], "operations": operations})
     now = client.get_cluster()["time"]
     for name, value in detail.items():
-        if name not in ("history", "history_cursor", "lineage", "work") and value is not None:
+        if name not in ("history", "history_cursor", "lineage", "work", "health") and value is not None:
             say(f"{name + ':':<23}{value}")
+    _show_health(detail["health"], now)
     if work := detail["work"]:
         _show_work(work)
     rows = [
@@ -93,6 +96,22 @@ def describe(client: Client, instance: str, as_json: bool) -> None:
     table(("KIND", "SINCE", "UNTIL", "WHAT"), rows, holds["summary"], "Holds")
     _show_timeline(detail, now)
     return show_operations(operations, now, "None.", "Operations")
+
+
+def _show_health(health: types.Health, now: str) -> None:
+    rows = [
+        (
+            fault["kind"],
+            "yes" if fault["certain"] else "no",
+            relative(fault["since"], now),
+            fault["source"],
+            fault["reason"],
+        )
+        for fault in health["faults"]
+    ]
+    table(("FAULT", "CERTAIN", "SINCE", "FROM", "WHAT"), rows, "No fault is known.", "Health")
+    if health["cost"] is not None:
+        say(f"  Its machine has cost {health['cost']:.2f} since the first.")
 
 
 def _show_work(work: types.NodeWork) -> None:

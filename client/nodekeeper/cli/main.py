@@ -31,7 +31,7 @@ _CLIENT_COMMANDS = (
     *(status.status, doctor, instances.instances, instances.describe, operations.operations, operations.logs),
     *(scores.scores, moves.moves, demand.demand, events.events, waiting.why),
     *(costs.costs, savings.savings, quotas.quotas, costs.correct_price),
-    *(acting.request, acting.drain, acting.protect, acting.remove),
+    *(acting.request, acting.drain, acting.protect, acting.sick, acting.remove),
     *(worker_groups.groups, worker_groups.group, worker_groups.stop_group),
 )
 SERVER_COMMAND_NAMES = (

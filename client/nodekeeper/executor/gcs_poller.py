@@ -13,6 +13,7 @@ from nodekeeper.base.timing import Timers
 from nodekeeper.executor.access import RaySteps
 from nodekeeper.executor.backlog import BacklogReader
 from nodekeeper.executor.context import ExecutorContext
+from nodekeeper.executor.failing_work import FailingWork
 from nodekeeper.executor.groups.checking import GroupChecker
 from nodekeeper.executor.node_table import NodeTable
 from nodekeeper.executor.ray.channel import GcsError
@@ -71,7 +72,8 @@ class GcsPoller:
         self._context, self._cluster, self._in_touch = context, cluster, in_touch
         self._usage_log = usage_log or UsageLog(lambda: True)
         self._usage, self._backlog = Usage(context.timers), BacklogReader(context.timers)
-        self._nodes, self._checker = NodeTable(context.timers.node_changes, self._usage), GroupChecker(context.timers)
+        self._failing, self._checker = FailingWork(context.timers, context.clock), GroupChecker(context.timers)
+        self._nodes = NodeTable(context.timers.node_changes, self._usage, self._failing)
         self._relay = WatchRelay()
         # None when the service must be asked, whatever the GCS shows.
         self._last: _Exchange | None = None
@@ -95,7 +97,7 @@ class GcsPoller:
         self._woken, self._moved_at = True, time.monotonic()
 
     async def run(self) -> None:
-        with closing(self._backlog), closing(self._usage):
+        with closing(self._backlog), closing(self._usage), closing(self._failing):
             await repeat("gcs_poll", self._poll, self._alarm)
 
     def _resend_everything(self) -> None:
@@ -139,7 +141,8 @@ class GcsPoller:
         if time.monotonic() - self._whole_at > _WHOLE_TABLE_SECONDS:
             self._whole_at = time.monotonic()
             self._resend_everything()
-        await self._relay.read(gcs, state, self._sweep_seconds())
+        # A report may tell of a broken GPU, which cannot wait while there is work.
+        await self._relay.read(gcs, state, self._context.timers.sweep if self._nodes.at_work else self._sweep_seconds())
         nodes, past_uses = self._read_nodes(gcs, state), self._usage_log.to_tell(self._context.clock())
         swept = self._checker.take_swept()
         notices = await self._notices(gcs)
@@ -168,6 +171,7 @@ class GcsPoller:
         if changes := self._nodes.changes(state, self._context.clock(), self._relay.reports):
             self._usage_log.note(changes)
         self._usage.follow(gcs, self._nodes.at_work, self._desired.groups or [])
+        self._failing.follow(gcs, state, bool(self._nodes.at_work))
         return changes
 
     def _lose_touch(self) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 
+from nodekeeper.executor.failing_work import FailingWork
 from nodekeeper.executor.ray.gcs import GcsState, RayNode
 from nodekeeper.executor.usage import Usage
 from nodekeeper.protocol.exchange import IDLE_SLACK_SECONDS, NodeChanges, SeenNode
@@ -14,8 +15,8 @@ _NODES_A_SECOND = 500
 
 
 class NodeTable:
-    def __init__(self, least_pause: float, usage: Usage) -> None:
-        self._least_pause, self._usage = least_pause, usage
+    def __init__(self, least_pause: float, usage: Usage, failing: FailingWork) -> None:
+        self._least_pause, self._usage, self._failing = least_pause, usage, failing
         # What is in use on each node that is at work, as of the last comparison.
         self.at_work: dict[str, dict[str, float]] = {}
         self.resources: dict[str, float] = {}
@@ -69,4 +70,5 @@ class NodeTable:
     def _seen(self, node: RayNode, watches: dict[str, WatchReport]) -> SeenNode:
         about, total, used = (node.node_id, node.status, node.cloud_instance_id, node.is_head), node.total, node.used
         owners, watch, work = self._usage.shares(node), watches.get(node.node_id), self._usage.work(node)
-        return SeenNode(*about, total, used, node.labels, node.activity, node.idle_seconds, owners, watch, work)
+        found = owners, watch, work, self._failing.faults(node.node_id)
+        return SeenNode(*about, total, used, node.labels, node.activity, node.idle_seconds, *found)

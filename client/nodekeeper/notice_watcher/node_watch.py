@@ -11,6 +11,7 @@ from nodekeeper.base.timing import backoff
 from nodekeeper.executor.access import GcsAccess
 from nodekeeper.executor.ray.channel import GcsError
 from nodekeeper.executor.ray.gcs import Gcs
+from nodekeeper.notice_watcher.health import HealthChecks, checks_for
 from nodekeeper.notice_watcher.pacing import Turns, host_id
 from nodekeeper.notice_watcher.raylets import Raylet
 from nodekeeper.notice_watcher.reader import MetadataReader, log
@@ -42,6 +43,7 @@ class NodeWatch:
         # It stays open, so that a drain does not wait for a connection.
         self._gcs = Gcs(access, longest_reply=_LONGEST_REPLY)
         self.rules = WatchRules(maintenance_lead_seconds=settings.lead_seconds)
+        self._health = HealthChecks(checks_for(raylet))
         self._joined = self._has_turn = False
         self._notices: list[TimedNotice] = []
         # What the GCS has been told.
@@ -57,6 +59,7 @@ class NodeWatch:
 
     async def run(self) -> None:
         soon = self._settings.retry_seconds
+        self._health.start()
         try:
             await asyncio.gather(
                 self._repeat(self._drain, self._news, soon),
@@ -64,6 +67,7 @@ class NodeWatch:
                 self._repeat(self._report, self._to_report, 30 * soon),
             )
         finally:
+            self._health.close()
             await self._gcs.channel.grpc.close()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], alarm: asyncio.Event, longest_pause: float) -> None:
@@ -162,8 +166,8 @@ class NodeWatch:
         if not self._has_turn and isinstance(turns := reader.sources[0].pace, Turns):
             turns.take(await self._gcs.watches.claim_turn(host_id(), self._raylet.node_id))
             self._has_turn = True
-        report = WatchReport(self._settings.cloud, reader.blind)
-        known = reader.has_read or reader.blind or now - self._started_at > _FIRST_READ_SECONDS
+        report = WatchReport(self._settings.cloud, reader.blind, self._health.faults())
+        known = reader.has_read or reader.blind or report.faults or now - self._started_at > _FIRST_READ_SECONDS
         if known and report != self._reported:
             await self._gcs.watches.put_report(self._raylet.node_id, report.encode(time.time()))
             self._reported = report

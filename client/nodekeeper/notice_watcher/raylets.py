@@ -1,6 +1,7 @@
 """The Ray worker nodes that run on this machine. They are looked for again and again, as Ray may be restarted."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,10 @@ class Raylet:
     # What the autoscaler calls this machine, or this pod.
     machine: str
     node_type: str = ""
+    session_dir: str = ""
+    # How many it offers that may be NVIDIA's, and which ones, if it was told.
+    gpus: int = 0
+    visible_gpus: tuple[str, ...] = ()
 
 
 def local_raylets() -> list[Raylet]:
@@ -26,8 +31,16 @@ def local_raylets() -> list[Raylet]:
             machine = variables.get("RAY_CLOUD_INSTANCE_ID", "")
             if {"--node_id", "--gcs-address"} <= flags.keys() and "--head" not in flags and own in (None, machine):
                 node_type = variables.get("RAY_NODE_TYPE_NAME", "")
-                found.append(Raylet(flags["--node_id"], flags["--gcs-address"], machine, node_type))
+                visible = tuple(variables.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split())
+                parts = flags.get("--session_dir", ""), _gpus(flags.get("--static_resource_list", "")), visible
+                found.append(Raylet(flags["--node_id"], flags["--gcs-address"], machine, node_type, *parts))
     return found
+
+
+def _gpus(resources: str) -> int:
+    """Ray lists them as `CPU,4,GPU,1`."""
+    found = re.search(r"(?:^|,)GPU,(\d+)", resources)
+    return int(found[1]) if found and not re.search("accelerator_type:(AMD|Intel)", resources) else 0
 
 
 def _pairs(path: Path) -> dict[str, str]:

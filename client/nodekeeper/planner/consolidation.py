@@ -40,7 +40,7 @@ def plan_consolidation(layout: Layout, work: Work, policy: Policy) -> list[Move]
 def _candidate(place: Place, layout: Layout, work: Work, policy: Policy) -> Move | None:
     machine, key = place.machine, place.machine.cloud_id
     stands_in, offer = key in policy.stand_ins, layout.offers.get(machine.node_type)
-    if key in policy.expired:
+    if key in policy.expired or key in policy.sick:
         return None
     # KubeRay would end all hosts of a replica with the one that is drained.
     if offer is None or not place.runs or not (stands_in or (key in policy.settled and offer.hosts == 1)):
@@ -80,8 +80,9 @@ class _Search:
         # Most machines are full, and every candidate would ask each of them.
         loads = [(side, {need for move in candidates for need in move.load[side]}) for side in _SIDES]
         kinds = [(side, needs, least_of(needs)) for side, needs in loads if needs]
-        young = (place for place in layout.places if place.machine.cloud_id not in policy.expired)
-        self._rooms = [place for place in young if any(place.holds_any(*kind) for kind in kinds)]
+        unfit = {*policy.expired, *policy.sick}
+        fit = (place for place in layout.places if place.machine.cloud_id not in unfit)
+        self._rooms = [place for place in fit if any(place.holds_any(*kind) for kind in kinds)]
         self._rooms.sort(key=lambda p: (p.node_type not in self._spot, -p.room("work").use(p.machine.total)))
         self._idle = {place for place in self._rooms if not layout.stays_anyway(place)}
 

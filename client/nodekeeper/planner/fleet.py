@@ -122,6 +122,8 @@ class Policy:
     settled: Mapping[str, str | None] = field(default_factory=dict)
     # Likewise those that are too old.
     expired: Mapping[str, str | None] = field(default_factory=dict)
+    # By cloud id, the machines that are to be repaired, and whether their fault is certain.
+    sick: Mapping[str, bool] = field(default_factory=dict)
     # The cloud ids of the machines for whose move others have been bought.
     under_way: frozenset[str] = frozenset()
     # The cloud ids of the protected machines, and the placement groups of the Train runs that have a worker on one.

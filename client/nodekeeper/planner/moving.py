@@ -13,7 +13,7 @@ from nodekeeper.planner.work import Need, Work
 
 @dataclass(eq=False)
 class Move:
-    kind: Literal["replace", "return", "consolidate", "expire"]
+    kind: Literal["replace", "return", "consolidate", "expire", "repair"]
     machine: Machine
     load: dict[Side, Counter[Need]]
     owners: list[str]

@@ -10,7 +10,8 @@ from nodekeeper.planner.expiry import plan_expiries
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy, QuotaRoom, State, Unplaced
 from nodekeeper.planner.landing import wait_for_strays
 from nodekeeper.planner.layout import Layout, Place
-from nodekeeper.planner.moving import Move, plan_replacements
+from nodekeeper.planner.moving import Move
+from nodekeeper.planner.repairing import plan_repairs
 from nodekeeper.planner.work import Need, Work
 from nodekeeper.protocol.quotas import fits, plus
 
@@ -47,7 +48,7 @@ class Plan:
 def plan(fleet: Fleet, work: Work, offers: Collection[Offer], policy: Policy) -> Plan:
     placement = place_demand(fleet, work, offers, policy)
     layout = placement.layout
-    moves = plan_replacements(layout, fleet, work, policy)
+    moves = plan_repairs(layout, fleet, work, policy)
     if not layout.crowded:
         layout.place(_spare_needs(policy.spare, offers), "work", "spare")
     result = _launch(placement, fleet)

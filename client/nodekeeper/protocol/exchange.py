@@ -16,6 +16,7 @@ from nodekeeper.protocol.bounds import (
     at_most,
 )
 from nodekeeper.protocol.claims import Failed
+from nodekeeper.protocol.faults import MOST_FAULTS, Fault
 from nodekeeper.protocol.groups import GroupParts, RankedWorker
 from nodekeeper.protocol.pending import Backlog
 from nodekeeper.protocol.shapes import Shape
@@ -89,6 +90,8 @@ class SeenNode:
     watch: WatchReport | None = None
     # None if it is not known, as from a head of 1.1.0.
     work: SeenWork | None = None
+    # Those that the head has found. The watch's are in its report.
+    faults: Annotated[list[Fault], at_most(MOST_FAULTS)] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

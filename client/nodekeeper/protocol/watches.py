@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from nodekeeper.protocol.faults import MOST_FAULTS, Fault
+
 CLOUD_NAMES = ("aws", "gcp", "azure")
 # Freeze is missing on purpose: it pauses a machine for seconds, and loses nothing.
 AZURE_KINDS: dict[str, Literal["preemption", "maintenance"]] = {
@@ -16,7 +18,7 @@ AZURE_KINDS: dict[str, Literal["preemption", "maintenance"]] = {
 REPORT_SECONDS = 60
 SILENCE_SECONDS = 200
 MOST_WAIVERS = 5_000
-_LONGEST_REPORT = 2_000
+_LONGEST_REPORT = 4_000
 _LONGEST_DETAIL = 300
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
@@ -79,6 +81,7 @@ class Blindness:
 class WatchReport:
     cloud: str
     blind: Blindness | None = None
+    faults: list[Fault] = field(default_factory=list)
 
     def encode(self, at: float) -> bytes:
         """Includes the time only so that each renewal differs from the last."""
@@ -89,7 +92,8 @@ class WatchReport:
         try:
             values = json.loads(stored[:_LONGEST_REPORT])
             blind = values["blind"] and Blindness(values["blind"]["cause"], values["blind"]["detail"])
-            return cls(values["cloud"], blind or None).bounded()
+            faults = [Fault(one["kind"], one["reason"], _flag(one["certain"])) for one in values.get("faults", ())]
+            return cls(values["cloud"], blind or None, faults).bounded()
         except _UNREADABLE:
             return None
 
@@ -97,10 +101,12 @@ class WatchReport:
         """A copy that is safe to store and show, or None if the cloud is unknown."""
         if self.cloud not in CLOUD_NAMES:
             return None
+        named = (fault for fault in self.faults[:MOST_FAULTS] if fault.kind)
+        faults = [Fault(one_line(fault.kind[:50]), one_line(fault.reason), fault.certain) for fault in named]
         if self.blind is None:
-            return self
+            return WatchReport(self.cloud, None, faults)
         cause = "throttled" if self.blind.cause == "throttled" else "unreadable"
-        return WatchReport(self.cloud, Blindness(cause, one_line(self.blind.detail)))
+        return WatchReport(self.cloud, Blindness(cause, one_line(self.blind.detail)), faults)
 
 
 def one_line(text: str) -> str:

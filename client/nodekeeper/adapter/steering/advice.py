@@ -20,6 +20,8 @@ class TypeAdvice:
     doubtful: bool = False
     # Its last launch failed on a quota, a permission or a setting, so frequent retries will not help.
     refused: bool = False
+    # Its nodes keep arriving sick.
+    sickly: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,4 +87,5 @@ def _read(item: types.NodeTypeAvailability) -> TypeAdvice:
     steering, failure = item["steering"], item["last_failure"]
     refused = failure is not None and failure["kind"] not in ("capacity", "unknown") and item["cause"] == "launch"
     about = item["market"], item["pool"], steering["too_dear"], item["hourly_cost"], item["preemptions_per_hour"]
-    return TypeAdvice(steering["state"], steering["reason"], *about, doubtful=bool(item["cause"]), refused=refused)
+    signs = bool(item["cause"]), refused, item["cause"] == "health"
+    return TypeAdvice(steering["state"], steering["reason"], *about, *signs)

@@ -45,7 +45,7 @@ def describe_moves(moves: list[Move], stored: Collection[str], *, acting: bool) 
             "held_by": move.held_by,
         }
         for move in moves[:_MOST_MOVES]
-        if move.kind == "replace"
+        if move.kind in ("replace", "repair")
         or move.held_by
         or move.ready
         or target_ids(move)

@@ -176,6 +176,7 @@ class Steerer:
             or policy.stand_ins
             or policy.settled
             or policy.expired
+            or policy.sick
             or any(need.has_fraction for need in work.waiting)
         ):
             return plan(fleet, work, offers, policy)
@@ -199,8 +200,11 @@ class Steerer:
         draining = [machine for machine in machines if machine.phase == "draining"]
         left = self._context.seconds_left() if draining else {}
         ours = (m for m in guidance.plan["moves"] if m["kind"] != "replace" and m["state"] == "draining")
+        # A repair goes on being planned while its machine drains.
+        sick = {repair["cloud_instance_id"] for repair in guidance.plan["repairs"]}
         stored = {move["cloud_instance_id"] for move in ours}
-        leaving = frozenset(m.id for m in draining if m.id in self._leaving or m.cloud_id in stored)
+        moved = (m for m in draining if m.id in self._leaving or m.cloud_id in stored)
+        leaving = frozenset(m.id for m in moved if m.cloud_id not in sick)
         warned = [m for m in draining if m.id not in leaving and left.get(m.node_id, 0) <= _HORIZON_SECONDS]
         if fresh := {m.node_type for m in warned if m.id not in self._draining and m.free.items() != m.total.items()}:
             # Only the service can tell a preemption from an operator's drain.
@@ -229,6 +233,7 @@ class Steerer:
             stand_ins={due["cloud_instance_id"]: due["held_by"] for due in told["stand_ins"]},
             settled={key: holds[key] for key in settled - left_alone},
             expired={due["cloud_instance_id"]: due["held_by"] for due in told["expired"]},
+            sick={repair["cloud_instance_id"]: repair["certain"] for repair in told["repairs"]},
             under_way=under_way,
             protected=frozenset(key for key, held_by in holds.items() if held_by == "protection"),
             moves_at_once=told["return_at_once"],
@@ -254,7 +259,9 @@ class Steerer:
     def _offer(self, request: Any, name: str, guidance: Guidance, now: float) -> Offer:
         advice = guidance[name]
         tried_at = self._launches.tried_at.get(name, float("-inf"))
-        due = now >= tried_at + (_RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS)
+        pause = _RETRY_REFUSED_SECONDS if advice.refused else _RETRY_SECONDS
+        # A try that gives a sick machine is paid for, so such a type rests to the end.
+        due = now >= tried_at + pause and not advice.sickly
         states = {"blocked": State.BLOCKED, "resting": State.DUE if due else State.RESTING}
         waited = 0 if self._spot_short_since is None else now - self._spot_short_since
         too_soon = advice.state == "fallback" and waited < guidance.plan["fallback_after_seconds"]

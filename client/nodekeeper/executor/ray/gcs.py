@@ -35,6 +35,10 @@ class RayNode:
         return str(self.row.instance_id)
 
     @property
+    def node_type(self) -> str:
+        return str(self.row.ray_node_type_name)
+
+    @property
     def address(self) -> str:
         return str(self.row.node_ip_address)
 

@@ -1,0 +1,1 @@
+"""What repair saves a fleet of 400 nodes: `python -m benchmarks.repair`."""

@@ -1,0 +1,53 @@
+"""Look for nodes on which work keeps failing. While no node is at work, the GCS is not asked."""
+
+import asyncio
+import random
+from collections.abc import Callable
+
+from nodekeeper.base.timing import Timers
+from nodekeeper.executor.background_query import BackgroundQuery
+from nodekeeper.executor.blame import Attempt, Failures
+from nodekeeper.executor.ray.attempts import read_failed, read_finished
+from nodekeeper.executor.ray.channel import GcsError
+from nodekeeper.executor.ray.gcs import Gcs, GcsState
+from nodekeeper.protocol.faults import Fault
+
+# Each costs the GCS a pass over all of its tasks.
+_NAMES_AT_ONCE = 3
+
+
+class FailingWork:
+    def __init__(self, timers: Timers, clock: Callable[[], float]) -> None:
+        self._query, self._clock = BackgroundQuery[None](timers.failures, timers.failures), clock
+        self._failures = Failures()
+        # By a function's name, the nodes that were blamed when it was last compared.
+        self._blamed: dict[str, dict[str, Fault]] = {}
+
+    def close(self) -> None:
+        self._query.stop()
+
+    def faults(self, node_id: str) -> list[Fault]:
+        return [blamed[node_id] for blamed in self._blamed.values() if node_id in blamed][:1]
+
+    def follow(self, gcs: Gcs, state: GcsState, at_work: bool) -> None:
+        if at_work or self._failures:
+            self._query.refresh(True, lambda: self._read(gcs, state))
+
+    async def _read(self, gcs: Gcs, state: GcsState) -> None:
+        node_types = {node.node_id: node.node_type for node in state.live_nodes() if not node.is_head}
+        try:
+            failed = await read_failed(gcs.channel)
+        except GcsError:
+            failed = list[Attempt]()
+        await asyncio.to_thread(self._failures.add, failed, self._clock())
+        names = self._failures.names_to_compare()
+        self._blamed = {name: blamed for name, blamed in self._blamed.items() if name in names}
+        # At random, so that functions which fail everywhere cannot keep the others from their turn.
+        for name in random.sample(sorted(names), min(len(names), _NAMES_AT_ONCE)):
+            try:
+                finished, since = await read_finished(gcs.channel, name)
+            except GcsError:
+                return
+            found = await asyncio.to_thread(self._failures.blame, finished, node_types, self._clock(), since)
+            # The first words are kept, or each new count would be news for the service.
+            self._blamed[name] = {key: self._blamed.get(name, {}).get(key, fault) for key, fault in found.items()}

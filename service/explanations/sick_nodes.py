@@ -1,0 +1,86 @@
+"""The problems of sick nodes, of their hosts and their types, and of repairs that have stopped."""
+
+from schemas.steering import HeldBy
+from service.availability.recording import stored_types
+from service.availability.rules import SICK_ARRIVALS
+from service.availability.scores import known_types
+from service.clusters.capabilities import Capabilities
+from service.database.change import View
+from service.explanations.lingering_stand_ins import why_held
+from service.explanations.subjects import owners_of
+from service.explanations.survey import Survey
+from service.health.records import faults_in, is_certain, lately_sick, reason_of, sick_nodes
+from service.instances.rules import InstanceRecord
+from service.steering.move_records import MoveRecord, open_moves
+from service.steering.repairs import count_for_breaker
+from service.steering.rules import HELD_BY_WORK
+
+_ARRIVALS_SECONDS = 86_400
+_DRAIN = "Drain it when its work can stop."
+_BY_WORK: tuple[HeldBy, ...] = (*HELD_BY_WORK, "replica")
+
+
+def survey_sick_nodes(survey: Survey) -> None:
+    view = survey.view
+    _sick_types(survey)
+    if not lately_sick(view):
+        return
+    moves = open_moves(view)
+    for record in sick_nodes(view):
+        _sick_node(survey, record, moves.get(record.cloud_instance_id or ""))
+    for record in {record.host_id: record for record in lately_sick(view) if record.host_id}.values():
+        _sick_host(survey, record)
+    if paused := [move.state_since for move in moves.values() if move.held_by == "max_share"]:
+        sick, workers = count_for_breaker(view)
+        detail = (
+            f"Repairs have stopped: {sick:,} nodes are sick or were just repaired, among {workers:,} workers. "
+            f"That is over repair.max_share ({view.config.repair.max_share})."
+        )
+        remedy = "Look for one cause, such as an image, a job or the network. Repairs resume when fewer are sick."
+        survey.add("repairs_paused", min(paused), detail, remedy)
+
+
+def _sick_node(survey: Survey, record: InstanceRecord, move: MoveRecord | None) -> None:
+    view, state = survey.view, "is broken" if is_certain(record) else "may be broken"
+    outlook, remedy = _outlook(view, record, move)
+    detail = f"{record.cloud_instance_id} ({record.instance_type}) {state}. {outlook}"
+    if survey.limit and (owners := (move and move.owners) or owners_of(view, record.cloud_instance_id)):
+        detail += f" It runs work of {', '.join(owners[:5])}."
+    since = faults_in(record.faults)[0].since
+    survey.add("node_sick", since, f"{detail} {reason_of(record)}", remedy, **survey.about(record))
+
+
+def _outlook(view: View, record: InstanceRecord, move: MoveRecord | None) -> tuple[str, str]:
+    """What becomes of it, and the remedy."""
+    if record.node_kind == "HEAD":
+        return "It is the head, which is never repaired.", "Save the cluster's work, and move the head."
+    if move and (move.held_by or move.state == "suggested"):
+        why, remedy = why_held(view, move)
+        taking = "It takes no new work, but stays" if move.state == "draining" else "It still takes work,"
+        return f"{taking} because {why}.", _DRAIN if move.held_by in _BY_WORK else remedy
+    if move or record.status != "RAY_RUNNING":
+        return "It is being taken out.", "None is needed. To end it sooner, drain it with a short deadline."
+    if not view.config.repair.enabled:
+        return "Repairs are turned off.", _DRAIN
+    return f"It is not being repaired: {Capabilities(view).drain_obstacle or 'its last drain has just ended'}.", _DRAIN
+
+
+def _sick_host(survey: Survey, record: InstanceRecord) -> None:
+    detail = (
+        f"The pod {record.cloud_instance_id} was found sick on the host {record.host_id}, "
+        f"where Kubernetes may put the next pod too. {reason_of(record)}"
+    )
+    remedy = f"Keep pods off it with `kubectl cordon {record.host_id}`, and have it repaired or replaced."
+    # The pod's cost is that of `node_sick`.
+    about = survey.about(record) | {"hourly_cost": None}
+    survey.add("host_sick", faults_in(record.faults)[0].since, detail, remedy, **about)
+
+
+def _sick_types(survey: Survey) -> None:
+    view = survey.view
+    for name, state in stored_types(view).items():
+        recent = view.now - state.sick_arrival_at < _ARRIVALS_SECONDS
+        if state.sick_in_a_row >= SICK_ARRIVALS and recent and name in known_types(view):
+            detail = f"{state.sick_in_a_row:,} nodes of the type {name} in a row have arrived sick."
+            remedy = "Read their instance.sick events, fix the image or what the type declares, and reset the type."
+            survey.add("arrivals_sick", state.sick_arrival_at, detail, remedy, node_type=name)

@@ -1,0 +1,1 @@
+"""Sick nodes: what is known of their faults. `steering/repairs.py` takes them out."""
