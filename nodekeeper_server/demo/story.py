@@ -1,5 +1,6 @@
 """The demo's story. Each line is printed only once the service, or Ray, has shown it to be true."""
 
+import re
 import signal
 import socket
 import subprocess
@@ -31,25 +32,37 @@ _MARKETS = {
     "spot-medium": {"market": "spot", "hourly_cost": 0.18},
     "on-demand": {"market": "on_demand", "hourly_cost": 0.40},
 }
+# By default a machine is judged after two minutes, and an actor is given two more.
+_STEERING = {"consolidate_after_seconds": 3, "return_grace_seconds": 1}
 _JOB = """
 import sys, time, ray
 ray.init(address=sys.argv[1], log_to_driver=False, logging_level="ERROR")
 square = ray.remote(lambda n: n * n)
 # One at a time, as a backlog would add machines.
 total = sum(ray.get(square.remote(n)) for n in range(20))
+print("sum", total, flush=True)
 
-@ray.remote(num_cpus=2, max_restarts=-1, max_task_retries=-1)
+@ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=-1)
 class Trainer:
     def step(self):
         time.sleep(0.2)
         return ray.get_runtime_context().get_node_id()
 
-trainer = Trainer.remote()
-first = ray.get(trainer.step.remote())
-print("sum", total, flush=True)
-while (node := ray.get(trainer.step.remote())) == first:
+def step(trainers):
+    return ray.get([trainer.step.remote() for trainer in trainers])
+
+burst = [Trainer.remote() for _ in range(6)]
+one_on_each = dict(zip(step(burst), burst))
+left = list(one_on_each.values())
+for trainer in set(burst) - set(left):
+    ray.kill(trainer)
+print("the burst is over", flush=True)
+while len(set(nodes := step(left))) > 1:
     pass
-print("moved to", node)
+print("together on", nodes[0], flush=True)
+while set(nodes := step(left)) & one_on_each.keys():
+    pass
+print("moved to", *set(nodes))
 """
 
 
@@ -101,20 +114,21 @@ class _Story:
         client = self.client
         with client.reserve([{"CPU": 2}], execution_id="training-job"):
             self._say("A request arrives: training-job asks for 2 CPUs. Nodekeeper pushes it to Ray.")
-            first = self._pass_over_the_best_fit()
+            self._pass_over_the_best_fit()
             job = self._start_job()
+        first = self._merge(job)
         self._say(f"Why is the node still up? {client.get_holds(first['instance_id'])['summary']}")
         second = self._replace(first)
         self._see("the job's end", lambda: job.poll() is not None)
         if job.returncode or f"moved to {second['ray_node_id']}" not in self._ray.log("job"):
             raise _NotSeen(f"the job did not move:\n{self._ray.log('job')[-1_500:]}")
-        self._say("The cloud takes the machine. The trainer restarts on the replacement, and finishes there.")
+        self._say("The cloud takes the machine. The trainers restart on the replacement, and finish there.")
         idle = second["instance_id"]
         self._see("a drain", lambda: next(client.list_operations(instance_id=idle, kind="drain"), None))
         self._see("its termination", lambda: client.get_instance(idle)["status"] == "TERMINATED")
         self._say("The node went idle. Nodekeeper has drained it, and the autoscaler has terminated the machine.")
 
-    def _pass_over_the_best_fit(self) -> types.Instance:
+    def _pass_over_the_best_fit(self) -> None:
         client = self.client
         spot = self._see(
             "a failed launch",
@@ -122,20 +136,41 @@ class _Story:
         )
         fall = f"from {client.get_availability()['prior']:.2f} to {spot['score']:.2f}"
         self._say(f"The best fit, `{spot['node_type']}`, is sold out. Its score falls {fall}, and it rests.")
-        other = self._decision("passed_over")["node_type"]
+        other = self._decision("passed_over", "spot-medium")["node_type"]
         self._say(f"Plain Ray would go on asking for it. Steering launches `{other}`, and the agent installs Ray.")
-        node = self._running(other)
+        self._running(other)
         self._say("The node has joined the cluster.")
-        return node
 
     def _start_job(self) -> subprocess.Popen[bytes]:
         job = self._ray.spawn([sys.executable, "-c", _JOB, self._ray.address], "job")
-        self._see("the job's start", lambda: job.poll() is not None or "sum " in self._ray.log("job"))
-        if job.poll() is not None:
-            raise _NotSeen(f"the job failed:\n{self._ray.log('job')[-1_500:]}")
-        total = self._ray.log("job").rpartition("sum ")[2].split()[0]
-        self._say(f"Work runs there: 20 Ray tasks add up to {total}, and a trainer starts.")
+        total = self._hear(job, "sum")
+        self._say(f"Work runs there: 20 Ray tasks add up to {total}. Then comes a burst of 6 trainers.")
         return job
+
+    def _merge(self, job: subprocess.Popen[bytes]) -> types.Instance:
+        """Returns the machine that is left."""
+        client = self.client
+        self._hear(job, "the burst is")
+        self._say("The burst filled two machines, and ends. Plain Ray would keep both, as each still has one trainer.")
+        node_id = self._hear(job, "together on")
+        move = self._see("the merge", lambda: next(client.list_moves(state="done"), None))
+        kept = next(node for node in client.list_instances(status="RAY_RUNNING") if node["ray_node_id"] == node_id)
+        gone, name = move["cloud_instance_id"], kept["cloud_instance_id"]
+        self._say(f"Nodekeeper merges them: it has ended {gone}, whose trainer goes on beside the other, on {name}.")
+        hourly = self._see("the saving", lambda: client.get_savings()["moves"]["hourly_saving"])
+        self._say(f"`nodekeeper savings` shows that this saves {hourly:.2f} an hour.")
+        return kept
+
+    def _hear(self, job: subprocess.Popen[bytes], words: str) -> str:
+        """Returns the word that the job prints after these."""
+
+        def next_word() -> str | None:
+            if job.poll() is not None:
+                raise _NotSeen(f"the job failed:\n{self._ray.log('job')[-1_500:]}")
+            found = re.search(rf"(?m)^{words} (\w+)\n", self._ray.log("job"))
+            return found[1] if found else None
+
+        return self._see(f"the job's line `{words}`", next_word)
 
     def _replace(self, node: types.Instance) -> types.Instance:
         machine, deadline = node["cloud_instance_id"] or "", time.time() + _WARNING_SECONDS
@@ -143,7 +178,8 @@ class _Story:
         (self._ray.folder / f"{node['instance_type']}.sold-out").touch()
         self.client.send_interruption({"cloud_instance_id": machine, "kind": "preemption", "deadline": deadline})
         self._say(f"A spot warning comes: the cloud takes {machine} in {_WARNING_SECONDS} s.")
-        stand_in = self._decision("replacement")["node_type"]
+        # If a sold-out type's rest is over, that type is tried first.
+        stand_in = self._decision("replacement", "on-demand")["node_type"]
         self._say(f"Plain Ray would wait for it to die. No spot type is open, so steering asks for `{stand_in}` now.")
         replacement = self._running(stand_in)
         if (left := deadline - time.time()) <= 0:
@@ -153,9 +189,10 @@ class _Story:
         end_processes(processes_of(str(self._ray.folder), machine))
         return replacement
 
-    def _decision(self, kind: str) -> types.Decision:
+    def _decision(self, kind: str, node_type: str) -> types.Decision:
         def find() -> types.Decision | None:
-            return next((item for item in self.client.get_decisions()["items"] if item["kind"] == kind), None)
+            made = self.client.get_decisions()["items"]
+            return next((item for item in made if (item["kind"], item["node_type"]) == (kind, node_type)), None)
 
         return self._see(f"the decision `{kind}`", find)
 
@@ -168,7 +205,8 @@ class _Story:
     def _set_up(self) -> None:
         ray = self._ray
         write_ray_file(ray, _NODE_TYPES, idle_seconds=10)
-        (ray.folder / "nodekeeper.yaml").write_text(yaml.safe_dump({"clusters": {"demo": {"node_types": _MARKETS}}}))
+        settings = {"node_types": _MARKETS, "steering": _STEERING}
+        (ray.folder / "nodekeeper.yaml").write_text(yaml.safe_dump({"clusters": {"demo": settings}}))
         self._say("Starting the service, and a Ray head with Nodekeeper's agent, all on this machine.")
         ray.start_head()
         serve = ["serve", "--port", str(self._port), "--config", "nodekeeper.yaml"]

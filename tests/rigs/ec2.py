@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import threading
+import time
 from collections import Counter
 from urllib.parse import parse_qsl, urlencode
 
@@ -43,6 +44,8 @@ class Ec2:
         self._backend.reset()
         self._lock = threading.RLock()
         self.hosts = {}
+        # By machine, the times from which and until which it is billed.
+        self.launched_at, self.terminated_at = {}, {}
         # By instance type: the error of each launch; how many machines are left; how many launches were tried.
         self.refusals, self.stock, self.tries = {}, {}, Counter()
         # By instance type, the spot price in every zone. moto's own is always 0.00001.
@@ -129,8 +132,10 @@ class Ec2:
         for instance in self._backend.all_instances():
             if instance.state != "running":
                 if host := self.hosts.pop(instance.id, None):
+                    self.terminated_at[instance.id] = time.time()
                     host.pull_the_plug()
             elif instance.id not in self.hosts:
+                self.launched_at[instance.id] = time.time()
                 key = self._backend.describe_key_pairs([instance.key_name], None)[0].material_public.decode()
                 address = f"{instance.private_ip}/{PREFIX}"
                 folder = self._folder / instance.id

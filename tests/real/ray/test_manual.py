@@ -86,7 +86,8 @@ def test_the_tutorial_shows_what_its_commands_print_and_the_demo_leaves_nothing_
         for (kind, block), (next_kind, shown) in zip(steps, [*steps[1:], ("sh", "")], strict=True):
             if kind == "sh":
                 assert follow(f"{activate}\n{block}", shown if next_kind == "text" else "") == []
-    story = ("is sold out", "launches `spot-medium`", "add up to 2470", "warning", "replacement is up", "drained")
+    story = ("is sold out", "launches `spot-medium`", "add up to 2470", "merges", "saves 0.18 an hour")
+    story += ("warning", "replacement is up", "drained")
     places = [log.read_text().index(step) for step in story]
     assert places == sorted(places)
     eventually(lambda: ray_processes() <= before)
