@@ -204,7 +204,7 @@ class _Story:
 
     def _set_up(self) -> None:
         ray = self._ray
-        write_ray_file(ray, _NODE_TYPES, idle_seconds=10)
+        write_ray_file(ray, _NODE_TYPES, idle_seconds=10, max_workers=2)
         settings = {"node_types": _MARKETS, "steering": _STEERING}
         (ray.folder / "nodekeeper.yaml").write_text(yaml.safe_dump({"clusters": {"demo": settings}}))
         self._say("Starting the service, and a Ray head with Nodekeeper's agent, all on this machine.")

@@ -39,6 +39,7 @@ def enter_moves(change: Change, moves: list[ChangedMove]) -> None:
         if move.kind in ("return", "consolidate"):
             entries += _follow_suggestion(change, accounts, move)
             entries += _follow_start(change, accounts, move)
+    _note_drains(change, accounts.started)
     store_entries(change, entries)
     if accounts.model_dump() != before:
         accounts.save(change)
@@ -66,7 +67,7 @@ def _follow_start(change: Change, accounts: Accounts, move: ChangedMove) -> Iter
             own = StartedMove(move.position, node_type, change.now, machine=machine, is_return=move.kind == "return")
             accounts.started.append(own)
         if own.moved is None:
-            _take_plan(change, accounts, own, move)
+            _take_plan(change, own, move)
     elif own:
         own.ended_at = change.now
         if move.state != "done":
@@ -77,13 +78,20 @@ def _follow_start(change: Change, accounts: Accounts, move: ChangedMove) -> Iter
             yield from own.once("unpriced", None in (move.hourly_saving, move.lost_work_cost), change.now)
 
 
-def _take_plan(change: Change, accounts: Accounts, own: StartedMove, move: ChangedMove) -> None:
+def _take_plan(change: Change, own: StartedMove, move: ChangedMove) -> None:
     price = price_at(PriceHistory.load(change).of(change, own.node_type), change.now)
     own.targets, own.hourly_saving = list(move.targets), move.hourly_saving
     own.hourly_overlap = 0 if price is None or move.hourly_saving is None else max(0, price - move.hourly_saving)
     if move.state == "draining":
-        _note_work(own, Machines(change), accounts.started)
-        own.missing_since = change.now
+        own.moved, own.missing_since = Work(), change.now
+
+
+def _note_drains(change: Change, started: list[StartedMove]) -> None:
+    """Again while no work is known, as an agent that has just started tells of its nodes before it has read that."""
+    if draining := [move for move in started if move.ended_at is None and move.moved == Work()]:
+        machines = Machines(change)
+        for move in draining:
+            _note_work(move, machines, started)
 
 
 def _note_work(own: StartedMove, machines: Machines, started: list[StartedMove]) -> None:
@@ -103,9 +111,7 @@ def update_savings(change: Change, closing: bool = False) -> float:
         return math.inf
     update_ledger(change)
     before, until, entries = accounts.model_dump(), known_until(change), list[SavingEntry]()
-    # An agent that has just started tells of its nodes before it has read their work.
-    for move in (one for one in accounts.started if one.ended_at is None and one.moved == Work()):
-        _note_work(move, Machines(change), accounts.started)
+    _note_drains(change, accounts.started)
     follow_started(change, accounts.started)
     for move in accounts.started:
         entries += move.entries(until) if move.is_over(until) else ()

@@ -47,7 +47,7 @@ def cluster():
         pytest.skip(why)
     with closing(RayUp()) as cluster:
         content, market = cluster_file(), {"InstanceType": _SIZE, "InstanceMarketOptions": {"MarketType": "spot"}}
-        spot = {"node_config": market, "resources": {"CPU": 3}, "max_workers": 4}
+        spot = {"node_config": market, "resources": {"CPU": 3}, "max_workers": 3}
         content["available_node_types"] = {"head": content["available_node_types"]["head"], "spot": spot}
         cluster.write_file(content)
         cluster.ec2.spot_prices = {_SIZE: _SPOT}
@@ -78,7 +78,7 @@ def test_a_burst_ends_and_the_merge_saves_what_the_clouds_record_shows(cluster):
     # In observe mode Ray alone decides, and it ends only idle machines.
     time.sleep(IDLE_SECONDS + 3)
     soon(lambda: client.get_savings()["suggested"]["hourly_saving"] == 2 * _SPOT)
-    soon(lambda: sorted(ec2.machines("worker")) == sorted(machines))
+    assert sorted(ec2.machines("worker")) == sorted(machines)
     launched = ec2.launched()
 
     set_mode(cluster, attached, "active")
