@@ -4,7 +4,7 @@ from collections import Counter
 
 from nodekeeper.planner.fleet import Policy, State
 from nodekeeper.planner.layout import Layout, Place, Side
-from nodekeeper.planner.movable import load_of, objections
+from nodekeeper.planner.movable import load_of, objections, on_the_same_model, with_a_cpu
 from nodekeeper.planner.moving import Move, owners_of
 from nodekeeper.planner.payoff import Payoff
 from nodekeeper.planner.work import Need, Work
@@ -18,7 +18,7 @@ def plan_expiries(layout: Layout, work: Work, policy: Policy) -> list[Move]:
     for place in (place for place in old if place.node_type in layout.offers):
         machine, offer, mark = place.machine, layout.offers[place.node_type], layout.mark()
         # What is only booked on it, such as spare capacity, needs another place too.
-        held = load_of(machine, place.held, layout.offers)
+        held = on_the_same_model(with_a_cpu(load_of(machine, place.held, layout.offers)), offer)
         load: dict[Side, Counter[Need]] = {"work": held + place.booked("work"), "reserved": place.booked("reserved")}
         by_service = policy.expired[machine.cloud_id], "It has reached drains.max_node_age_hours."
         held_by, reason = next(objections(machine, place.held, held, offer, policy), by_service)

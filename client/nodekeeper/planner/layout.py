@@ -16,6 +16,7 @@ from nodekeeper.protocol.quotas import fits, plus, total
 
 # Work takes what is free. A reservation counts all that a machine has, so each is booked by itself.
 Side = Literal["work", "reserved"]
+SIDES: tuple[Side, Side] = "work", "reserved"
 Purpose = Literal["work", "min_workers", "replacement", "spare", "move"]
 
 

@@ -49,6 +49,20 @@ def with_a_cpu(load: Counter[Need]) -> Counter[Need]:
     )
 
 
+def on_the_same_model(load: Counter[Need], offer: Offer) -> Counter[Need]:
+    """Work that asks for any GPU may still not fit in a smaller one, or be much slower there."""
+    rule = ((_MODEL, False, (offer.labels[_MODEL],)),) if _MODEL in offer.labels else ()
+    models = {name: GRAIN for name in offer.resources if name.startswith("accelerator_type:")}
+    bound: Counter[Need] = Counter()
+    for need, count in load.items():
+        if need.uses_accelerators and (rule or models):
+            selectors = tuple(rules + rule for rules in need.selectors or ((),))
+            bound[Need.of(models | dict(need.resources), selectors, need.apart)] += count
+        else:
+            bound[need] += count
+    return bound
+
+
 @lru_cache(maxsize=1_024)
 def _counts(resource: str) -> bool:
     return not _OF_ONE_NODE.search(resource)

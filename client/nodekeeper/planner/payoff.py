@@ -20,7 +20,7 @@ _LEAST_REMAINING_SECONDS, _REMAINING_PER_AGE = 1_800, 8
 # A machine is bought up to this much sooner than the next checkpoint needs it.
 _EARLY_SECONDS = 60
 
-Verdict = Literal["go", "after_checkpoint", "not_worth_it"]
+Verdict = Literal["go", "after_checkpoint", "not_worth_it", "no_saving"]
 
 
 @dataclass(frozen=True)

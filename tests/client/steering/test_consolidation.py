@@ -299,3 +299,15 @@ def test_a_train_run_is_not_restarted_while_any_of_its_machines_is_protected(res
     bench.plan["kept"] = [{"cloud_instance_id": protected, "held_by": "protection"}]
     bench.add("cheap8")
     assert (bench.loop(), bench.held_by) == ({}, [held_by])
+
+
+@pytest.mark.parametrize("by_label", [True, False])
+def test_work_is_consolidated_only_onto_the_model_of_gpu_that_it_runs_on(by_label):
+    bench = fleet({"h100-8": 80, "h100-1": 10, "t4-1": 1})
+    for name, config in bench.types.items():
+        if by_label:
+            config.labels = {"ray.io/accelerator-type": name[:-2]}
+        else:
+            config.resources[f"accelerator_type:{name[:-2]}"] = 1
+    bench.add("h100-8", work=[job(bench)])
+    assert bench.loop() == {"h100-1": 1}
