@@ -6,7 +6,7 @@ from benchmarks.repair.run import simulate
 from benchmarks.repair.scenarios import SCENARIOS
 
 parser = argparse.ArgumentParser(description="Simulate a fleet of 400 nodes, with repair and without.")
-parser.add_argument("--hours", type=float, default=2)
+parser.add_argument("--hours", type=float, default=1.5)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--only", choices=SCENARIOS, action="append")
 arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""What goes wrong. Faults are far more frequent than in a real fleet, so that two hours show many."""
+"""What goes wrong. Faults are far more frequent than in a real fleet, so that a short run shows many."""
 
 import random
 from collections.abc import Callable

@@ -2,7 +2,9 @@
 
 import time
 from contextlib import closing
+from pathlib import Path
 
+from nodekeeper.notice_watcher.raylets import local_raylets
 from nodekeeper_server.demo.autoscaled import write_ray_file
 from tests.rigs.attached import Attached
 from tests.rigs.ray_cluster import finish_job
@@ -63,6 +65,8 @@ def test_a_node_that_fails_every_task_is_out_of_use_within_a_minute_and_under_pl
         client = system.client
         system.start_agent()
         first, second = soon(lambda: len(found := workers()) == 2 and found)
+        (raylet,) = [raylet for raylet in local_raylets() if raylet.node_id == first]
+        assert Path(raylet.session_dir).is_relative_to(ray.folder) and raylet.gpus == 0
         # An actor that Ray would not restart is on the node that breaks.
         keeper, log = ray.start_job(_KEEPER, owner="keeper"), ray.folder / "keeper.log"
         sick = soon(lambda: log.exists() and log.read_text())
