@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from benchmarks.measuring import Bench, Wire, batch, lives, seconds
@@ -48,28 +49,32 @@ def quota(bench: Bench) -> None:
             thread.start()
         time.sleep(_WARM_UP_SECONDS)
         waits.clear()
+        cpu_before = sum(bench.cpu_seconds(service))
         for _ in range(_SECONDS):
             time.sleep(1)
             (item,) = service.client.get_quotas()["items"]
             assert item["waiting_count"]
             shares.append((item["limits"][0]["used"] / _GPUS, item["limits"][0]["granted"] / _GPUS))
+        cores = (sum(bench.cpu_seconds(service)) - cpu_before) / _SECONDS
         stopping.set()
         for thread in threads:
             thread.join()
     assert not cloud.violations, cloud.violations
     cuts, used = statistics.quantiles(waits, n=100), statistics.mean(used for used, _ in shares)
-    timing = f"{cuts[49] * 1000:.0f} ms at p50, {cuts[98] * 1000:.0f} ms at p99, of {len(waits):,}"
+    timing = f"{cuts[49] * 1000:.0f} ms at p50, {cuts[98] * 1000:.0f} ms at p99, of {len(waits):,}; {cores:.2f} cores"
     bench.report(f"A request for room, among {_CLUSTERS} clusters under one quota", timing)
     bench.report(
         "That quota while work waits", f"at least {min(map(sum, shares)):.0%} in use or granted; {used:.0%} in use"
     )
-    beside, alone = _updates_seconds(bench, [_QUOTA]), _updates_seconds(bench, [])
-    work = "700 single updates of a cluster outside the quota, beside a service with no quota"
-    bench.report(work, f"{beside:.2f} s", f"{alone:.2f} s", beside / alone)
+    _outside_the_quota(bench)
 
 
-def _updates_seconds(bench: Bench, quotas: list[dict[str, Any]]) -> float:
-    bodies = [batch([item]) for step in lives("one", 100) for item in step]
-    with closing(bench.service({"open_clusters": True, "quotas": quotas}).start()) as service:
-        wire = Wire(service.port)
-        return seconds(lambda: [wire.send(body) for body in bodies])
+def _outside_the_quota(bench: Bench) -> None:
+    """The two services take turns, so that both meet the same noise."""
+    configs = [{"open_clusters": True, "quotas": quotas} for quotas in ([_QUOTA], [])]
+    with closing(bench.service(configs[0]).start()) as first, closing(bench.service(configs[1]).start()) as second:
+        wires, bodies = [Wire(first.port), Wire(second.port)], [batch([i]) for step in lives("a", 100) for i in step]
+        times = [[seconds(partial(wire.send, body)) for wire in wires] for body in bodies]
+    ours, peer = (statistics.median(column) * 1_000 for column in zip(*times, strict=True))
+    work = "An update of a cluster outside the quota, beside a service with no quota"
+    bench.report(work, f"{ours:.2f} ms", f"{peer:.2f} ms", ours / peer)

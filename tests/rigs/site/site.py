@@ -125,7 +125,8 @@ class Site:
         self.storms = {
             name: keep(Storm(clients[name], self.gcs[name], folder / name, _WRITERS_PAUSE_SECONDS)) for name in CLUSTERS
         }
-        self.team = keep(Team([replica.url for replica in self.replicas], folder))
+        # With a safeguard taken out, the proof must fail for that one's sake, and not first for a quota's.
+        self.team = keep(Team([replica.url for replica in self.replicas], folder, 0 if without else 3))
         self.notices = {name: keep(Notices(self.storms[name], self.gcs[name])) for name in CLUSTERS}
 
     def _cluster_config(self, name):
@@ -194,7 +195,7 @@ class Site:
             raise Violation("; ".join(found))
         self.expect(self._all_delivered, 120, "webhook missed events")
         self.check()
-        if not self.team.cloud.launched:
+        if self.team.cloud.heads and not self.team.cloud.launched:
             raise Violation("no room was ever granted")
         for replica in self.replicas:
             if '"status": 500' in replica.log():

@@ -1,4 +1,4 @@
-"""Three clusters that keep asking for more than their quota has, at whichever replica answers."""
+"""Clusters that keep asking for more than their quota has, at whichever replica answers."""
 
 import random
 import threading
@@ -17,9 +17,9 @@ SITE_QUOTA = {
 
 
 class Team:
-    def __init__(self, urls, folder):
+    def __init__(self, urls, folder, size):
         self.cloud, self._stopping = Cloud({"team-": _GPUS}), threading.Event()
-        self._threads = [threading.Thread(target=self._run, args=(f"team-{n}", urls, folder)) for n in range(3)]
+        self._threads = [threading.Thread(target=self._run, args=(f"team-{n}", urls, folder)) for n in range(size)]
         for thread in self._threads:
             thread.start()
 

@@ -1,6 +1,7 @@
 """Many heads at once, on two replicas, while heads and replicas die and messages are lost."""
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -9,7 +10,8 @@ import pytest
 from nodekeeper.adapter.head_client import HeadClient
 from nodekeeper.base.service_calls import HEAD_HEADER
 from nodekeeper.errors import NodekeeperError
-from tests.rigs.quota_heads import Cloud, PlayedHead
+from service.quotas import grants
+from tests.rigs.quota_heads import Cloud, PlayedHead, attach
 from tests.rigs.waiting import eventually
 
 LIMITS = {"a-": 8, "b-": 10, "": 14}
@@ -108,3 +110,16 @@ def test_no_quota_is_overshot_no_room_leaks_and_every_gang_is_served(serve, tmp_
     with closing(HeadClient(replicas[0].url)) as client:
         taken = lambda: [(q["limits"][0]["used"], q["limits"][0]["granted"]) for q in client.get_quotas()["items"]]  # noqa: E731
         eventually(lambda: taken() == [(0, 0)] * 3)
+
+
+def test_of_many_that_ask_two_replicas_for_the_same_room_at_once_one_gets_it(serve, monkeypatch, request):
+    """A grant is slowed between its reading and its writing, so that all would overlap but for the lock."""
+    save_share, replicas = grants.save_share, [serve(config=CONFIG, workers=False) for _ in range(2)]
+    monkeypatch.setattr(grants, "save_share", lambda *share: (time.sleep(0.2), save_share(*share)))
+    clients = [HeadClient(replicas[n % 2].url, f"{'ab'[n // 3]}-{n}", retries=0) for n in range(6)]
+    for client in clients:
+        request.addfinalizer(client.close)
+        attach(client, {"eight": {"GPU": 8}})
+    with ThreadPoolExecutor(len(clients)) as threads:
+        replies = threads.map(lambda client: client.ask_for_room({"version": 0, "launches": {"eight": 1}}), clients)
+        assert sum(reply["granted"] for reply in replies) == 1
