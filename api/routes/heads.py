@@ -99,7 +99,7 @@ async def say_farewell(call: Call, farewell: Farewell) -> Response:
 
 @router.post("/head/room")
 async def ask_for_quota_room(call: Call, asked: RoomRequest) -> Response:
-    return await call.commit_for_autoscaler(lambda change: ask_for_room(change, asked), for_all=True)
+    return await call.commit_for_autoscaler(lambda change: ask_for_room(change, asked), priority="urgent", for_all=True)
 
 
 @router.post("/agent/poll")
