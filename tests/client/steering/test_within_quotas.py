@@ -124,6 +124,15 @@ def test_a_warned_machine_is_replaced_at_the_limit_and_only_once(under):
     assert bench.loop(tasks=[GPU]) == {} and other.loop(tasks=[GPU]) == {}
 
 
+def test_a_drain_with_a_far_deadline_lends_no_room_unless_it_is_a_repair(under):
+    bench, _ = under({"small": GPU}, 2)
+    key, _ = bench.filled("small", "small")
+    bench.left[bench.add("small", "RAY_STOPPING", used=GPU, key=key)] = 1e8
+    assert bench.loop(tasks=[GPU]) == {}
+    bench.plan["repairs"] = [{"cloud_instance_id": key, "certain": True}]
+    assert bench.loop() == {"small": 1} and bench.client.get_quotas()["items"][0]["limits"][0]["granted"] == 2
+
+
 def test_a_machine_that_dies_at_work_keeps_its_room_until_ray_has_noticed(under):
     bench, other = under({"small": GPU}, 1)
     del bench.nodes[bench.filled("small")[0]]

@@ -98,7 +98,8 @@ class QuotaKeeper:
         away = not self._in_touch() or (not self._terms.limit and self._ask(state) is None)
         staying = state.has - state.replacing
         wanted = plan_within(QuotaRoom(self._left(self._terms.limit, staying), reserves_in_part=True))
-        state.moving = Counter(m.machine.node_type for m in wanted.moves if not m.held_by and m.kind != "replace")
+        moving = (move.machine for move in wanted.moves if not move.held_by)
+        state.moving = Counter(machine.node_type for machine in moving if machine.phase == "running")
         state.wants, state.too_large = Counter() if wanted.for_moves else wanted.launches, wanted.lacks_quota
         state.for_moves = wanted.for_moves
 

@@ -146,7 +146,10 @@ class Steerer:
             def plan_within(room: QuotaRoom) -> Plan:
                 return self._plan(replace(fleet, quota=room), work, quota.charged(offers), policy, was_ready)
 
-            result = quota.settle(messages.live_workers(request), machines, plan_within, now)
+            # A machine whose deadline is far off is not being replaced yet, so it lends its room to nothing.
+            soon = self._draining | leaving
+            counted = [m for m in machines if m.phase != "draining" or m.id in soon or m.cloud_id in policy.sick]
+            result = quota.settle(messages.live_workers(request), counted, plan_within, now)
         else:
             result = self._plan(fleet, work, offers, policy, was_ready)
         self._gangs_over_quota = result.gangs_over_quota
