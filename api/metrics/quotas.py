@@ -23,4 +23,4 @@ def quota_lines(quotas: Quotas) -> bytes:
         if quota.month:
             limit.labels(quota.name, "monthly_cost").set(quota.month.limit)
             used.labels(quota.name, "monthly_cost").set(quota.month.spent)
-    return generate_latest(registry)
+    return generate_latest(registry) if quotas.items else b""

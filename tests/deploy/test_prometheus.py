@@ -111,6 +111,8 @@ def site(needs_prometheus, sqlite_template, tmp_path_factory):
         gcs.add_node(node_id("head"), "vm-head", head=True)
         config = {
             "tokens": [token_entry("writer", "admin"), token_entry("scraper", "read")],
+            # It holds no cluster, so that it adds its series and no problem.
+            "quotas": [{"name": "team", "cluster_patterns": ["team-*"], "resources": {"GPU": 8}, "monthly_cost": 100}],
             "clusters": {
                 "prod": {"gcs_address": gcs.address, "node_types": PRICES},
                 "sick": {"gcs_address": locked_gcs.address},

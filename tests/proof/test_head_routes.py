@@ -94,6 +94,7 @@ def good_messages(now, tickets):
         ),
         *[("PUT /autoscaler", {**report, "loop_age_seconds": 1, "steering_error": "why"})] * 4,
         ("PUT /head", greeting(ray_version="2", client_version="1", features=["drain", "stop"])),
+        ("POST /head/room", {"version": 0, **{key: {"gpu": 1} for key in ("has", "replacing", "launches", "wants")}}),
         ("PUT /head/absence", {"reason": "why", "outdated": True, "ray_version": "2"}),
         ("POST /head/farewell", {"ended": "head", "by_ray_stop": True}),
         ("POST /head/detach", {}),
@@ -147,13 +148,15 @@ def fuzz_a_cluster(service, name, dice):
     service.advance(dice.choice([1, 700]))
     for work in (review, prune, lambda change: visit(change, 1, caught_up=True)):
         service.write(work, name)
-    for path in (*READS, "/v1/clusters?order=cost", f"/v1/costs?from={service.now() - 730}", "/metrics"):
+    for path in (*READS, "/v1/clusters?order=cost", f"/v1/costs?from={service.now() - 730}", "/v1/quotas", "/metrics"):
         assert call(f"GET {path}").is_success, (name, path)
     assert call("DELETE ?force=true").status_code == 204
 
 
 def test_nothing_that_a_head_sends_gets_a_5xx_or_spoils_a_later_read(serve, long):
-    service = serve(config={"cluster_patterns": {"*": {"node_types": {"gpu": {"hourly_cost": 1}}}}}, workers=False)
+    quota = {"name": "half", "cluster_patterns": ["*[02468]"], "resources": {"GPU": 4}, "hourly_cost": 4}
+    patterns = {"*": {"node_types": {"gpu": {"hourly_cost": 1}}}}
+    service = serve(config={"cluster_patterns": patterns, "quotas": [quota]}, workers=False)
     seeds = range(500 if long else 30)
     statuses = Counter(status for seed in seeds for status in fuzz_a_cluster(service, f"c{seed}", Random(seed)))
     print(f"\n{statuses.total():,} requests, by status: {dict(sorted(statuses.items()))}")
