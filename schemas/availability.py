@@ -54,7 +54,7 @@ class NodeTypeAvailability(Score):
     price: Price | None = Field(description="Null if no source has one.")
     instance_type: str | None = Field(description="In lower case. Null if it is not known.")
     region: str | None
-    preemptions_per_hour: float = Field(description="Of one machine in its pool, over about the last day.")
+    preemptions_per_hour: float = Field(description="Of one machine in its pool, mostly over the last 12 hours.")
     launchable: bool = Field(description="False if its `max_workers` is 0, or the autoscaler no longer has it.")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 # Pools change, and one with a bad record must get another try. What happened this long ago counts for about a third.
-_MEMORY_SECONDS = 24 * 3_600
+_MEMORY_SECONDS = 12 * 3_600
 # Every pool starts with this much time without a preemption, so that one alone says little.
 _PRIOR_SECONDS = 2 * 3_600
 

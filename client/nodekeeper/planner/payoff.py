@@ -10,13 +10,15 @@ from nodekeeper.planner.fleet import Policy
 from nodekeeper.planner.layout import Layout, Place
 from nodekeeper.planner.movable import grace_for
 from nodekeeper.planner.moving import Move
-from nodekeeper.planner.prices import DELAY_WEIGHT, RELOAD_SECONDS, START_SECONDS
+from nodekeeper.planner.prices import DELAY_WEIGHT
 from nodekeeper.planner.work import Holding, Work
 
 # A restart is not worth less than this share of a machine's price.
 LEAST_SAVING = 0.1
 # The lengths of jobs have a long tail, so work that has run for long is likely to go on for much longer.
 _LEAST_REMAINING_SECONDS, _REMAINING_PER_AGE = 1_800, 8
+# What a new machine takes to start, and restarted work to get going.
+_START_SECONDS, _RELOAD_SECONDS = 180, 60
 # A machine is bought up to this much sooner than the next checkpoint needs it.
 _EARLY_SECONDS = 60
 
@@ -38,7 +40,7 @@ class _Restart:
 
     def loss(self, at: float) -> float:
         unsaved = max(0, at - self.saved_at) if at < self.due_at else (at - self.due_at) % self.saves_every
-        return self.hourly_price * (RELOAD_SECONDS + unsaved) / 3_600
+        return self.hourly_price * (_RELOAD_SECONDS + unsaved) / 3_600
 
 
 class Payoff:
@@ -66,7 +68,7 @@ class Payoff:
         now, before = self._policy.now, _prices(moves, extra, self._layout.prices)[0]
         grace = max(grace_for(move.machine, self._work_of([move]), self._policy) for move in moves)
         running = all(place.runs for move in moves for place in move.targets)
-        earliest = now if running else now + START_SECONDS
+        earliest = now if running else now + _START_SECONDS
         hourly_wait = before if running else self._saving(moves, extra)
         best, loss = _best_time(self._restarts(self._work_of(moves)), earliest, hourly_wait)
         for move in moves:

@@ -12,12 +12,10 @@ _MODELS = {"T4": 0.35, "L4": 0.6, "A10": 0.8, "L40": 1.7, "V100": 2.5, "A100": 3
 _SPOT_SHARE = 0.35
 # A free machine still ranks by how well it is used.
 _LEAST = 1e-6
-# What a new machine takes to start, and restarted work to get going.
-START_SECONDS, RELOAD_SECONDS = 180, 60
 # Time that work loses also delays its owner, so it counts for this many times its price. docs/replay.md has the trade.
 DELAY_WEIGHT = 6
-# A preemption loses that, and the progress since the last checkpoint, which is taken to be five minutes.
-_PREEMPTION_HOURS = (START_SECONDS + RELOAD_SECONDS + 300) / 3_600
+# A preemption loses the progress since the last checkpoint, which is taken to be five minutes.
+_PREEMPTION_HOURS = 5 / 60
 
 
 def ranking_prices(offers: Collection[Offer]) -> dict[str, float]:
