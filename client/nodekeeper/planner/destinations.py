@@ -72,7 +72,7 @@ class Destinations:
 
     def _book(self, group: Group, move: Move, places: list[Place], buying_for: Sequence[Move]) -> bool:
         layout, mark = self._layout, self._layout.mark()
-        idle = {place for place in places if self._is_idle(place)}
+        idle = set(filter(self._is_idle, self._idle))
         if not any(need.uses_accelerators for needs in move.load.values() for need in needs):
             # It would keep such a machine from ever going idle.
             places = [place for place in places if not has_accelerators(place.machine.total)]
