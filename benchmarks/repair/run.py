@@ -10,7 +10,7 @@ from benchmarks.repair.scenarios import Scenario
 from benchmarks.repair.world import GPUS, TICK, Node, World
 from nodekeeper.adapter.steering.reports import describe_moves
 from nodekeeper.base.timing import parse_time
-from nodekeeper.executor.blame import Failures
+from nodekeeper.executor.blame import Build, Failures
 from nodekeeper.notice_watcher.gpus import fault_of_xid
 from nodekeeper.planner.fleet import Fleet, Machine, Offer, Policy
 from nodekeeper.planner.plan import plan
@@ -84,9 +84,9 @@ class _Run:
         world, blamed = self.world, dict[str, Fault]()
         self._failures.add(world.failed, world.now)
         world.failed.clear()
-        types = {node.name: node.node_type for node in world.nodes.values()}
+        builds = {node.name: Build(node.node_type) for node in world.nodes.values()}
         for name in self._failures.names_to_compare():
-            blamed |= self._failures.blame(world.finished[name][-5_000:], types, world.now)
+            blamed |= self._failures.blame(world.finished[name][-5_000:], builds, world.now)
         return blamed
 
     def _report_nodes(self, blamed: dict[str, Fault]) -> None:

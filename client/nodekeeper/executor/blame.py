@@ -21,14 +21,16 @@ _MOST_CHANCE = 1e-9
 # unless the errors name the GPU.
 _MOST_SHARED = 0.1
 _OF_THE_GPU = re.compile(
-    r"CUDA[ _](?:error|failure|unknown error)|No CUDA GPUs are available|CUBLAS_STATUS_NOT_INITIALIZED|ECC error"
-    r"|HIP error",
-    re.IGNORECASE,
+    "CUDA[ _](?:error|failure|unknown error)|No CUDA GPUs are available|ECC error|HIP error", re.IGNORECASE
 )
 _OF_THE_DISK = re.compile("Input/output error|Read-only file system|Stale file handle|Transport endpoint is not")
 # These come of the program, its input, or a neighbour's appetite, wherever they happen.
 _OF_THE_JOB = re.compile(
-    r"out[ _]?of[ _]?memory|MemoryError|device-side assert|no kernel image|driver version is insufficient",
+    r"out[ _]?of[ _]?memory|MemoryError|\bOOM\b|allocate memory|bad_alloc|ALLOC_FAILED|CUBLAS_STATUS_NOT_INITIALIZED"
+    # Ray keeps an error's last 500 characters, and PyTorch's for a want of memory is longer.
+    r"|reserved by PyTorch|ALLOC_CONF"
+    # PyTorch ends its other CUDA errors too with advice on "device-side assertions".
+    r"|device-side assert triggered|no kernel image|driver version is insufficient",
     re.IGNORECASE,
 )
 
@@ -39,6 +41,14 @@ class Function(NamedTuple):
     name: str
     # Its job, its caller, its resources, its label selector and its placement group.
     context: Hashable
+
+
+class Build(NamedTuple):
+    """What a node is."""
+
+    node_type: str
+    # The model of its GPUs, if Ray knows it. None if it has none.
+    gpu: str | None = None
 
 
 class Attempt(NamedTuple):
@@ -76,7 +86,7 @@ class Failures:
         return {function.name for (function, _), count in pieces.items() if count >= _LEAST_FAILED}
 
     def blame(
-        self, finished: Iterable[Attempt], node_types: Mapping[str, str], now: float, since: float = 0
+        self, finished: Iterable[Attempt], builds: Mapping[str, Build], now: float, since: float = 0
     ) -> dict[str, Fault]:
         """By node id. `finished` has all of its functions' successes from `since` on."""
         failed, worked = _by_function(self._kept), _by_function(finished)
@@ -85,7 +95,7 @@ class Failures:
             for window in _WINDOWS:
                 start = max(now - window, since)
                 lately = ([one for one in all_of[function] if one.started_at >= start] for all_of in (failed, worked))
-                for node_id in _Comparison(*lately).culprits(node_types):
+                for node_id in _Comparison(*lately).culprits(builds):
                     own = (attempt for attempt in failed[function] if attempt.node_id == node_id)
                     blamed[node_id] += [attempt for attempt in own if attempt.started_at >= now - window]
         return {node_id: _fault(attempts) for node_id, attempts in blamed.items() if _span(attempts) >= _LEAST_SECONDS}
@@ -108,8 +118,8 @@ class _Comparison:
             for node_id in self._failed.keys() | worked.keys()
         }
 
-    def culprits(self, node_types: Mapping[str, str]) -> Iterator[str]:
-        for node_id in self._failed.keys() & node_types.keys():
+    def culprits(self, builds: Mapping[str, Build]) -> Iterator[str]:
+        for node_id in self._failed.keys() & builds.keys():
             failed = [attempt for attempt in self._failed[node_id] if attempt.piece not in self._bad_input]
             # Ray does not show that a task is tied to its node, by affinity or by its data. So there must be more than
             # numbers: errors that name the machine, or tasks that went on to work elsewhere.
@@ -117,10 +127,12 @@ class _Comparison:
             retried = sum(self._finished_on.get(attempt.piece, node_id) != node_id for attempt in failed)
             if len(failed) < _LEAST_FAILED or max(signs, retried) < _LEAST_PROVEN:
                 continue
-            others = self._starts.keys() - {node_id}
-            # A job may well work on one type and not on another.
-            peers = {other for other in others if node_types.get(other) == node_types[node_id]}
-            if self._stands_out(node_id, failed, peers or (others if signs >= _LEAST_PROVEN else set())):
+            own, others = builds[node_id], (self._starts.keys() & builds.keys()) - {node_id}
+            # A job may well work on one type and not on another, which has other mounts, or another GPU or none.
+            peers = {other for other in others if builds[other].node_type == own.node_type}
+            if not peers and sum(bool(_OF_THE_GPU.match(attempt.sign)) for attempt in failed) >= _LEAST_PROVEN:
+                peers = {other for other in others if builds[other].gpu == own.gpu}
+            if self._stands_out(node_id, failed, peers):
                 yield node_id
 
     def _stands_out(self, node_id: str, failed: list[Attempt], peers: set[str]) -> bool:

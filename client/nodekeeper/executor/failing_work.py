@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from nodekeeper.base.timing import Timers
 from nodekeeper.executor.background_query import BackgroundQuery
-from nodekeeper.executor.blame import Attempt, Failures
+from nodekeeper.executor.blame import Attempt, Build, Failures
 from nodekeeper.executor.ray.attempts import read_failed, read_finished
 from nodekeeper.executor.ray.channel import GcsError
-from nodekeeper.executor.ray.gcs import Gcs, GcsState
+from nodekeeper.executor.ray.gcs import Gcs, GcsState, RayNode
 from nodekeeper.protocol.faults import Fault
 
 # Each costs the GCS a pass over all of its tasks.
@@ -34,7 +34,6 @@ class FailingWork:
             self._query.refresh(True, lambda: self._read(gcs, state))
 
     async def _read(self, gcs: Gcs, state: GcsState) -> None:
-        node_types = {node.node_id: node.node_type for node in state.live_nodes() if not node.is_head}
         try:
             failed = await read_failed(gcs.channel)
         except GcsError:
@@ -42,12 +41,17 @@ class FailingWork:
         await asyncio.to_thread(self._failures.add, failed, self._clock())
         names = self._failures.names_to_compare()
         self._blamed = {name: blamed for name, blamed in self._blamed.items() if name in names}
+        builds = {node.node_id: _build(node) for node in state.live_nodes() if not node.is_head} if names else {}
         # At random, so that functions which fail everywhere cannot keep the others from their turn.
         for name in random.sample(sorted(names), min(len(names), _NAMES_AT_ONCE)):
             try:
                 finished, since = await read_finished(gcs.channel, name)
             except GcsError:
                 return
-            found = await asyncio.to_thread(self._failures.blame, finished, node_types, self._clock(), since)
+            found = await asyncio.to_thread(self._failures.blame, finished, builds, self._clock(), since)
             # The first words are kept, or each new count would be news for the service.
             self._blamed[name] = {key: self._blamed.get(name, {}).get(key, fault) for key, fault in found.items()}
+
+
+def _build(node: RayNode) -> Build:
+    return Build(node.node_type, node.labels.get("ray.io/accelerator-type", "") if "GPU" in node.total else None)

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from nodekeeper.executor.blame import Attempt, Failures, Function, sign_in
+from nodekeeper.executor.blame import Attempt, Build, Failures, Function, sign_in
 
 STEP, CUDA = Function("step", "job"), "CUDA error"
-ALIKE = dict.fromkeys("abcd", "gpu")
+ALIKE = dict.fromkeys("abcd", Build("gpu"))
 
 
 def run(node, sign=None, start=0, end=30, every=1, function=STEP, pieces=None):
@@ -67,15 +67,22 @@ def test_what_blames_no_node(runs):
 
 
 def test_a_job_that_fails_on_one_type_blames_none_of_it():
-    types = {"a": "old", "b": "old", "c": "new", "d": "new"}
+    types = dict.fromkeys("ab", Build("old", "T4")) | dict.fromkeys("cd", Build("new", "T4"))
     assert blamed(run("a", CUDA), run("b", CUDA), run("c"), run("d"), types=types) == {}
     assert blamed(run("a", ""), run("c", pieces="a"), types=types) == {}
     assert list(blamed(run("a", CUDA), run("c"), types=types)) == ["a"]
 
 
+@pytest.mark.parametrize(
+    ("sign", "gpu"), [("No CUDA GPUs are available", None), (CUDA, "V100"), ("Read-only file system", "T4")]
+)
+def test_the_only_node_of_a_type_is_not_blamed_for_how_that_type_differs(sign, gpu):
+    assert blamed(run("a", sign), run("b"), types={"a": Build("one", gpu), "b": Build("other", "T4")}) == {}
+
+
 @pytest.mark.parametrize("share", [0.05, 0.3, 0.6, 0.9, 0.99])
 def test_a_flaky_job_blames_none_of_400_nodes(share):
-    dice, types = random.Random(1), dict.fromkeys(map(str, range(400)), "gpu")
+    dice, types = random.Random(1), dict.fromkeys(map(str, range(400)), Build("gpu"))
     runs = [[(dice.random() < share, one) for _, one in run(node, CUDA, every=2)] for node in types]
     assert blamed(*runs, types=types) == {}
 
@@ -87,3 +94,25 @@ def test_old_failures_are_forgotten():
 def test_only_the_words_that_name_the_machine_are_kept_and_a_want_of_memory_counts_for_nothing():
     errors = "password=x RuntimeError: CUDA error: unknown", "ValueError", "CUDA error: out of memory"
     assert [sign_in(error) for error in errors] == ["CUDA error", "", None]
+
+
+def test_the_advice_that_pytorch_adds_to_every_cuda_error_does_not_make_it_the_jobs_own():
+    error = "RuntimeError: CUDA error: {}\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+    causes = "unspecified launch failure", "device-side assert triggered"
+    assert [sign_in(error.format(cause)) for cause in causes] == [CUDA, None]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        pytest.param("45 MiB is reserved by PyTorch but unallocated. If", id="Ray has cut off how it begins"),
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+        "OOM when allocating tensor",
+        "OSError: [Errno 12] Cannot allocate memory",
+        "RuntimeError: std::bad_alloc",
+        "the process was killed by the OOM killer",
+    ],
+)
+def test_a_want_of_memory_has_many_names(error):
+    assert sign_in(error) is None
