@@ -48,10 +48,15 @@ def _against_a_drain(machine: Machine, offer: Offer, work: Work, found: list[tup
     if offer.hosts > 1:
         return [("replica", "KubeRay would end the other hosts of its replica with it.")]
     holdings = work.holdings.get(machine.node_id, [])
+    kinds = {holding.kind for holding in holdings}
     has_bundle = any(name.startswith("bundle_group_") for name in machine.total)
-    if (machine.busy and not work.holdings) or has_bundle > any(holding.kind == "bundle" for holding in holdings):
+    if (machine.busy and not work.holdings) or has_bundle > ("bundle" in kinds):
         return [("unknown_work", "Ray does not say what some of its work is.")]
-    return [objection for objection in found if objection[0] not in _PASSING] if _feels_a_drain(holdings) else []
+    lasting = [objection for objection in found if objection[0] not in _PASSING] if _feels_a_drain(holdings) else []
+    # The result would keep the machine and its bundle, in which the job's next task could then never start.
+    if {"bundle", "task"} <= kinds:
+        lasting.append(("task", "A task runs beside a placement group's bundle, so it is waited for."))
+    return lasting
 
 
 def _feels_a_drain(holdings: Sequence[Holding]) -> bool:

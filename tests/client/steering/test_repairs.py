@@ -24,7 +24,8 @@ def draining(bench, work, certain=False):
     [
         ([{"restart": "never"}], None),
         ([{"kind": "task", "restart": "maybe"}], None),
-        ([{"kind": "bundle", "restart": "no_loss"}, {"kind": "task", "restart": "maybe"}], None),
+        ([{"kind": "bundle", "restart": "no_loss"}], None),
+        ([{"kind": "bundle", "restart": "no_loss"}, {"kind": "task", "restart": "maybe"}], "task"),
         ([{"kind": "bundle", "restart": "no_loss"}, {"restart": "never"}], "no_restart"),
         ([{"kind": "driver", "restart": "never", "need": None}], "no_restart"),
         ([{"restart": "serve", "movable": False}], "movable"),
@@ -67,6 +68,15 @@ def test_nothing_is_bought_for_work_that_stays_on_a_suspect_until_the_cloud_take
     assert (bench.loop(), planned(bench, "held_by", "owners", "ready")) == ({}, [("no_restart", ["vision"], False)])
     bench.left[key] = 120
     assert bench.loop() == {"g8": 1}
+
+
+def test_the_work_is_read_afresh_before_a_suspect_may_be_drained():
+    bench = fleet({"g8": 8})
+    key = sick(
+        bench, bench.add("g8", work=[job(bench), replace(job(bench, restart="never"), kind="driver", need=None)])
+    )
+    bench.stale = {key: bench.holdings[key][:1]}
+    assert (bench.loop(), bench.held_by) == ({}, ["no_restart"])
 
 
 def test_the_work_is_read_afresh_before_a_suspect_may_be_ended():

@@ -61,6 +61,8 @@ class Steerer:
         # Ids of the machines that have been seen to drain, and of those whose move was ready in the last round.
         self._draining: set[str] = set()
         self._leaving: set[str] = set()
+        # Ids of the sick machines that nothing kept from a drain in the last round.
+        self._cleared: set[str] = set()
         # Cloud ids of those that had a move in the last round, and of those whose move had a machine.
         self._planned: set[str] = set()
         self._under_way: set[str] = set()
@@ -194,7 +196,8 @@ class Steerer:
 
         result = plan_by_reading(afresh=False)
         # Ray cannot undo a drain, so the work is looked at again before one is asked for.
-        return plan_by_reading(afresh=True) if _ready_to_drain(result) - was_ready else result
+        newly_free = (_ready_to_drain(result) - was_ready) | (_cleared_for_repair(result) - self._cleared)
+        return plan_by_reading(afresh=True) if newly_free else result
 
     def _follow_drains(
         self, machines: list[Machine], guidance: Guidance
@@ -289,6 +292,7 @@ class Steerer:
         elif not result.wanted and not any(guidance[name].market == "spot" for name in self._launches.awaited):
             self._spot_short_since = None
         self._leaving |= _ready_to_drain(result)
+        self._cleared = _cleared_for_repair(result)
         self._planned = {move.machine.cloud_id for move in result.moves}
         made = [move for move in result.moves if guidance.plan["acting"] and not move.held_by]
         self._settling.note_moves(made)
@@ -331,3 +335,8 @@ def _without(request: Any, machines: list[Machine], work: Work, gang_keys: set[s
 
 def _ready_to_drain(result: Plan) -> set[str]:
     return {move.machine.id for move in result.moves if move.kind != "replace" and move.ready}
+
+
+def _cleared_for_repair(result: Plan) -> set[str]:
+    """A repair drains before it is ready."""
+    return {move.machine.id for move in result.moves if move.kind == "repair" and not move.held_by}
