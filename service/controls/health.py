@@ -30,7 +30,7 @@ def report_health(change: Change, instance_id: str, report: HealthInput, caller:
         # All jobs share one token, and a job may take its own bug for the node's.
         certain, reason = report.certain and caller.role != "job", report.reason.strip() or "No reason was given."
         faults.append(FaultRecord("reported", reason, certain, caller.name, change.now))
-    if set_faults(change, instance, faults):
+    if set_faults(change, instance, faults, by_job=caller.role == "job"):
         announce_changes(change)
         follow_moves(change)
     return present_instance(change, instance)

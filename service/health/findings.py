@@ -23,7 +23,8 @@ from service.instances.tables import instances
 
 # Long enough for every check to have had its say about a new node.
 _PROVEN_SECONDS = 180
-_JUST_JOINED_SECONDS = 30
+# Only so long is a node compared with its type, which may be edited later to declare more.
+_JUST_JOINED_SECONDS = 60
 _LOOK_AGAIN_SECONDS = 60
 _LAUNCHES_READ = 1_000
 # Not those that a restarted autoscaler has found: their type may have declared something else when they were launched.
@@ -66,11 +67,12 @@ def review_health(change: Change) -> float:
     return change.now + _LOOK_AGAIN_SECONDS if sick or hopes else math.inf
 
 
-def set_faults(change: Change, record: InstanceRecord, faults: list[FaultRecord]) -> bool:
+def set_faults(change: Change, record: InstanceRecord, faults: list[FaultRecord], *, by_job: bool = False) -> bool:
     """A fault that was known keeps its time. Returns whether anything changed."""
     known = {fault.key: fault for fault in faults_in(record.faults)}
     is_new = record.status == "RAY_RUNNING" and change.now - record.status_since < ARRIVAL_SECONDS
-    on_arrival = is_new and record.launch_request_id is not None
+    # One job's bug must not keep a type from all the others.
+    on_arrival = is_new and record.launch_request_id is not None and not by_job
     faults = [
         replace(fault, since=old.since, on_arrival=old.on_arrival)
         if (old := known.get(fault.key))
@@ -89,7 +91,8 @@ def set_faults(change: Change, record: InstanceRecord, faults: list[FaultRecord]
             change.tally("faults", fault.kind, "", fault.key not in known)
     if not faults:
         change.emit("instance.recovered", machine, record.instance_id)
-    if record.instance_type and on_arrival and not known:
+    arrived_sick = any(fault.on_arrival for fault in faults) > any(fault.on_arrival for fault in known.values())
+    if record.instance_type and arrived_sick and change.config.repair.enabled:
         _set_run(change, record.instance_type, _run_around(change, record))
     return True
 
@@ -119,7 +122,7 @@ def _examine(change: Change, records: list[InstanceRecord]) -> bool:
 
 def _found(change: Change, record: InstanceRecord, node: KnownNode, known: list[FaultRecord]) -> Iterator[FaultRecord]:
     detail, lacks = node.detail, list[Fault]()
-    just_launched = record.launch_request_id and change.now - detail.first_seen_at < ARRIVAL_SECONDS
+    just_launched = record.launch_request_id and change.now - detail.first_seen_at < _JUST_JOINED_SECONDS
     declared = cluster_limits(change).node_types.get(record.instance_type or "")
     if declared and detail.total and (just_launched or any(fault.kind == "missing_resources" for fault in known)):
         lacks += shortfall(declared.resources, detail.total)

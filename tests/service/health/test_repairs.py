@@ -215,6 +215,39 @@ def test_a_type_whose_nodes_join_without_their_gpu_rests_until_one_has_come_well
     assert problems(service, "arrivals_sick") == []
 
 
+def state_of_spot(service):
+    items = service.client.get_availability()["items"]
+    return next(item["steering"]["state"] for item in items if item["node_type"] == "spot")
+
+
+def test_a_job_that_reports_every_new_node_does_not_rest_their_type(start):
+    report(service := start(""), None)
+    service.send(*(launched(name, "spot") for name in "abc"))
+    job, sick = Caller(name="job", role="job", clusters=[CLUSTER]), HealthInput(healthy=False)
+    service.write(lambda change: [report_health(change, name, sick, job) for name in "abc"])
+    assert (len(problems(service, "node_sick")), state_of_spot(service)) == (3, "open")
+    broken(service, *"abc")
+    assert state_of_spot(service) == "resting"
+
+
+def test_no_type_rests_while_repair_is_turned_off(start):
+    report(service := start("", repair={"enabled": False}), None)
+    service.send(*(launched(name, "spot") for name in "abc"))
+    broken(service, *"abc")
+    assert (len(problems(service, "node_sick")), state_of_spot(service)) == (3, "open")
+
+
+def test_nodes_lack_nothing_that_their_type_has_declared_only_since_they_joined(start):
+    service = start("")
+    service.client.report_autoscaler({"node_types": {"spot": {"resources": {"GPU": 1}}}})
+    service.send(*(launched(name, "spot") for name in "abc"))
+    show_nodes(service, *(replace(idle(name), total={"GPU": 1}) for name in "abc"))
+    service.advance(120)
+    service.client.report_autoscaler({"node_types": {"spot": {"resources": {"GPU": 2}}}})
+    visit(service)
+    assert (problems(service, "node_sick"), state_of_spot(service)) == ([], "open")
+
+
 def test_a_little_less_than_is_declared_is_no_fault_and_nor_are_scattered_sick_arrivals_the_types():
     declared = {"CPU": 8, "memory": 32e9, "GPU": 2, "custom": 1}
     assert list(shortfall(declared, {"CPU": 4, "memory": 14e9, "GPU": 2})) == []
