@@ -1,13 +1,15 @@
 """Quotas across clusters, and how a head asks for room under them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from schemas import limits
 from schemas.clusters import NodeCount
 from schemas.fields import Name, Number, Reply, Time
 
 MonthState = Literal["ok", "warning", "spent"]
+_Machines = Annotated[dict[Name, NodeCount], Field(max_length=limits.NODE_TYPES_PER_REPORT)]
 
 
 class QuotaLimit(Reply):
@@ -63,12 +65,12 @@ class RoomRequest(BaseModel):
     """From a head. Machines are counted by node type."""
 
     version: int = Field(description="That of the last reply, so that a request which was held up changes nothing.")
-    has: dict[Name, NodeCount] = {}
-    replacing: dict[Name, NodeCount] = Field({}, description="Those of `has` that are being replaced.")
-    moving: dict[Name, NodeCount] = Field({}, description="Others, which are to leave in a move.")
+    has: _Machines = {}
+    replacing: _Machines = Field({}, description="Those of `has` that are being replaced.")
+    moving: _Machines = Field({}, description="Others, which are to leave in a move.")
     for_moves: bool = Field(False, description="Whether `launches` are for those moves.")
-    launches: dict[Name, NodeCount] = Field({}, description="What it launches now, if all of that is granted.")
-    wants: dict[Name, NodeCount] = Field({}, description="What it would launch if it had its quotas to itself.")
+    launches: _Machines = Field({}, description="What it launches now, if all of that is granted.")
+    wants: _Machines = Field({}, description="What it would launch if it had its quotas to itself.")
     too_large: bool = Field(False, description="Whether some of its work would wait even then.")
 
 

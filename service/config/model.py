@@ -88,7 +88,7 @@ Money = Annotated[float, Field(ge=0, le=1e12), NOT_BOOLEAN]
 Commands = Annotated[list[Annotated[str, Field(pattern=NO_NUL), BeforeValidator(_command)]], _ONE_OR_MANY]
 Names = Annotated[list[Name], _ONE_OR_MANY]
 
-_RAYS_SPELLING = {name.lower(): name for name in ("CPU", "GPU", "TPU", "memory")}
+RAYS_SPELLING = {name.lower(): name for name in ("CPU", "GPU", "TPU", "memory")}
 _PRIVATE_NETWORKS = [
     ipaddress.ip_network(network)
     for network in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "fc00::/7", "::1/128")
@@ -382,9 +382,10 @@ class QuotaSettings(Section):
         if not (self.resources or self.limits_money):
             raise ValueError("limits nothing; give it resources, an hourly_cost or a monthly_cost")
         # Ray tells `gpu` from `GPU`, so that limit would hold nothing.
-        self.resources = {
-            _RAYS_SPELLING.get(name.strip().lower(), name.strip()): n for name, n in self.resources.items()
-        }
+        spelled = {RAYS_SPELLING.get(name.strip().lower(), name.strip()): n for name, n in self.resources.items()}
+        if len(spelled) < len(self.resources):
+            raise ValueError("`resources` has one name twice, in two spellings; take one out")
+        self.resources = spelled
         return self
 
     @property
@@ -514,7 +515,8 @@ class Config(Section):
 
     @cached_property
     def quotas_of(self) -> Callable[[str], tuple[QuotaSettings, ...]]:
-        return lru_cache(16_384)(lambda name: tuple(quota for quota in self.quotas if quota.covers(name)))
+        """None holds a cluster that is not served, as nothing could ever free its room."""
+        return lru_cache(16_384)(lambda name: tuple(q for q in self.quotas if q.covers(name) and self.serves(name)))
 
     def serves(self, name: str) -> bool:
         return self.open_clusters or name in self.clusters or self._pattern_of(name) is not None

@@ -1,9 +1,10 @@
 """Warn where an empty key or a stray space makes a config allow more, or less, than it seems to."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from service.config.model import ClusterConfig, Config, Section
+from service.config.model import RAYS_SPELLING, ClusterConfig, Config, QuotaSettings, Section
 
 
 def scope_notes(config: Config) -> Iterator[str]:
@@ -73,9 +74,13 @@ def _quotas(config: Config) -> Iterator[str]:
             monthly_cost="it does not limit that",
         )
         yield from _stray_spaces(place, quota.cluster_patterns or [])
+        yield from _misspelt_resources(place, quota)
+        patterns = quota.cluster_patterns or ()
         for key, cluster in config.sections():
             name = key.partition(".")[2]
-            if not (quota.covers(name) or any(fnmatchcase(text, name) for text in quota.cluster_patterns or ())):
+            if not (quota.covers(name) or any(fnmatchcase(text, name) for text in patterns)):
+                if any(fnmatchcase(name.lower(), text.lower()) for text in patterns):
+                    yield f"{place} does not hold {key}, as upper and lower case differ"
                 continue
             if not cluster.active:
                 yield f"{place} counts {key}, but cannot stop its launches in observe mode"
@@ -85,6 +90,13 @@ def _quotas(config: Config) -> Iterator[str]:
                     f"{place} limits money, and {key} has no hourly_cost for {unpriced}; "
                     f"such a type is not launched unless {unless} gives its price"
                 )
+
+
+def _misspelt_resources(place: str, quota: QuotaSettings) -> Iterator[str]:
+    """Any name may be a custom resource, so only one that is much like Ray's own is doubted."""
+    for name in sorted(quota.resources.keys() - RAYS_SPELLING.values()):
+        for like in get_close_matches(name.lower().rpartition("/")[2], RAYS_SPELLING, n=1, cutoff=0.8):
+            yield f"{place} limits only a custom resource named {name!r}; Ray's own is {RAYS_SPELLING[like]!r}"
 
 
 def _unpriced(cluster: ClusterConfig) -> str:

@@ -29,9 +29,7 @@ def ask_for_room(change: Change, asked: RoomRequest) -> RoomReply:
         change.lock_shared(f"quota {quota.name}" for quota in change.settings.quotas_of(cluster))
     standings = read_standings(change.db, change.settings, change.now)
     share, limit, ceiling = standings.shares.get(cluster, Share()), standings.limit(cluster), standings.ceiling(cluster)
-    # A move's machine lends its room only to moves. Other work would keep that room if the move were called off.
-    counted = _staying(asked) if asked.for_moves else Counter(asked.has) - Counter(asked.replacing)
-    room = plus(ceiling, total(counted, charges), -1)
+    room = plus(ceiling, total(_counted(asked), charges), -1)
     known = all(name in charges and name not in unpriced for name in asked.launches)
     granted = asked.version == share.version and known and fits(total(asked.launches, charges), room)
     if asked.version == share.version and change.settings.quotas_of(cluster):
@@ -55,6 +53,11 @@ def _staying(asked: RoomRequest) -> Counter[str]:
     return Counter(asked.has) - Counter(asked.replacing) - Counter(asked.moving)
 
 
+def _counted(asked: RoomRequest) -> Counter[str]:
+    """A move's machine lends its room only to moves. Other work would keep that room if the move were called off."""
+    return _staying(asked) if asked.for_moves else Counter(asked.has) - Counter(asked.replacing)
+
+
 def _take(
     share: Share, asked: RoomRequest, granted: bool, charges: Mapping[str, Amounts], limit: Amounts, now: float
 ) -> None:
@@ -62,7 +65,8 @@ def _take(
     before = share.leased
     # Room is given up once its machine has gone. A head that is refused asks again at once, and may need it for that.
     share.kept = larger(total(staying, charges), smaller(before, total(asked.has, charges)) if granted else share.kept)
-    share.leased = larger(share.kept, total(staying + launches, charges) if granted else before)
+    afterwards = _counted(asked) + launches if launches else staying
+    share.leased = larger(share.kept, total(afterwards, charges) if granted else before)
     wants = plus(total(asked.wants, charges), total(launches, charges), -1)
     share.wants = {name: wants[name] for name in limit if not fits(wants, {name: 0})}
     had_its_turn = bool(launches) and not fits(share.leased, {name: before.get(name, 0) for name in limit})

@@ -61,7 +61,9 @@ def add_up_months(db: Connection, settings: Config, now: float) -> Months:
         if (limit := quota.monthly_cost) is None:
             continue
         spent = report(db, settings, now, standings.members[quota.name], query, quota.covers).total
-        projected = spent + standings.sum_of(quota.name, standings.held, COST) * (months.ends_at - now) / HOUR
+        heads = sum(standings.shares[cluster].head_hourly_cost for cluster in standings.members[quota.name])
+        rate = heads + standings.sum_of(quota.name, standings.held, COST)
+        projected = spent + rate * (months.ends_at - now) / HOUR
         near = spent >= _WARNING_SHARE * limit or projected > limit
         state: MonthState = "spent" if spent >= limit else "warning" if near else "ok"
         since = last.since if (last := before.get(quota.name)) and last.state == state else now

@@ -20,6 +20,8 @@ class Share:
 
     # As its instances show.
     used: Amounts = field(default_factory=dict)
+    # Its head counts toward no limit but the month's.
+    head_hourly_cost: float = 0
     # What its head may have, even while it is away; and that with its last grant, until the lease ends.
     kept: Amounts = field(default_factory=dict)
     leased: Amounts = field(default_factory=dict)
@@ -67,7 +69,8 @@ class Standings:
     def ceilings(self, cluster: str) -> dict[str, Amounts]:
         """The most that it may have now, by quota. The line does not take what it holds, but a lowered limit does."""
         ahead = self.line[: self.line.index(cluster)] if cluster in self.line else self.line
-        left = self._left_after(other for other in ahead if not self._would_deadlock(cluster, other))
+        passed = self._deadlocked_with(cluster)
+        left = self._left_after(other for other in ahead if other not in passed)
         return {quota.name: plus(left[quota.name], self.held.get(cluster, {})) for quota in self._quotas_of(cluster)}
 
     def ceiling(self, cluster: str) -> Amounts:
@@ -88,13 +91,18 @@ class Standings:
                 left |= {quota: plus(left[quota], wants, -part) for quota in quotas}
         return left
 
-    def _would_deadlock(self, cluster: str, other: str) -> bool:
-        share = self.shares.get(cluster)
+    def _deadlocked_with(self, cluster: str) -> set[str]:
+        """Those in the line that need room which it holds, alone or with others that wait behind them."""
+        share, stuck = self.shares.get(cluster), set[str]()
         if not share or self._now - (share.waiting_since or self._now) < _DEADLOCK_SECONDS:
-            return False
-        shared = (quota.name for quota in self._quotas_of(cluster) if quota in self._quotas_of(other))
-        limit = plus(_tightest(self.limits[quota] for quota in shared), self.held[other], -1)
-        return not fits(self.shares[other].wants, plus(limit, self.held[cluster], -1))
+            return stuck
+        for quota in self._quotas_of(cluster):
+            left = {name: limit for name, limit in self.limits[quota.name].items() if self.held[cluster].get(name)}
+            for other in reversed(self.line_of(quota.name)):
+                left = plus(left, self.held[other], -1)
+                if not fits(self.shares[other].wants, left):
+                    stuck.add(other)
+        return stuck
 
 
 def _limits(quota: QuotaSettings, spent: bool) -> Amounts:

@@ -91,6 +91,7 @@ def refresh_share(change: Change, lapse: bool = False) -> Share | None:
     if lapse and change.now >= share.asked_at + LEASE_SECONDS:
         share.leased = share.kept
     share.used = total(live_workers(change) - Counter(share.replacing), charges_of(change))
+    share.head_hourly_cost = hourly_cost(change, cluster_limits(change).head_node_type) or 0
     if share != stored:
         save_share(change, share)
     return share

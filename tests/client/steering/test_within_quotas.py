@@ -133,6 +133,30 @@ def test_a_drain_with_a_far_deadline_lends_no_room_unless_it_is_a_repair(under):
     assert bench.loop() == {"small": 1} and bench.client.get_quotas()["items"][0]["limits"][0]["granted"] == 2
 
 
+@pytest.mark.parametrize(("seconds", "launches"), [(60, {"small": 1}), (1e8, {})])
+def test_without_steering_too_only_a_near_deadline_lends_room(under, seconds, launches):
+    bench, _ = under({"small": GPU}, 1, enabled=False)
+    (key,) = bench.filled("small")
+    bench.left[bench.add("small", "RAY_STOPPING", used=GPU, key=key)] = seconds
+    assert bench.loop(tasks=[GPU]) == launches
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_cluster_whose_launches_keep_failing_goes_back_into_the_line(under, enabled):
+    bench, other = under({"small": GPU}, 1, enabled=enabled)
+
+    def tries():
+        launches, bench.states = bench.loop(after=20, tasks=[GPU]), {"small": "resting"}
+        if launches:
+            key = bench.add("small", "REQUESTED")
+            bench.loop(tasks=[GPU])
+            del bench.nodes[key]
+        return bool(launches)
+
+    assert all(tries() for _ in range(10)) and other.loop(tasks=[GPU]) == {}
+    assert not all(tries() for _ in range(10)) and other.loop(tasks=[GPU]) == {"small": 1}
+
+
 def test_a_machine_that_dies_at_work_keeps_its_room_until_ray_has_noticed(under):
     bench, other = under({"small": GPU}, 1)
     del bench.nodes[bench.filled("small")[0]]

@@ -100,6 +100,37 @@ def test_a_cluster_that_the_first_in_line_must_outwait_is_not_kept_waiting_for_e
     assert not newcomer.ask(1) and holder.ask(1)
 
 
+def test_nor_are_several_that_together_hold_what_the_first_in_line_needs(start):
+    service = start(VISION)
+    one, other = (service.head(name).run(1) for name in ("v-1", "v-2"))
+    gang, newcomer = service.head("v-3"), service.head("v-4")
+    assert not (gang.ask(3) or one.ask(1) or newcomer.ask(1))
+    service.advance(601)
+    assert not one.ask(1)
+    assert not other.ask(1) and not newcomer.ask(1) and one.ask(1)
+
+
+def test_a_launch_for_work_takes_new_room_though_a_move_is_planned(start):
+    service = start(VISION)
+    head, other, moving = service.head("v-1").run(3), service.head("v-2"), {"moving": {"gpu": 1}}
+    assert head.ask(1, **moving) and not other.ask(1)
+    head.count = 4
+    assert head.ask(**moving) and not other.ask(1) and head.ask(1, wants=0, for_moves=True, **moving)
+
+
+def test_a_cluster_that_the_config_no_longer_serves_gives_up_its_room(start):
+    service = start(VISION, open_clusters=False, clusters={"v-1": {}, "v-2": {}})
+    service.head("v-1").run(4)
+    service.reload({"open_clusters": False, "clusters": {"v-2": {}}, "quotas": [VISION]})
+    assert service.head("v-2").ask(4)
+
+
+def test_a_request_names_no_more_types_than_a_report_as_every_grant_reads_what_it_stores(start):
+    many = {f"type-{n}": 1 for n in range(1_001)}
+    with pytest.raises(ApiError, match="the limit is 1,000"):
+        start(VISION).head("v-1").ask(has=many, replacing=many)
+
+
 def test_replacements_pass_the_line_in_every_cluster_at_once_and_only_moves_use_a_moves_room(start):
     service = start(VISION)
     both = [service.head(name).run(2) for name in ("v-1", "v-2")]
@@ -180,6 +211,16 @@ def test_the_month_warns_by_its_rate_then_stops_launches_and_counts_clusters_tha
     assert service.head("v-3").ask(1)
 
 
+def test_the_present_rate_has_the_heads_as_the_months_cost_does(start):
+    service = start({"name": "month", "monthly_cost": 100}, cluster_patterns=PRICED, workers=True)
+    first = (datetime.now(UTC).replace(day=1) + timedelta(days=32)).replace(day=1, hour=1)
+    service.advance(first.timestamp() - service.now())
+    head = service.head("v-1")
+    head.client.report_autoscaler({"node_types": {"gpu": {"resources": {"GPU": 1}}}, "head_node_type": "gpu"})
+    head.client.send_updates(allocated("head", "gpu", node_kind="HEAD"))
+    eventually(lambda: problems(head).get("quota_nearly_spent"))
+
+
 def test_why_the_list_and_the_metrics_name_only_the_clusters_that_a_token_may_see(start):
     tokens = [token_entry("admin", "admin"), token_entry("own", "read", ["v-2"]), token_entry("far", "read", ["w-1"])]
     service = start(VISION, token="admin", tokens=tokens)
@@ -226,6 +267,7 @@ def test_nothing_is_granted_until_the_heads_have_caught_up_with_a_restore(start)
     [
         ([{"name": "a"}], "limits nothing"),
         ([VISION, VISION], "same name"),
+        ([{"name": "a", "resources": {"GPU": 1, "gpu": 2}}], "one name twice"),
         ([{"name": "a", "resources": {"hourly_cost": 1}}], "beside `resources`"),
         ([{"name": "a", "monthly_cost": -1}], "greater than"),
     ],
@@ -233,3 +275,17 @@ def test_nothing_is_granted_until_the_heads_have_caught_up_with_a_restore(start)
 def test_a_quota_that_makes_no_sense_is_refused(quotas, error):
     with pytest.raises(ValueError, match=error):
         Config.model_validate({"quotas": quotas})
+
+
+@pytest.mark.parametrize(
+    ("typed", "notes"),
+    [
+        ({"resources": {"GPUs": 1}}, ["limits only a custom resource named 'GPUs'; Ray's own is 'GPU'"]),
+        ({"resources": {"amd.com/gpu": 1}}, ["limits only a custom resource named 'amd.com/gpu'; Ray's own is 'GPU'"]),
+        ({"cluster_patterns": "V-*"}, ["does not hold cluster_patterns.v-*, as upper and lower case differ"]),
+        ({"resources": {"gpu": "1", "NPU": 1, "accelerator_type:H100": 1}}, []),
+    ],
+)
+def test_a_slip_that_would_hold_nothing_is_pointed_out(typed, notes):
+    config = Config.model_validate({"quotas": [VISION | typed], "cluster_patterns": {"v-*": {}}})
+    assert config_notes(config) == [f"quotas: 'vision' {note}" for note in notes]

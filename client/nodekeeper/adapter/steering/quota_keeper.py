@@ -22,6 +22,8 @@ log = logging.getLogger("nodekeeper.adapter")
 
 # A machine that dies at work keeps its room for this long. Ray takes a minute to notice, and to ask for another.
 _LOST_SECONDS = 90
+# For this long the room of a failed launch goes to the next try. A type that is sold out must not hold it for ever.
+_RETRYING_SECONDS = 90
 # Prices and limits change without news.
 _REFRESH_SECONDS = 240
 # The second try is made with what the first has learned, and the third if the first was out of date.
@@ -66,6 +68,7 @@ class QuotaKeeper:
         self._replacing: set[str] = set()
         self._lost: dict[str, tuple[str, float]] = {}
         self._waits = False
+        self._retrying_since = math.inf
         # What the service was last told. None after a launch, so that it next hears whether that came.
         self._told: _State | None = None
         self._refresh_at = -math.inf
@@ -116,6 +119,9 @@ class QuotaKeeper:
         has_news = wanted.launches or wanted.lacks_quota or state != self._told or now > self._refresh_at
         # A cluster that has not been waiting knows nothing recent of the room, and asks for all that it wants.
         result = within(self._terms.ceiling if self._waits else self._terms.limit)
+        if result.launches and self._has_retried_enough(state, now):
+            # To ask for nothing gives the room back. It then asks again, from its place in the line.
+            result = _without_launches(result)
         for _ in range(_TRIES if has_news and not away else 0):
             if away := (granted := self._ask(state, result.launches)) is None:
                 break
@@ -141,6 +147,15 @@ class QuotaKeeper:
         self._replacing = (self._replacing & workers.keys()) | {m.cloud_id for m in at_work if m.phase == "draining"}
         lost = Counter(name for name, _ in self._lost.values())
         return _State(Counter(workers.values()) + lost, Counter(workers[key] for key in self._replacing) + lost)
+
+    def _has_retried_enough(self, state: _State, now: float) -> bool:
+        """Call it before a launch. If the cluster has room that no machine uses, its last launch has failed."""
+        unused = self._left(self._terms.share, state.has)
+        if fits(unused, dict.fromkeys(unused, 0)):
+            self._retrying_since = math.inf
+        else:
+            self._retrying_since = min(self._retrying_since, now)
+        return now > self._retrying_since + _RETRYING_SECONDS
 
     def _charge(self, node_type: str) -> Amounts:
         terms = self._terms

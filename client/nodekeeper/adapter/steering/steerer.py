@@ -108,7 +108,9 @@ class Steerer:
                 offers = [self._plain_offer(request, name) for name in request.node_type_configs]
                 return plan(fleet, messages.work_of(request), quota.charged(offers), Policy(self._context.unix_time()))
 
-            result = quota.settle(messages.live_workers(request), machines, plan_within, self._context.clock())
+            left = self._context.seconds_left() if any(m.phase == "draining" for m in machines) else {}
+            counted = [m for m in machines if left.get(m.node_id, 0) <= _HORIZON_SECONDS]
+            result = quota.settle(messages.live_workers(request), counted, plan_within, self._context.clock())
             launches, self._gangs_over_quota = result.launches, result.gangs_over_quota
         except Exception as error:
             log.exception("The quota could not be applied, so this round launches nothing.")
