@@ -131,6 +131,7 @@ class Cluster(Reply):
     event_cursor: str = Field(description="The feed's cursor as of this reply.")
     capabilities: Capabilities
     installs_left_to_ray: dict[str, str] = Field(description="Node types that Ray's own installer should do, and why.")
+    under_quota: bool = Field(description="Whether its head must ask for room before each launch.")
     gcs: GcsStatus | None = Field(description="Null with no way to Ray, before the first call, and once ended.")
     autoscaler_seen_at: Time | None
     live_instances: int

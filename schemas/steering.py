@@ -85,7 +85,6 @@ class SteeringPlan(Reply):
 
     enabled: bool
     acting: bool = Field(description="False in observe mode, where the autoscaler only says what it would do.")
-    under_quota: bool = Field(False, description="Whether it must ask for room before a launch, even if not `enabled`.")
     replace_on_notice: bool
     fallback_after_seconds: float
     unschedulable_seconds: float

@@ -638,7 +638,6 @@ class Steering(TypedDict):
 class SteeringPlan(TypedDict):
     enabled: bool
     acting: bool
-    under_quota: bool
     replace_on_notice: bool
     fallback_after_seconds: float
     unschedulable_seconds: float
@@ -860,6 +859,7 @@ class Cluster(TypedDict):
     event_cursor: str
     capabilities: Capabilities
     installs_left_to_ray: dict[str, str]
+    under_quota: bool
     gcs: GcsStatus | None
     autoscaler_seen_at: str | None
     live_instances: int

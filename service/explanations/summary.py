@@ -48,6 +48,7 @@ def summarize(view: View) -> Cluster:
         event_cursor=str(counters.last_event),
         capabilities=can.offered,
         installs_left_to_ray=can.installs_left_to_ray,
+        under_quota=config.active and bool(view.settings.quotas_of(view.cluster)),
         gcs=gcs,
         autoscaler_seen_at=max(heartbeat.at or 0, counters.updated_at or 0) or None,
         live_instances=sum(row.count for row in counts),

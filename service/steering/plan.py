@@ -49,7 +49,6 @@ def read_plan(view: View) -> SteeringPlan:
                 name: kind.max_workers for name, kind in config.node_types.items() if kind.max_workers is not None
             },
             "acting": config.steering.enabled and config.active,
-            "under_quota": config.active and bool(view.settings.quotas_of(view.cluster)),
             "consolidation_held_by": gate.hold_on_all("consolidate") if can_move(view) else "consolidate",
             "returning": bool(due or returning_stand_ins(view)),
             "returnable": returnable,

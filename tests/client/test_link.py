@@ -189,3 +189,9 @@ def test_an_install_that_the_service_cannot_reach_or_match_goes_to_ray_and_is_no
     link.tell(installing("a", address="127.0.0.2"))
     assert [task.instance_id for task in eventually(link.outbox.claim_local_work)] == ["a"]
     assert link.outbox.failures() == [] and len(list(service.client.list_operations())) == 1
+
+
+def test_a_new_head_knows_of_its_quota_before_any_advice_has_come(serve, attach, monkeypatch):
+    """Ray's first round waits for advice only so long, and many heads that start at once make it late."""
+    monkeypatch.setattr(Link, "_read_advice", lambda _link: None)
+    assert attach(serve(config={"open_clusters": True, "quotas": [{"name": "q", "hourly_cost": 1}]})).quota.applies

@@ -289,7 +289,6 @@ class Link:
         if len(self.outbox):
             complete_as_of, self._advice_wanted, self._scores_moved, asked = 0, asked, True, False
         availability = self._client.get_availability()
-        self.quota.applies = availability["steering"]["under_quota"]
         # The scores go first, as the advice then forgets the setbacks that they allow for.
         self.scores.replace(availability if self.active else None)
         self.advice.replace(availability, complete_as_of)
@@ -327,7 +326,7 @@ class Link:
         if self.cluster is None or left != self.cluster["installs_left_to_ray"]:
             for node_type, reason in left.items():
                 log.info("Ray's own installer does the type %s: %s.", node_type, reason)
-        self.cluster = cluster
+        self.cluster, self.quota.applies = cluster, cluster["under_quota"]
         self.outbox.answered(can["install"], can["stop"], left)
         if cluster["mode"] != "active":
             self.scores.replace(None)

@@ -166,7 +166,7 @@ def test_a_new_or_lowered_quota_counts_what_runs_and_a_cluster_under_none_stores
     head, other = service.head("v-1").run(3), service.head("w-1").run(1)
     service.reload({"open_clusters": True, "quotas": [{**VISION, "resources": {"gpu": 2}}]})
     assert service.figures() == [(3, 0)] and list(service.run(service.store.query(all_shares))) == ["v-1"]
-    assert [one.client.get_availability()["steering"]["under_quota"] for one in (head, other)] == [True, False]
+    assert [one.client.get_cluster()["under_quota"] for one in (head, other)] == [True, False]
     head.version = 0
     assert not head.ask(1, replacing={"gpu": 1}) and list(head.client.list_operations()) == []
 
