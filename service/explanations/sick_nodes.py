@@ -59,7 +59,7 @@ def _outlook(view: View, record: InstanceRecord, move: MoveRecord | None) -> tup
         taking = "It takes no new work, but stays" if move.state == "draining" else "It still takes work,"
         return f"{taking} because {why}.", _DRAIN if move.held_by in _BY_WORK else remedy
     if move or record.status != "RAY_RUNNING":
-        return "It is being taken out.", "None is needed. To end it sooner, drain it with a short deadline."
+        return "It is being taken out.", "Nothing needs doing. To end it sooner, drain it with a short deadline."
     if not view.config.repair.enabled:
         return "Repairs are turned off.", _DRAIN
     return f"It is not being repaired: {Capabilities(view).drain_obstacle or 'its last drain has just ended'}.", _DRAIN
