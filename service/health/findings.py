@@ -29,12 +29,11 @@ _LOOK_AGAIN_SECONDS = 60
 _LAUNCHES_READ = 1_000
 # Not those that a restarted autoscaler has found: their type may have declared something else when they were launched.
 _LAUNCHED = instances.c.launch_request_id.is_not(None)
-_ARRIVALS = PerCluster(
+_JOINED = PerCluster(
     select(instances).where(
         instances.c.status == "RAY_RUNNING",
         instances.c.status_since > bindparam("since"),
         instances.c.superseded_by.is_(None),
-        _LAUNCHED,
     ),
     instances.c.cluster,
 )
@@ -55,7 +54,8 @@ def follow_nodes(change: Change, changed: Collection[SeenNode]) -> bool:
 def review_health(change: Change) -> float:
     """For a visit, as a node and its instance may be reported in either order. Returns when it is next due."""
     arrivals, sick = _arrivals(change, ARRIVAL_SECONDS), sick_nodes(change)
-    _examine(change, [*sick, *arrivals])
+    # One that was found running, and not launched, may be sick already.
+    _examine(change, [*sick, *arrivals, *_joined(change, _JUST_JOINED_SECONDS)])
     blamed = {name: state.sick_arrival_at for name, state in stored_types(change).items() if state.sick_in_a_row}
     hopes = [
         record
@@ -97,8 +97,12 @@ def set_faults(change: Change, record: InstanceRecord, faults: list[FaultRecord]
     return True
 
 
+def _joined(change: Change, seconds: float) -> list[InstanceRecord]:
+    return [InstanceRecord(*row) for row in change.rows(_JOINED, since=change.now - seconds)]
+
+
 def _arrivals(change: Change, seconds: float) -> list[InstanceRecord]:
-    return [InstanceRecord(*row) for row in change.rows(_ARRIVALS, since=change.now - seconds)]
+    return [record for record in _joined(change, seconds) if record.launch_request_id]
 
 
 def _examine(change: Change, records: list[InstanceRecord]) -> bool:

@@ -13,6 +13,7 @@ from nodekeeper.notice_watcher.health import HealthChecks, check_disk, checks_fo
 from nodekeeper.notice_watcher.raylets import Raylet
 from nodekeeper.protocol.faults import Fault
 from nodekeeper.protocol.watches import WatchReport
+from service.clusters.nodes import all_nodes
 from tests.rigs.nvml import Driver, nvml
 from tests.rigs.updates import node_id, running
 from tests.rigs.waiting import eventually
@@ -124,8 +125,9 @@ def test_a_lost_gpu_reaches_the_service_which_drains_the_node(watch, cloud, gcs,
     watch("aws")
     eventually(lambda: any(b"gpu_lost" in value for value in gcs.store.copy().values()))
     service = serve({"gcs_address": gcs.address})
+    # As when a running cluster is attached, the node is known to be sick before its instance is reported.
+    eventually(lambda: any(node.detail.watch for node in service.write(all_nodes)))
     service.send(running("a"))
-    service.write(lambda change: change.wake("stirred"))
     eventually(lambda: gcs.status(node_id("a")) == "DRAINING")
     (fault,) = service.client.get_instance("a")["health"]["faults"]
     assert (fault["source"], fault["reason"]) == ("watch", "GPU 0 cannot be used: GPU is lost.")
