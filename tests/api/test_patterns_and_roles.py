@@ -133,6 +133,16 @@ def test_a_job_token_is_for_one_cluster_and_ends_with_its_head_or_the_heads_toke
     assert code(later.get_cluster) == "unauthenticated"
 
 
+def test_a_job_token_may_suspect_a_node_of_its_own_cluster_only(service):
+    head = client(service, "team-a-1", "heads")
+    token = head.greet(greeting())
+    head.send_updates(running("a"))
+    job, stranger = client(service, "team-a-1", token), client(service, "team-a-listed", token)
+    assert code(lambda: stranger.report_health("a", healthy=False)) == "forbidden"
+    job.report_health("a", healthy=False, reason="No CUDA.")
+    assert [fault["certain"] for fault in head.get_instance("a")["health"]["faults"]] == [False]
+
+
 def test_a_client_with_no_settings_finds_its_cluster_and_follows_a_new_token(service, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     (file := tmp_path / "ray/session_latest" / discovery.NAME).parent.mkdir(parents=True)

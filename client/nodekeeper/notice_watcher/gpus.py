@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from nodekeeper.notice_watcher.raylets import Raylet
@@ -15,6 +16,9 @@ _DOUBTFUL_XIDS = {63, 109}
 # An event's `gpuInstanceId`, unless it concerns one MIG slice, which may be another pod's.
 _WHOLE_GPU = 0xFFFFFFFF
 _EVENTS_AT_ONCE = 1_000
+_PCI_DEVICES, _DRIVER = Path("/sys/bus/pci/devices"), Path("/sys/module/nvidia")
+# A PCI vendor, and the class that GPUs are in.
+_NVIDIA, _DISPLAY = "0x10de", "0x03"
 
 
 def load_nvml() -> Any:
@@ -26,6 +30,13 @@ def fault_of_xid(xid: int) -> Fault | None:
     if xid not in _FATAL_XIDS | _DOUBTFUL_XIDS:
         return None
     return Fault("gpu_xid", f"The driver reported Xid {xid} for a GPU.", certain=xid in _FATAL_XIDS)
+
+
+def _has_card_but_no_driver() -> bool:
+    """`ray up` gives a node the GPUs that its type declares, even if its image cannot use them."""
+    ids = ((device / "vendor", device / "class") for device in _PCI_DEVICES.glob("*"))
+    cards = (vendor.read_text().strip() == _NVIDIA and kind.read_text().startswith(_DISPLAY) for vendor, kind in ids)
+    return not _DRIVER.exists() and any(cards)
 
 
 class GpuCheck:
@@ -47,7 +58,8 @@ class GpuCheck:
             return [Fault("gpu_missing", f"The node offers GPUs, but their driver does not work: {error}.")]
         except nvml.NVMLError:
             # Such as no library: the GPUs may be another maker's, or only a number that Ray was given.
-            return []
+            lacks = Fault("gpu_missing", "The node offers GPUs and has NVIDIA cards, but no driver for them.")
+            return [lacks] if _has_card_but_no_driver() else []
         self._read_xids()
         return [*faults, *filter(None, [self._xid])]
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodekeeper.notice_watcher import health, node_watch, raylets
+from nodekeeper.notice_watcher import gpus, health, node_watch, raylets
 from nodekeeper.notice_watcher.gpus import GpuCheck
 from nodekeeper.notice_watcher.health import HealthChecks, check_disk, checks_for
 from nodekeeper.notice_watcher.raylets import Raylet
@@ -18,6 +18,13 @@ from tests.rigs.nvml import Driver, nvml
 from tests.rigs.updates import node_id, running
 from tests.rigs.waiting import eventually
 from tests.rigs.watches import aws_warning
+
+
+@pytest.fixture(autouse=True)
+def pci(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpus, "_PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(gpus, "_DRIVER", tmp_path / "nvidia")
+    return tmp_path / "pci"
 
 
 def checker(gpus, *visible):
@@ -66,6 +73,24 @@ def test_fewer_gpus_than_the_node_offers_are_missing_unless_they_are_shared(monk
     for card in Driver(monkeypatch, cards).cards:
         card.mig = mig
     assert checker(offered)() == [("gpu_missing", False)] * missing
+
+
+@pytest.mark.parametrize(
+    ("vendor", "kind", "loaded", "missing"),
+    [
+        ("10de", "030200", False, True),
+        ("10de", "030200", True, False),
+        ("1002", "030000", False, False),
+        ("10de", "068000", False, False),
+    ],
+)
+def test_an_image_with_no_driver_for_its_cards_has_no_gpus(monkeypatch, pci, vendor, kind, loaded, missing):
+    Driver(monkeypatch).init_error = nvml.NVML_ERROR_LIBRARY_NOT_FOUND
+    (card := pci / "0000:00:1e.0").mkdir(parents=True)
+    (card / "vendor").write_text(f"0x{vendor}\n"), (card / "class").write_text(f"0x{kind}\n")
+    if loaded:
+        (pci.parent / "nvidia").mkdir()
+    assert checker(1)() == [("gpu_missing", False)] * missing
 
 
 def test_a_driver_that_does_not_work_matters_only_where_nvidias_gpus_are_offered(monkeypatch):

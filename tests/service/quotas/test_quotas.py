@@ -211,6 +211,33 @@ def test_the_month_warns_by_its_rate_then_stops_launches_and_counts_clusters_tha
     assert service.head("v-3").ask(1)
 
 
+def test_the_month_warns_at_four_fifths_though_nothing_runs_any_more(start):
+    service = start({"name": "month", "monthly_cost": 100}, cluster_patterns=PRICED, workers=True)
+    first = (datetime.now(UTC).replace(day=1) + timedelta(days=32)).replace(day=1, hour=1)
+    service.advance(first.timestamp() - service.now())
+    head = service.head("v-1").run(300)
+    for _ in range(5):
+        service.advance(100)
+        head.client.greet(greeting(agent=False, features=["quota"]))
+    head.run(0)
+    month = eventually(
+        lambda: (m := service.client.get_quotas()["items"][0]["month"])["projected"] < 100 < m["spent"] / 0.8 and m
+    )
+    assert month["state"] == "warning"
+
+
+def test_a_reload_that_raises_a_price_or_removes_a_quota_takes_effect(start):
+    quota = {"name": "rate", "hourly_cost": 7}
+    service = start(quota, cluster_patterns=PRICED, workers=True)
+    head = service.head("v-1").run(2)
+    dearer = {"open_clusters": True, "cluster_patterns": {"v-*": {"node_types": {"gpu": {"hourly_cost": 3}}}}}
+    service.reload({**dearer, "quotas": [quota]})
+    eventually(lambda: service.figures() == [(6, 0)])
+    assert not head.ask(1)
+    service.reload(dearer)
+    assert not head.client.get_cluster()["under_quota"]
+
+
 def test_the_present_rate_has_the_heads_as_the_months_cost_does(start):
     service = start({"name": "month", "monthly_cost": 100}, cluster_patterns=PRICED, workers=True)
     first = (datetime.now(UTC).replace(day=1) + timedelta(days=32)).replace(day=1, hour=1)
