@@ -220,10 +220,12 @@ def test_the_month_warns_at_four_fifths_though_nothing_runs_any_more(start):
         service.advance(100)
         head.client.greet(greeting(agent=False, features=["quota"]))
     head.run(0)
-    month = eventually(
-        lambda: (m := service.client.get_quotas()["items"][0]["month"])["projected"] < 100 < m["spent"] / 0.8 and m
-    )
-    assert month["state"] == "warning"
+
+    def month_with_nothing_to_come():
+        month = service.client.get_quotas()["items"][0]["month"]
+        return month and 80 < month["spent"] == month["projected"] < 100 and month
+
+    assert eventually(month_with_nothing_to_come)["state"] == "warning"
 
 
 def test_a_reload_that_raises_a_price_or_removes_a_quota_takes_effect(start):
