@@ -33,7 +33,8 @@ _MARKETS = {
     "on-demand": {"market": "on_demand", "hourly_cost": 0.40},
 }
 # By default a machine is judged after two minutes, and an actor is given two more.
-_STEERING = {"consolidate_after_seconds": 3, "return_grace_seconds": 1}
+# A saving is counted from the work that the service knows of at the drain, which takes up to 7 s to reach it.
+_STEERING = {"consolidate_after_seconds": 10, "return_grace_seconds": 1}
 _JOB = """
 import sys, time, ray
 ray.init(address=sys.argv[1], log_to_driver=False, logging_level="ERROR")

@@ -98,4 +98,4 @@ def test_the_readmes_failed_launch_lowers_the_score(tmp_path):
     database = f"sqlite:///{tmp_path}/nodekeeper.db"
     with first_terminal(serve, tmp_path / "run.log", until="127.0.0.1:8600", NODEKEEPER_DATABASE_URL=database):
         type_in("curl --fail --retry 20 --retry-connrefused --retry-delay 1 localhost:8600/readyz")
-        assert re.search(r"(?m)^gpu-spot +- +0\.0\d", type_in(report))
+        assert re.search(r"(?m)^gpu-spot +- +- +0\.0\d", type_in(report))
