@@ -41,7 +41,7 @@ def _candidate(place: Place, layout: Layout, work: Work, policy: Policy) -> Move
     # KubeRay would end all hosts of a replica with the one that is drained.
     if offer is None or not place.runs or not (stands_in or (key in policy.settled and offer.hosts == 1)):
         return None
-    held = with_a_cpu(load_of(machine, place.held, layout.offers))
+    held = with_a_cpu(load_of(machine, place.held, layout.offers), machine)
     # A stand-in was not the first choice for its work, so its model of accelerator is no guide.
     load: dict[Side, Counter[Need]] = {"work": held if stands_in else on_the_same_model(held, offer)}
     load["reserved"] = place.booked("reserved")

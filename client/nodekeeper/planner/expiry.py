@@ -18,7 +18,7 @@ def plan_expiries(layout: Layout, work: Work, policy: Policy) -> list[Move]:
     for place in (place for place in old if place.node_type in layout.offers):
         machine, offer, mark = place.machine, layout.offers[place.node_type], layout.mark()
         # What is only booked on it, such as spare capacity, needs another place too.
-        held = on_the_same_model(with_a_cpu(load_of(machine, place.held, layout.offers)), offer)
+        held = on_the_same_model(with_a_cpu(load_of(machine, place.held, layout.offers), machine), offer)
         load: dict[Side, Counter[Need]] = {"work": held + place.booked("work"), "reserved": place.booked("reserved")}
         by_service = policy.expired[machine.cloud_id], "It has reached drains.max_node_age_hours."
         held_by, reason = next(objections(machine, place.held, held, offer, policy), by_service)

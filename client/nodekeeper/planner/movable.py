@@ -35,12 +35,22 @@ def in_use(machine: Machine) -> bool:
 
 def is_occupied(machine: Machine, holdings: Sequence[Holding]) -> bool:
     """Also by objects, or an actor that uses no resources. Not by what only follows the node, as Serve's proxy does."""
-    only_followers = bool(holdings) and all(holding.restart == "no_loss" for holding in holdings)
-    return in_use(machine) if only_followers else machine.busy
+    if not holdings:
+        return in_use(machine) or _object_bytes(machine) > 0
+    return in_use(machine) if all(holding.restart == "no_loss" for holding in holdings) else machine.busy
 
 
-def with_a_cpu(load: Counter[Need]) -> Counter[Need]:
-    """An actor that asks for nothing but memory holds no CPU, yet Ray starts it only on a machine that has one."""
+def _object_bytes(machine: Machine) -> float:
+    return machine.total.get("object_store_memory", 0) - machine.free.get("object_store_memory", 0)
+
+
+def with_a_cpu(load: Counter[Need], machine: Machine) -> Counter[Need]:
+    """An actor that asks for nothing but memory holds no CPU, yet Ray starts it only on a machine that has one.
+
+    It looks like one with `num_cpus=0`, which is what it must be if its machine has none.
+    """
+    if not machine.total.get("CPU"):
+        return load
     return Counter(
         need._replace(resources=(("CPU", GRAIN), *need.resources))
         if dict(need.resources).keys() <= {"memory"}
@@ -97,8 +107,7 @@ def objections(
             yield "no_restart", f"{_words(holding)} would not be restarted."
         if holding.owns_other_work:
             yield "only_copy", f"{_words(holding)} owns work on other nodes, which would end with it."
-    object_bytes = machine.total.get("object_store_memory", 0) - machine.free.get("object_store_memory", 0)
-    if object_bytes > _REPLICA_BYTES * sum(holding.restart == "serve" for holding in holdings):
+    if _object_bytes(machine) > _REPLICA_BYTES * sum(holding.restart == "serve" for holding in holdings):
         yield "only_copy", "It holds objects that are still in use."
     unexplained = load.total() > sum(holding.need is not None for holding in holdings)
     if unexplained or (machine.busy and not holdings) or _has_unknown_work_in_a_bundle(machine, holdings):

@@ -311,3 +311,16 @@ def test_work_is_consolidated_only_onto_the_model_of_gpu_that_it_runs_on(by_labe
             config.resources[f"accelerator_type:{name[:-2]}"] = 1
     bench.add("h100-8", work=[job(bench)])
     assert bench.loop() == {"h100-1": 1}
+
+
+def test_an_actor_on_a_machine_with_no_cpu_needs_none_elsewhere():
+    bench = Bench({"spot": {"slot": 1}, "steady": {"slot": 1}})
+    bench.due(bench.add("steady", work=[actor({"slot": 1}, "train"), actor({}, "no_loss")]))
+    assert bench.loop() == {"spot": 1}
+
+
+def test_a_new_machine_that_ray_calls_busy_with_nothing_on_it_still_counts_against_the_saving():
+    bench = fleet({"g1": 1, "steady1": 3})
+    bench.due(bench.add("steady1", work=[job(bench)]))
+    bench.nodes[bench.add("g1")].ray_node.status = "RUNNING"
+    assert (bench.loop(), planned(bench, "hourly_saving")) == ({}, [(2,)])

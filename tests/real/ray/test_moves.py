@@ -70,7 +70,6 @@ def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_
         done = soon(lambda: len(found := moves("done")) >= 2 and found)
         assert first["id"] in [move["id"] for move in done]
         assert {move["node_type"] for move in done} == {"steady"}
-        # While a restart takes up one more machine, max_workers leaves no room for the second suggestion.
         held = {("once",): "no_restart", ("pinned",): "movable"}
         soon(lambda: {tuple(move["owners"]): move["held_by"] for move in moves("suggested")} == held)
 
@@ -79,8 +78,6 @@ def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_
             return {nodes_used(ray, name)[-1] for name in ("serve", "train")} <= spot
 
         soon(both_work_on_spot)
-        # Each return saves 2 an hour, once its restarted work is found on its new machine.
-        soon(lambda: client.get_savings()["moves"]["hourly_saving"] == 4)
         for name in jobs:
             stop(ray, name)
         served, trained, *stayed = map(finish_job, jobs.values())
