@@ -136,7 +136,7 @@ class _Search:
         why = f"Its work costs less on {names}." if names else "Others have room for its work."
         for move in group.moves:
             self._leaving[move.machine.id], move.reason = move.machine.node_type, move.reason or why
-            if any(place.node_type not in self._spot for place in move.targets):
+            if move.targets and self._spot.isdisjoint(place.node_type for place in move.targets):
                 move.kind = "consolidate"
 
     def _usable(self, rooms: list[Place], move: Move) -> list[Place]:

@@ -324,3 +324,10 @@ def test_a_new_machine_that_ray_calls_busy_with_nothing_on_it_still_counts_again
     bench.due(bench.add("steady1", work=[job(bench)]))
     bench.nodes[bench.add("g1")].ray_node.status = "RUNNING"
     assert (bench.loop(), planned(bench, "hourly_saving")) == ({}, [(2,)])
+
+
+def test_a_return_stays_one_though_a_helper_that_uses_nothing_could_go_to_an_on_demand_machine():
+    bench = Bench({"spot": {"slot": 1}, "steady": {"slot": 1}}, consolidate_after_seconds=0)
+    bench.due(bench.add("steady", work=[actor({"slot": 1}), actor({}, "no_loss")]))
+    bench.add("steady", work=[actor({"slot": 1}, "never")]), bench.add("spot")
+    assert (bench.loop(), planned(bench, "kind", "ready")[0]) == ({}, ("return", True))

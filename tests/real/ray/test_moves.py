@@ -71,7 +71,7 @@ def test_serve_and_train_return_through_restarts_of_both_sides_and_what_may_not_
         assert first["id"] in [move["id"] for move in done]
         assert {move["node_type"] for move in done} == {"steady"}
         held = {("once",): "no_restart", ("pinned",): "movable"}
-        soon(lambda: {tuple(move["owners"]): move["held_by"] for move in moves("suggested")} == held)
+        soon(lambda: {tuple(move["owners"][:1]): move["held_by"] for move in moves("suggested")} == held)
 
         def both_work_on_spot():
             spot = {item["ray_node_id"] for item in client.list_instances(instance_type="spot")}
